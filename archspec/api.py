@@ -1,0 +1,47 @@
+"""From a spec's name to a checked spec, and from that to a model."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import archspec.ops  # noqa: F401  (adds the primitives to the language)
+from archspec.graph.checked import Spec, check
+from archspec.spec.loader import read_spec, read_stored
+from archspec.spec.overrides import Override, overridden
+
+SpecLike = str | os.PathLike[str] | Spec
+
+
+def load(spec: SpecLike, /, **overrides: Any) -> Spec:
+    """Check a spec, given by path or by name. Raises SpecError with every problem in it.
+
+    A keyword sets a parameter; `train={"lr": 1e-3}` and `sample={...}` set recipe fields.
+    """
+    changes = []
+    for name, value in overrides.items():
+        if name in ("train", "sample") and isinstance(value, dict):
+            changes += [Override.of(f"{name}.{field}", item) for field, item in value.items()]
+        else:
+            changes.append(Override.of(name, value))
+    return load_with(spec, changes)
+
+
+def load_with(spec: SpecLike, overrides: Sequence[Override]) -> Spec:
+    if isinstance(spec, Spec):
+        return check(overridden(spec.document, overrides)) if overrides else spec
+    return check(overridden(read_spec(spec), overrides))
+
+
+def load_stored(text: str, source: str) -> Spec:
+    """Check the spec that a run or a model file holds. `source` names it in messages."""
+    return check(read_stored(text, source))
+
+
+def build(spec: SpecLike, /, **overrides: Any) -> Any:
+    """A freshly initialised `nn.Module`, with its checked spec as `.spec`. Keywords as for `load`."""
+    from archspec.codegen.source import define, generate  # jinja2 is slow to import
+
+    checked = load(spec, **overrides)
+    model = define(generate(checked.graph))()
+    model.spec = checked
+    return model

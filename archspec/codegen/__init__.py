@@ -1,0 +1,1 @@
+"""From a typed graph to Python source, and from that source to a class."""

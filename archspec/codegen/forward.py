@@ -1,0 +1,284 @@
+"""The body of a class's `forward`: variables, loops, and shapes in comments."""
+
+import ast
+from collections import Counter
+from dataclasses import dataclass
+from itertools import groupby
+
+from archspec.codegen.classes import Class, Classes
+from archspec.codegen.constructor import INDENT
+from archspec.codegen.imports import Imports
+from archspec.codegen.names import WIDTH, Names, attribute, literal
+from archspec.codegen.schedule import Read, Schedule, Step, carried
+from archspec.graph.ir import PREDICTION, Edge, Node, Path
+from archspec.graph.op import MAIN, Op, ports
+from archspec.graph.types import Image, Label, Tokens, dimensions
+
+_LONGEST_NESTED = 44  # characters of a call that is written inside the next one
+
+
+@dataclass
+class _Line:
+    text: str
+    comment: str = ""
+    depth: int = 0
+
+    def __str__(self) -> str:
+        code = "    " * self.depth + self.text
+        fits = INDENT + len(f"{code}  # {self.comment}") <= WIDTH
+        return f"{code}  # {self.comment}" if self.comment and fits else code
+
+
+class Forward:
+    """Writes one `forward`. A model's takes `outputs`, and computes side outputs only if asked."""
+
+    def __init__(
+        self, cls: Class, classes: Classes, names: Names, imports: Imports, is_model: bool
+    ) -> None:
+        self.cls, self.classes, self.is_model = cls, classes, is_model
+        self.graph, self.names = cls.graph, names
+        self.select = imports.use("archspec.nn.select") if is_model else ""
+        names.taken |= {"block", "outputs", "results", self.select}
+        self.schedule = Schedule(self.graph, is_model, lambda node: not classes.formula(node))
+        self.index = {node.path: index for index, node in enumerate(self.graph.nodes)}
+        self.near = {Edge((), n, kind): names.fresh(n) for n, kind in self.graph.inputs.items()}
+        self.inputs = list(self.near.values())
+        self.far: dict[Edge, str] = {}
+        # The reused variables, and the last step that needs what each now holds.
+        self.busy = dict.fromkeys(["x", "h"], -1)
+        self.busy |= {n: self.schedule.last_use(e) for e, n in self.near.items() if n in self.busy}
+        names.taken |= set(self.busy)
+        self.lists: dict[Path, tuple[str, list[Edge]]] = {}
+        self.loop_variables: dict[str, str] = {}  # loops do not nest, so they share these
+        self.lines: list[_Line] = []
+        self.depth = 0
+
+    def signature(self) -> tuple[list[str], str]:
+        """The parameters after `self`, and the return type."""
+        parameters = [f"{name}: Tensor" for name in self.inputs]
+        if not self.is_model:
+            tensors = ", ".join("Tensor" for _ in self.graph.outputs)
+            return parameters, f"tuple[{tensors}]" if len(self.graph.outputs) > 1 else tensors
+        labels = list(self.graph.inputs.values())[2:]
+        if labels in ([], [Label(0)]):  # a caller with no labels need not pass any
+            parameters[2:] = [f"{(self.inputs[2:] or [self.names.fresh('y')])[0]}: Tensor | None = None"]
+        return [*parameters, "outputs: Sequence[str] | None = None"], "Tensor | dict[str, Tensor]"
+
+    def body(self) -> list[str]:
+        for edge, name in list(self.near.items()):
+            if self.is_model and edge.type == Label(0) and self.schedule.reads[edge]:
+                self._write(f"if {name} is None:")
+                self._write(f"    {name} = {self.inputs[1]}.new_zeros(len({self.inputs[1]})).long()")
+        sections = groupby(enumerate(self.schedule.steps), key=lambda item: item[1].section)
+        for section, steps in {(): [], **{key: list(group) for key, group in sections}}.items():
+            if section:
+                self._write(f"if {' or '.join(f'{literal(n)} in outputs' for n in section)}:")
+            self.depth = len(section[:1])
+            for position, step in steps:
+                (self._loop if step.is_loop else self._call)(step, position)
+            self._hand_over(section)
+            self.depth = 0
+        if self.is_model:
+            self._write(f"return {self.select}(results, outputs)")
+        return [str(line) for line in self.lines]
+
+    def _hand_over(self, section: tuple[str, ...]) -> None:
+        """Return or store the outputs that `section` has computed."""
+        steps, position = self.schedule.steps, self.schedule.position
+        ready = {
+            name: self.near[edge]
+            for name, edge in self.graph.outputs.items()
+            if (steps[position[edge.source]].section if edge.source else ()) == section
+        }
+        if not self.is_model:
+            self._finish("return ", ", ".join(ready.values()))
+        elif section:
+            for name, variable in ready.items():
+                is_final = not self.schedule.reads[self.graph.outputs[name]] and len(ready) == 1
+                target = f"results[{literal(name)}] = "
+                self._finish(target, variable) if is_final else self._write(target + variable)
+        else:
+            self._write("if outputs is None:")
+            self._write(f"    return {ready[PREDICTION]}")
+            self._write(f"results = {{{', '.join(f'{literal(n)}: {v}' for n, v in ready.items())}}}")
+
+    def _finish(self, start: str, value: str) -> None:
+        """Write `start` and `value`, in place of a last line that only assigns to `value`."""
+        last = self.lines[-1]
+        if last.depth == self.depth and last.text.startswith(f"{value} = "):
+            last.text = start + last.text.removeprefix(f"{value} = ")
+        else:
+            self._write(start + value)
+
+    def _call(self, step: Step, position: int) -> None:
+        [node] = step.nodes
+        arguments = {port: self._value(node, port) for port in node.inputs}
+        call = self._expression(node, attribute(node.path), arguments)
+        if self._nests(node, call, position):
+            self.near[node.edges[0]] = call
+            return
+        self._open_list(node)
+        targets = [self._target(edge, position) for edge in node.edges]
+        self._write(f"{', '.join(targets)} = {call}", self._comment(step))
+        self._append(node, targets[0])
+        self._keep(node)
+
+    def _loop(self, step: Step, position: int) -> None:
+        first, last = step.nodes[0], step.nodes[-1]
+        links = carried(first, step.nodes[1])
+        self._open_list(first)
+        arguments, sequences = {}, {"block": self._blocks(step)}
+        for port in [port for port in first.inputs if port not in links]:
+            values = [self._value(node, port) for node in step.nodes]
+            arguments[port] = values[0]
+            if len(set(values)) > 1:
+                if port not in self.loop_variables:
+                    self.loop_variables[port] = self.names.fresh(port)
+                arguments[port] = self.loop_variables[port]
+                sequences[arguments[port]] = self._sequence([n.inputs[port] for n in step.nodes], values)
+        reads = Counter(edge for node in step.nodes for edge in node.inputs.values())
+        targets: dict[str, str] = {}
+        for port, output in links.items():
+            edge, variable = first.inputs[port], self._value(first, port)
+            is_spent = reads[edge] == 1 and self.schedule.last_use(edge) == position
+            if not (is_spent and variable == self.near[edge] and variable.isidentifier()):
+                free = [name for name, until in self.busy.items() if until < position]
+                fresh = free[0] if free else self.names.fresh(_stem(first.path))
+                self._write(f"{fresh} = {variable}")
+                variable = fresh
+            if variable in self.busy:
+                self.busy[variable] = position
+            arguments[port] = targets[output] = variable
+        for edge in last.edges:
+            variable = targets.get(edge.port) or self.names.fresh(edge.port)
+            self.near[edge] = targets[edge.port] = variable
+            if variable in self.busy:
+                self.busy[variable] = self.schedule.last_use(edge)
+        over = ", ".join(sequences.values())
+        over = f"zip({over}, strict=True)" if len(sequences) > 1 else over
+        self._write(f"for {', '.join(sequences)} in {over}:", self._comment(step))
+        self.depth += 1
+        call = self._expression(first, "block", {port: arguments[port] for port in first.inputs})
+        self._write(f"{', '.join(targets[port] for port in last.outputs)} = {call}")
+        self._append(first, targets[first.edges[0].port])
+        self.depth -= 1
+        self._keep(last)
+
+    def _expression(self, node: Node, layer: str, arguments: dict[str, str]) -> str:
+        if formula := self.classes.formula(node):
+            return formula.template.format(**arguments)
+        # After an absent optional input, a primitive's layer gets the others by name.
+        order = [port.name for port in ports(type(node.callee))] if isinstance(node.callee, Op) else list(arguments)
+        texts = [v if order[i] == p else f"{p}={v}" for i, (p, v) in enumerate(arguments.items())]
+        return f"{layer}({', '.join(texts)})"
+
+    def _value(self, node: Node, port: str) -> str:
+        edge = node.inputs[port]
+        return self.far[edge] if self.schedule.is_far(edge, Read(node, port)) else self.near[edge]
+
+    def _nests(self, node: Node, call: str, position: int) -> bool:
+        """Whether `call` is best written inside the next one: it is short and changes no shape."""
+        edge, steps = node.edges[0], self.schedule.steps
+        reads = self.schedule.reads[edge]
+        return (
+            len(node.outputs) == len(reads) == 1
+            and node.block is None
+            and edge not in self.schedule.listed
+            and self.schedule.last_use(edge) == position + 1 < len(steps)
+            and steps[position + 1].section == steps[position].section
+            and not steps[position + 1].is_loop
+            and len(call) <= _LONGEST_NESTED
+            and not self._shape(node)
+            and isinstance(ast.parse(call, mode="eval").body, ast.Call)
+        )
+
+    def _target(self, edge: Edge, position: int) -> str:
+        """The variable for `edge`: `x` or `h` along the trunk, else a name from the spec."""
+        reads, until = self.schedule.near_reads(edge), self.schedule.last_use(edge)
+        outputs = [name for name, output in self.graph.outputs.items() if output == edge]
+        is_main = len(self.graph.nodes[self.index[edge.source]].outputs) == 1 or edge.port == MAIN
+        is_passing = until == position + 1 and all(len(read.node.inputs) == 1 for read in reads)
+        is_trunk = is_main and (is_passing or isinstance(edge.type, Tokens | Image))
+        free = [name for name, busy in self.busy.items() if busy <= position]
+        if until < 0 and not self.schedule.reads[edge] and edge not in self.schedule.listed:
+            name = "_"
+        elif outputs and self.is_model:
+            name = self.names.fresh(outputs[0])
+        elif is_trunk and free and (reads or outputs or edge in self.schedule.listed):
+            name = free[0]
+            self.busy[name] = max(until, position)
+        else:
+            name = self.names.fresh(_stem(edge.source) if is_main else edge.port)
+        self.near[edge] = name
+        return name
+
+    def _keep(self, node: Node) -> None:
+        """Give each output that is read far away a variable that no later step overwrites."""
+        for edge in node.edges:
+            far = [read for read in self.schedule.reads[edge] if self.schedule.is_far(edge, read)]
+            if far and edge not in self.schedule.listed:
+                self.far[edge] = self.near[edge]
+                if self.near[edge] in self.busy or self.schedule.near_reads(edge):
+                    section = self.schedule.steps[self.schedule.position[far[0].node.path]].section
+                    wanted = f"{section[0]}_tap" if section else far[0].port
+                    self.far[edge] = self.names.fresh(_stem(edge.source) if wanted == MAIN else wanted)
+                    self._write(f"{self.far[edge]} = {self.near[edge]}")
+
+    def _open_list(self, node: Node) -> None:
+        repeat = node.path[:-1]
+        if repeat in self.schedule.lists and repeat not in self.lists:
+            edges, port = self.schedule.lists[repeat]
+            name = self.names.fresh(f"{port}s")
+            self.lists[repeat] = name, edges
+            self.far |= {edge: f"{name}[{index}]" for index, edge in enumerate(edges)}
+            self._write(f"{name} = []")
+
+    def _append(self, node: Node, variable: str) -> None:
+        if node.path[:-1] in self.lists:
+            self._write(f"{self.lists[node.path[:-1]][0]}.append({variable})")
+
+    def _sequence(self, edges: list[Edge], values: list[str]) -> str:
+        """`values` as a slice of a list where they are one, else spelt out."""
+        name, listed = self.lists.get(edges[0].source[:-1], ("", []))
+        if all(edge in listed for edge in edges):
+            start, stop = min(map(listed.index, edges)), max(map(listed.index, edges)) + 1
+            if listed[start:stop] in (edges, edges[::-1]):
+                part = name + _slice(start, stop, len(listed))
+                return part if listed[start] == edges[0] else f"reversed({part})"
+        return f"[{', '.join(values)}]"
+
+    def _blocks(self, step: Step) -> str:
+        repeat = step.nodes[0].path[:-1]
+        start, stop = int(step.nodes[0].path[-1]), int(step.nodes[-1].path[-1]) + 1
+        return attribute(repeat) + _slice(start, stop, self.schedule.lengths[repeat])
+
+    def _comment(self, step: Step) -> str:
+        first, last = step.nodes[0].block, step.nodes[-1].block
+        blocks = f"block {first}" if first == last else f"blocks {first} to {last}"
+        return ", ".join(filter(None, [first is not None and blocks, self._shape(step.nodes[-1])]))
+
+    def _shape(self, node: Node) -> str:
+        """The output's shape, if it is news, with the class's arguments where instances differ."""
+        twins = [graph.nodes[self.index[node.path]] for graph in self.cls.instances]
+        shapes = [dimensions(twin.edges[0].type) for twin in twins]
+        before = [dimensions(edge.type) for twin in twins for edge in list(twin.inputs.values())[:1]]
+        if shapes == before or len(set(map(len, shapes))) > 1:
+            return ""
+        texts = [
+            str(column[0]) if len(set(column)) == 1 else self.cls.width_text(column)
+            or ("N" if isinstance(column[0], str) else "C")
+            for column in zip(*shapes, strict=True)
+        ]
+        return f"({', '.join(['B', *texts])})"
+
+    def _write(self, text: str, comment: str = "") -> None:
+        self.lines.append(_Line(text, comment, self.depth))
+
+
+def _stem(path: Path) -> str:
+    return next(step for step in reversed(path) if isinstance(step, str))
+
+
+def _slice(start: int, stop: int, length: int) -> str:
+    bounds = f"{start or ''}:{stop if stop < length else ''}"
+    return "" if bounds == ":" else f"[{bounds}]"

@@ -1,0 +1,106 @@
+"""A spec that has passed every check: its graph and its recipe."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from archspec.graph.blame import blame
+from archspec.graph.elaborate import elaborate, model_scope
+from archspec.graph.ir import PREDICTION, Graph
+from archspec.graph.scope import Failed, Scope, Site, each, each_of
+from archspec.graph.types import Image, Label
+from archspec.spec.diagnostics import Fault, Problem, SpecError, unknown
+from archspec.spec.document import Document
+from archspec.spec.expressions import evaluate
+from archspec.spec.recipe import PATHS, Sample, Train
+from archspec.spec.source import Table
+from archspec.spec.values import M, validate
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    document: Document
+    graph: Graph
+    train: Train
+    sample: Sample
+
+    @property
+    def name(self) -> str:
+        return self.document.name
+
+    @property
+    def image(self) -> Image:
+        return next(kind for kind in self.graph.inputs.values() if isinstance(kind, Image))
+
+    @property
+    def classes(self) -> int:
+        """The number of classes, which is also the null label. 0 for a model without labels."""
+        return sum(kind.classes for kind in self.graph.inputs.values() if isinstance(kind, Label))
+
+    def unmet_expectations(self) -> list[Problem]:
+        problems = []
+        for figure, expected in self.document.expect.items():
+            actual = getattr(self.graph.cost, figure)
+            if abs(actual - expected.value) > expected.within:
+                within = f" within {expected.within:,.0f}" if expected.within else ""
+                message = f"`{figure}` is {actual:,}, not the expected {expected.value:,.0f}{within}"
+                hint = f"if the change is meant, write `{figure}: {actual}`"
+                problems.append(Problem(expected.where("value"), message, hint))
+        return problems
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # frozen, so copies of a model can share it
+
+
+def check(document: Document) -> Spec:
+    """Elaborate `document`, or raise a SpecError with every problem at the user's own line."""
+    spec, problems = _attempt(document)
+    if problems or not spec:
+        raise SpecError(blame(document, problems, lambda other: _attempt(other)[1]))
+    return spec
+
+
+def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
+    site = Site([])
+    scope = model_scope(document, site)
+    try:
+        graph, train, sample = each(
+            lambda: elaborate(document, scope, site),
+            lambda: _recipe(Train, document.train, scope, site),
+            lambda: _recipe(Sample, document.sample, scope, site),
+        )
+    except Failed:
+        return None, site.problems
+    except RecursionError:
+        hint = "write each node and parameter below the ones that it reads"
+        return None, [Problem(document.place, "too long a chain of forward references", hint)]
+    for name, loss in train.losses.items():
+        with suppress(Failed), site.at(document.train.where("losses", name, "output")):
+            if loss.output not in document.outputs:
+                raise unknown("output", loss.output, document.outputs)
+            if loss.output in graph.outputs and graph.outputs[loss.output].type != graph.outputs[PREDICTION].type:
+                raise Fault(f"an `{loss.kind}` loss needs an image like the prediction")
+    return Spec(document, graph, train, sample), site.problems
+
+
+def _recipe(section: type[M], table: Table, scope: Scope, site: Site) -> M:
+    try:
+        return validate(section, _evaluated(table, scope, site))
+    except SpecError as error:
+        site.problems.extend(error.problems)
+        raise Failed from None
+
+
+def _evaluated(table: Table, scope: Scope, site: Site) -> Table:
+    result = Table(table.place)
+
+    def fill(key: str) -> None:
+        result.copy_from(table, key)
+        if isinstance(table[key], Table):
+            result[key] = _evaluated(table[key], scope, site)
+        elif key not in PATHS:
+            with site.at(table.where(key)):
+                result[key] = evaluate(table[key], scope.value)
+
+    each_of(table, fill)
+    return result

@@ -1,0 +1,107 @@
+"""The typed graph. Groups and repeats are laid out flat; a module instance is a graph of its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from archspec.graph.op import Cost, Op
+from archspec.graph.types import EdgeType
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+PREDICTION = "prediction"
+
+Path = tuple[str | int, ...]  # ("body", "down", 0, "stage", 2)
+
+
+def path_text(path: Path) -> str:
+    """As a spec refers to it: `body.down[0].stage[2]`."""
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: Path  # empty for an input of the graph
+    port: str
+    type: EdgeType
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    path: Path
+    callee: "Op | Graph"
+    inputs: dict[str, Edge]
+    outputs: dict[str, EdgeType]
+    block: int | None = None  # its number among the model's blocks, from 0
+
+    @property
+    def key(self) -> str:
+        """Its name in a checkpoint, and for `get_submodule`."""
+        return ".".join(map(str, self.path))
+
+    @property
+    def input_types(self) -> dict[str, EdgeType]:
+        return {port: edge.type for port, edge in self.inputs.items()}
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [Edge(self.path, port, kind) for port, kind in self.outputs.items()]
+
+    @cached_property
+    def cost(self) -> Cost:
+        if isinstance(self.callee, Graph):
+            return self.callee.cost
+        return self.callee.cost(**self.input_types)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model, or a module with its parameters and input types fixed. Equal instances are one."""
+
+    name: str
+    params: dict[str, Any]
+    inputs: dict[str, EdgeType]
+    nodes: tuple[Node, ...]  # in running order
+    outputs: dict[str, Edge]
+
+    @cached_property
+    def cost(self) -> Cost:
+        return sum((node.cost for node in self.nodes), Cost())
+
+    @cached_property
+    def size(self) -> int:
+        """The number of primitive nodes at any depth."""
+        return sum(n.callee.size if isinstance(n.callee, Graph) else 1 for n in self.nodes)
+
+    @property
+    def blocks(self) -> list[Node]:
+        return [node for node in self.nodes if node.block is not None]
+
+    def walk(self, prefix: Path = ()) -> Iterator[tuple[Path, Node]]:
+        """Each node at any depth with its full path, a module before the nodes inside it."""
+        for node in self.nodes:
+            yield prefix + node.path, node
+            if isinstance(node.callee, Graph):
+                yield from node.callee.walk(prefix + node.path)
+
+    @cached_property
+    def digraph(self) -> "nx.MultiDiGraph[Path]":
+        """The nodes by path, with `()` for the inputs. Each arc has its `edge` and `port`."""
+        import networkx as nx  # slow to import, and counting does without it
+
+        digraph: nx.MultiDiGraph[Path] = nx.MultiDiGraph()
+        digraph.add_node(())
+        for node in self.nodes:
+            digraph.add_node(node.path, node=node)
+            for port, edge in node.inputs.items():
+                digraph.add_edge(edge.source, node.path, edge=edge, port=port)
+        return digraph
+
+    def feeding(self, output: str) -> set[Path]:
+        """The paths of the nodes that `output` is computed from."""
+        import networkx as nx
+
+        source = self.outputs[output].source
+        return (nx.ancestors(self.digraph, source) | {source}) - {()}

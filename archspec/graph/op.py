@@ -1,0 +1,128 @@
+"""The protocol of a primitive op: its fields, shape rule, cost and emitted call."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Self, get_args, get_type_hints
+
+from archspec.graph.types import EdgeType
+from archspec.spec.diagnostics import Fault
+from archspec.spec.values import Checked
+
+MAIN = "x"  # the name of an op's only output
+
+OPS: dict[str, type["Op"]] = {}
+
+
+class OpError(Fault):
+    """The inputs do not suit this op, as `field` has it set up."""
+
+    def __init__(self, field: str, message: str, hint: str = "") -> None:
+        super().__init__(message, hint, field)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Trainable parameters, and multiply-adds in matrix products for one image."""
+
+    params: int = 0
+    macs: int = 0
+    attention_macs: int = 0  # the part of `macs` in the QK and AV products
+
+    @property
+    def macs_without_attention(self) -> int:
+        return self.macs - self.attention_macs
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.params + other.params,
+            self.macs + other.macs,
+            self.attention_macs + other.attention_macs,
+        )
+
+
+class Layer:
+    """Emit `self.NAME = Class(*args, **kwargs)`, and call it with the node's inputs."""
+
+    def __init__(self, target: str, /, *args: object, **kwargs: object) -> None:
+        self.target = target  # a dotted name, such as "archspec.nn.Linear"
+        self.arguments: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Emit an expression of the inputs, such as `{x} + {y}` or `modulate({x}, {shift})`."""
+
+    template: str
+    uses: tuple[str, ...] = ()  # dotted names to import for it
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    optional: bool
+    accepts: tuple[type, ...] = ()  # edge types; empty takes any
+
+
+class Op(Checked):
+    """A primitive. Defining a subclass with an `infer` method adds it to the language.
+
+    The fields are what a node may set. The parameters of `infer` are the op's inputs, and their
+    annotations are checked for it. `check`, `cost`, `emit` and `passes_through` take the same
+    arguments, which are edge types.
+    """
+
+    name: ClassVar[str]
+
+    infer: ClassVar[Callable[..., EdgeType | Mapping[str, EdgeType | None]]]
+    """The type of the output, or of each by name. Raises OpError if there can be none."""
+
+    emit: ClassVar[Callable[..., Layer | Formula]]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if hasattr(cls, "infer") and not cls.__name__.startswith("_"):
+            words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z][a-z0-9]*", cls.__name__)
+            cls.name = "_".join(words).lower()
+            if OPS.setdefault(cls.name, cls).__module__ != cls.__module__:
+                raise TypeError(f"the op `{cls.name}` is already in {OPS[cls.name].__module__}")
+            OPS[cls.name] = cls
+
+    def check(self, *inputs: Any, **named: Any) -> Iterable[OpError]:
+        """Errors that leave the output's type known, so that later nodes are still checked."""
+        return ()
+
+    def cost(self, *inputs: Any, **named: Any) -> Cost:
+        return Cost()
+
+    def passes_through(self, *inputs: Any, **named: Any) -> bool:
+        """Whether the output is the first input itself, so that the node can be left out."""
+        return False
+
+    def narrowed(self, read: frozenset[str]) -> Self:
+        """This op, without whichever outputs that are not in `read` it can save work on."""
+        return self
+
+    def changed(self, *names: str) -> dict[str, object]:
+        """Those of the named fields that differ from their defaults, for a shorter call."""
+        fields = type(self).model_fields
+        return {n: getattr(self, n) for n in names if getattr(self, n) != fields[n].default}
+
+    def outputs(self, inputs: Mapping[str, EdgeType]) -> dict[str, EdgeType | None]:
+        inferred = self.infer(**inputs)
+        return dict(inferred) if isinstance(inferred, Mapping) else {MAIN: inferred}
+
+
+@cache
+def ports(op: type[Op]) -> tuple[Port, ...]:
+    hints = get_type_hints(op.infer)
+    return tuple(
+        Port(
+            name,
+            optional=parameter.default is None,
+            accepts=get_args(hints[name]) or (hints[name],) if name in hints else (),
+        )
+        for name, parameter in list(inspect.signature(op.infer).parameters.items())[1:]
+    )

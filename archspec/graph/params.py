@@ -1,0 +1,110 @@
+"""Parameters and `require:` rules of a model or a module."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from archspec.graph.op import OPS
+from archspec.graph.scope import Failed, Scope, Site
+from archspec.spec.diagnostics import Fault, listing, shown, unknown
+from archspec.spec.expressions import Readable, evaluate, names_in, truth
+from archspec.spec.schema import Param, Rule
+from archspec.spec.values import Int, Real, Several, Size, complaint
+
+_TYPES: dict[str, Any] = {
+    "int": Int,
+    "float": Real,
+    "bool": bool,
+    "word": str,
+    "module": str,
+    "ints": Several[Int],
+    "floats": Several[Real],
+    "size": Size,
+}
+
+
+class Choice(str):
+    """A word that compares as itself, and stands for the module `target` after `op:`."""
+
+    target: str
+
+    @classmethod
+    def of(cls, word: str, target: str) -> "Choice":
+        choice = cls(word)
+        choice.target = target
+        return choice
+
+
+def callee_name(value: Any) -> Any:
+    return value.target if isinstance(value, Choice) else value
+
+
+def coerce(name: str, kind: Any, value: Any) -> Any:
+    """`value` as the annotation `kind`, or a Fault about `name`."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise complaint(error.errors()[0], name) from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def checked(name: str, param: Param, value: Any, modules: Collection[str]) -> Any:
+    """`value` as this parameter's type, within its limits and choices."""
+    if value is None or isinstance(value, dict | Readable):
+        message = f"`{name}` cannot be {shown(value)}"
+        raise Fault(message, "give it a number, a word, true or false, or a list", name)
+    if param.choices is not None:
+        return _chosen(name, param.choices, value, modules)
+    if param.kind == "module" and callee_name(value) not in (*modules, *OPS):
+        raise unknown("op or module", value, (*modules, *OPS), f"`{name}`")
+    if param.kind and not isinstance(value, Choice):
+        typed = coerce(name, _TYPES[param.kind], value)
+        is_side = param.kind == "size" and not isinstance(value, tuple)
+        value = typed[0] if is_side else typed
+    for number in value if isinstance(value, tuple) else [value]:
+        if not isinstance(number, int | float):
+            continue
+        if param.min is not None and number < param.min:
+            raise Fault(f"`{name}` cannot be {shown(value)}", f"the least is {param.min:g}", name)
+        if param.max is not None and number > param.max:
+            raise Fault(f"`{name}` cannot be {shown(value)}", f"the most is {param.max:g}", name)
+    return value
+
+
+def _chosen(name: str, choices: Collection[str], value: Any, modules: Collection[str]) -> str:
+    if isinstance(value, str):
+        if value in choices:
+            return Choice.of(value, choices[value]) if isinstance(choices, dict) else value
+        if isinstance(choices, dict) and value in modules:
+            return value
+    fault = unknown("choice", shown(value), choices, f"`{name}`")
+    raise Fault(fault.message, f"choose from {', '.join(choices)}", name)
+
+
+def default_of(name: str, param: Param, scope: Scope, site: Site, modules: Collection[str]) -> Any:
+    with site.at(param.where("default")):
+        if param.default is None and "default" not in param.model_fields_set:
+            raise Fault(f"the parameter `{name}` has no value", f"set it: --set {name}=...", name)
+        return checked(name, param, evaluate(param.default, scope.value), modules)
+
+
+def enforce(rules: Iterable[Rule], scope: Scope, site: Site) -> None:
+    """Report each broken rule, and spoil what it read, so that no consequence is reported too."""
+    broken: list[str] = []
+    for rule in rules:
+        with suppress(Failed), site.at(rule.where("that")):
+            if not truth(evaluate(rule.that, scope.value)):
+                names = names_in(str(rule.that))
+                values = listing([f"`{name}` is {shown(scope.value(name))}" for name in names])
+                broken += names
+                message = f"{rule.otherwise}, but {values}" if names else rule.otherwise
+                raise Fault(message, rule.hint or f"make this true: {rule.that}", *names[:1])
+    for name in broken:
+        scope.spoil(name)

@@ -1,0 +1,145 @@
+"""Names and their values during elaboration, and the collecting of problems.
+
+A name's value is worked out when it is first read. So nodes and parameters may be written in any
+order, and a cycle shows as a name that is read while it is being worked out. Whatever depends on
+a failed name fails silently: each problem is reported once, and independent ones all are.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from archspec.graph.ir import Path, path_text
+from archspec.spec.diagnostics import Fault, Place, Problem, unknown
+
+T = TypeVar("T")
+
+
+class Failed(Exception):
+    """A value cannot be had, for a reason that has been reported."""
+
+
+def each(*tasks: Callable[[], Any]) -> list[Any]:
+    """The result of each task. All are run, and so report their problems, before this fails."""
+    results, failed = [], False
+    for task in tasks:
+        try:
+            results.append(task())
+        except Failed:
+            failed = True
+    if failed:
+        raise Failed
+    return results
+
+
+def each_of(items: Iterable[T], task: Callable[[T], Any]) -> dict[T, Any]:
+    """As `each`, with one task for each item."""
+    items = list(items)
+    results = each(*(lambda item=item: task(item) for item in items))  # type: ignore[misc]
+    return dict(zip(items, results, strict=True))
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where in the model elaboration is, for the problems that it reports."""
+
+    problems: list[Problem]
+    path: Path = ()
+    callers: tuple[Callable[..., Place], ...] = ()  # each calling node's `where`, innermost first
+
+    def inside(self, *steps: str | int) -> "Site":
+        return replace(self, path=self.path + steps)
+
+    def report(self, fault: Fault, place: Place) -> None:
+        callers = tuple(where(fault.field) for where in self.callers)
+        self.problems.append(replace(fault.at(place), node=path_text(self.path), callers=callers))
+
+    def fail(self, fault: Fault, place: Place) -> Failed:
+        self.report(fault, place)
+        return Failed()
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        """Report a Fault raised inside at `place`."""
+        try:
+            yield
+        except Fault as fault:
+            raise self.fail(fault, place) from None
+
+
+@dataclass(eq=False)
+class _Cell:
+    name: str
+    compute: Callable[[], Any]
+    is_node: bool
+    value: Any = None
+    state: str = "waiting"  # then "running", then "done" or "failed"
+
+
+@dataclass
+class Scope:
+    parent: "Scope | None" = None
+    cells: dict[str, _Cell] = field(default_factory=dict)
+    running: list[_Cell] = field(default_factory=list)  # shared with the parent
+
+    def child(self) -> "Scope":
+        return Scope(self, running=self.running)
+
+    def define(self, name: str, compute: Callable[[], Any], *, is_node: bool = False) -> None:
+        if name in self.cells:
+            self.cells[name] = _Cell(name, compute, is_node=True, state="failed")
+            raise Fault(f"`{name}` already names a parameter or an input here", "rename one")
+        self.cells[name] = _Cell(name, compute, is_node)
+
+    def spoil(self, name: str) -> None:
+        """Make `name` fail from now on: a problem with its value has been reported."""
+        if name in self.cells:
+            self.cells[name].state = "failed"
+
+    def value(self, name: str) -> Any:
+        """What `$name` stands for: a parameter, an index, an input or a node."""
+        for scope in self._chain():
+            if name in scope.cells:
+                return self._force(scope.cells[name])
+        raise unknown("parameter", f"${name}", (f"${cell.name}" for cell in self._visible()))
+
+    def node(self, name: str) -> Any:
+        """What `name` stands for after `in:`."""
+        for scope in self._chain():
+            if name in scope.cells and scope.cells[name].is_node:
+                return self._force(scope.cells[name])
+        raise unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
+
+    def _chain(self) -> list["Scope"]:
+        return [self, *self.parent._chain()] if self.parent else [self]
+
+    def _visible(self) -> list[_Cell]:
+        return [c for scope in self._chain() for c in scope.cells.values() if c.name not in _LINKS]
+
+    def _force(self, cell: _Cell) -> Any:
+        if cell.state == "running":
+            loop = [c.name for c in self.running[self.running.index(cell) :] if c.name not in _LINKS]
+            kind = "nodes" if cell.is_node else "parameters"
+            hint = "make one of them read something else"
+            if cell.is_node:
+                hint += "; a node without `in:` reads the one above it"
+            raise Fault(f"these {kind} form a cycle: {' -> '.join([*loop, *loop[:1]])}", hint)
+        if cell.state == "waiting":
+            cell.state = "running"
+            self.running.append(cell)
+            try:
+                cell.value, cell.state = cell.compute(), "done"
+            except Failed:
+                cell.state = "failed"
+            except Fault:  # the reader reports it, at its own place
+                cell.state = "waiting"
+                raise
+            finally:
+                self.running.pop()
+        if cell.state == "failed":
+            raise Failed
+        return cell.value
+
+
+_LINKS = ("_", "in")  # names that only stand for other nodes

@@ -1,0 +1,78 @@
+"""A spec as runs and model files hold it: one document with every module and default it uses."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from archspec.graph.checked import Spec
+from archspec.graph.ir import Graph
+from archspec.graph.op import OPS
+from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
+from archspec.spec.source import write_yaml
+
+
+def stored_text(spec: Spec) -> str:
+    document = spec.document
+    modules = document.used_modules()
+    sections = {
+        "format": FORMAT,
+        "name": document.name,
+        "doc": document.doc,
+        "params": document.params,
+        "require": document.require,
+        "inputs": document.inputs,
+        "nodes": document.nodes,
+        "outputs": document.outputs,
+        "train": _filled(spec.train.model_dump(exclude_none=True), document.train),
+        "sample": _filled(spec.sample.model_dump(exclude_none=True), document.sample),
+        "modules": modules,
+    }
+    return write_yaml({key: _plain(value, modules) for key, value in sections.items() if value})
+
+
+def architecture(graph: Graph) -> list[str]:
+    """A line for each node, which fixes what the model computes whatever files it came from."""
+    lines = [f"inputs {graph.inputs}", f"outputs {graph.outputs}"]
+    for path, node in graph.walk():
+        callee = node.callee
+        what = callee.outputs if isinstance(callee, Graph) else (callee.name, dict(callee))
+        lines.append(f"{path} {what} {node.inputs}")
+    return lines
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _filled(values: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    """Every field of a recipe section, with those that were expressions still so."""
+    return {
+        key: _filled(value, written.get(key, {}))
+        if isinstance(value, dict)
+        else written[key] if "$" in repr(written.get(key)) else value
+        for key, value in values.items()
+    }
+
+
+def _plain(value: Any, modules: Mapping[str, ModuleDecl]) -> Any:
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        written = {
+            field.alias or name: getattr(value, name)
+            for name, field in fields.items()
+            if name in value.model_fields_set and getattr(value, name) is not None
+        }
+        if isinstance(value, NodeDecl):
+            op = OPS.get(value.op or "") if value.op not in modules else None
+            defaults = {n: f.default for n, f in op.model_fields.items() if not f.is_required()} if op else {}
+            written |= defaults | value.fields
+        if isinstance(value, Param) and value.kind:
+            written = {"type": value.kind} | written
+        value = written
+    if isinstance(value, dict):
+        return {key: _plain(item, modules) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, modules) for item in value]
+    return value

@@ -1,0 +1,80 @@
+"""What a node's name stands for, and how a reference such as `down[0].stage[-1]` finds an edge."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from archspec.graph.ir import Edge
+from archspec.graph.scope import Scope
+from archspec.spec.diagnostics import Fault, unknown
+from archspec.spec.expressions import Readable, evaluate_index, parse_reference
+
+SIZES = ("width", "rows", "cols", "prefix", "count", "channels", "height", "classes", "heads")
+
+
+class _PastTheEnd(Fault):
+    """An index that `?` forgives."""
+
+
+@dataclass(frozen=True)
+class Wire(Readable):
+    """An edge, unless it is absent, with whatever else can be reached under the same name."""
+
+    edge: Edge | None = None
+    outputs: dict[str, "Wire"] = field(default_factory=dict)
+    nodes: dict[str, "Wire"] = field(default_factory=dict)  # of a group
+    items: list["Wire"] | None = None  # of a repeat
+
+    def member(self, name: str) -> "Wire":
+        members = self.nodes | self.outputs
+        if name not in members:
+            raise unknown("output or node", name, members)
+        return members[name]
+
+    def attribute(self, name: str) -> Any:
+        kind = self.edge and self.edge.type
+        facts = {size: getattr(kind, size) for size in SIZES if hasattr(kind, size)}
+        facts |= {"present": self.edge is not None, **self.nodes, **self.outputs}
+        if name not in facts:
+            raise unknown("property", name, facts, str(self))
+        return facts[name]
+
+    def item(self, index: int) -> "Wire":
+        if self.items is None:
+            raise Fault(f"there is no [{index}] here: only a repeated node has iterations")
+        if not -len(self.items) <= index < len(self.items):
+            message = f"there is no [{index}] among {len(self.items)} items, counted from 0"
+            raise _PastTheEnd(message, "end the reference with ? if it may be absent")
+        return self.items[index]
+
+    def __str__(self) -> str:
+        return str(self.edge.type) if self.edge else "an absent input"
+
+
+@dataclass(frozen=True)
+class Trunk(Wire):
+    """`blocks.after`: item n is the output of the n-th block, and item 0 the first one's input."""
+
+    def item(self, index: int) -> Wire:
+        last = len(self.items or ()) - 1
+        if last < 0:
+            raise Fault("no block has run before this node", "move the node below the blocks")
+        if not 0 <= index <= last:
+            message = f"cannot tap after block {index}: the last block before this node is {last}"
+            raise _PastTheEnd(message, f"blocks are counted from 1 here: choose {last} or less")
+        return super().item(index)
+
+
+def resolve(text: str, scope: Scope) -> Wire:
+    reference = parse_reference(text)
+    wire: Wire = scope.node(reference.root)
+    try:
+        for step in reference.steps:
+            if isinstance(step, str):
+                wire = wire.member(step)
+            else:
+                wire = wire.item(evaluate_index(step, scope.value))
+    except _PastTheEnd:
+        if reference.optional:
+            return Wire()
+        raise
+    return wire

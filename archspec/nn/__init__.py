@@ -1,0 +1,36 @@
+"""The torch layers that generated code calls. Tokens are (batch, prefix + rows * cols, width)."""
+
+from archspec.nn.attention import Attend
+from archspec.nn.embeddings import AddSincos, LabelTable, Sinusoid
+from archspec.nn.grid import MaxPool, Nearest, Patchify, Shuffle, Unpatchify, Unshuffle
+from archspec.nn.linear import Conv, Linear
+from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm
+from archspec.nn.pointwise import glu, modulate
+from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
+from archspec.nn.structure import Group, select
+
+__all__ = [
+    "AddPrefix",
+    "AddSincos",
+    "Attend",
+    "Conv",
+    "CopyPrefix",
+    "DropPrefix",
+    "Group",
+    "GroupNorm",
+    "LabelTable",
+    "LayerNorm",
+    "Linear",
+    "MaxPool",
+    "Nearest",
+    "Patchify",
+    "RMSNorm",
+    "Shuffle",
+    "Sinusoid",
+    "Unpatchify",
+    "Unshuffle",
+    "ZeroPrefix",
+    "glu",
+    "modulate",
+    "select",
+]

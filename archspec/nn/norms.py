@@ -1,0 +1,35 @@
+"""Norms keep float32 statistics and return their input's dtype, so a bf16 trunk stays bf16."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, width: int, eps: float = 1e-6) -> None:
+        super().__init__()
+        self.eps = eps
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.float()
+        scale = torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.eps)
+        return (wide * scale * self.weight).to(x.dtype)
+
+
+class LayerNorm(nn.LayerNorm):
+    def __init__(self, width: int, affine: bool = True, eps: float = 1e-6) -> None:
+        super().__init__(width, eps, elementwise_affine=affine)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).to(x.dtype)
+
+
+class GroupNorm(nn.GroupNorm):
+    def __init__(self, width: int, groups: int, eps: float = 1e-5) -> None:
+        super().__init__(groups, width, eps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        planes = x.unsqueeze(2).permute(0, 3, 1, 2)  # channels-last, with no copy
+        normed = F.group_norm(planes, self.num_groups, self.weight, self.bias, self.eps)
+        return normed.permute(0, 2, 3, 1).squeeze(2).to(x.dtype)

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from functools import partial
+
+import torch.nn.functional as F
+from torch import Tensor
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+}
+
+
+def glu(x: Tensor, activation: str) -> Tensor:
+    gate, value = x.chunk(2, dim=-1)
+    return _ACTIVATIONS[activation](gate) * value
+
+
+def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """`shift` and `scale` are each a vector for the whole image, or one for each token."""
+    shift, scale = (part[:, None] if part.ndim == 2 else part for part in (shift, scale))
+    return x + (x * scale + shift)  # 1 + scale would round a small scale away in bf16

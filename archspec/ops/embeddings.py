@@ -1,0 +1,57 @@
+"""Ops that turn times, labels and positions into features."""
+
+from collections.abc import Iterator
+
+from archspec.graph.op import Cost, Layer, Op, OpError
+from archspec.graph.types import Label, Time, Tokens, Vector
+from archspec.ops.grid import without_prefix
+from archspec.spec.values import Count, Positive
+
+
+class Sinusoid(Op):
+    """[cos, sin] of `scale` t at the frequencies `period` ^ (-i / n), for n = `width` / 2."""
+
+    width: Count = 256
+    scale: Positive = 1.0
+    period: Positive = 10000.0
+
+    def infer(self, t: Time) -> Vector:
+        return Vector(self.width)
+
+    def check(self, t: Time) -> Iterator[OpError]:
+        if self.width % 2:
+            message = f"cannot share a width of {self.width} between cos and sin"
+            yield OpError("width", message, "make it even")
+
+    def emit(self, t: Time) -> Layer:
+        return Layer("archspec.nn.Sinusoid", self.width, **self.changed("scale", "period"))
+
+
+class LabelTable(Op):
+    """A learned vector for each class, and one more for the null label."""
+
+    width: Count
+
+    def infer(self, y: Label) -> Vector:
+        return Vector(self.width)
+
+    def cost(self, y: Label) -> Cost:
+        return Cost(params=(y.classes + 1) * self.width)
+
+    def emit(self, y: Label) -> Layer:
+        return Layer("archspec.nn.LabelTable", self.width, classes=y.classes)
+
+
+class AddSincos(Op):
+    """Add a fixed code of each token's place: sin and cos of its column, then of its row."""
+
+    def infer(self, x: Tokens) -> Tokens:
+        return without_prefix(x)
+
+    def check(self, x: Tokens) -> Iterator[OpError]:
+        if x.width % 4:
+            message = f"a sin-cos position code cannot fill a width of {x.width}"
+            yield OpError("width", message, "make the width a multiple of 4")
+
+    def emit(self, x: Tokens) -> Layer:
+        return Layer("archspec.nn.AddSincos", x.width, grid=x.grid)

@@ -1,0 +1,65 @@
+"""Ops that mix channels with learned weights."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from archspec.graph.op import Cost, Layer, Op, OpError
+from archspec.graph.types import Features, Tokens
+from archspec.ops.grid import coarser, without_prefix
+from archspec.spec.values import Count
+
+Init = Literal["xavier", "normal", "truncated", "torch", "zero"]
+
+
+class Linear(Op):
+    """A linear layer on each token, or on a vector."""
+
+    width: Count
+    """The output width."""
+    bias: bool = True
+    init: Init = "xavier"
+    """Xavier-uniform, N(0, 0.02²), that cut at two deviations, PyTorch's default, or zeros."""
+
+    def infer(self, x: Features) -> Features:
+        return replace(x, width=self.width)
+
+    def cost(self, x: Features) -> Cost:
+        weights = x.width * self.width
+        return Cost(weights + self.bias * self.width, x.count * weights)
+
+    def emit(self, x: Features) -> Layer:
+        return Layer("archspec.nn.Linear", x.width, self.width, **self.changed("bias", "init"))
+
+
+class Conv(Op):
+    """A convolution over the grid, padded with zeros so that only the stride changes its size."""
+
+    width: Count
+    """The output width."""
+    kernel: Count = 3
+    """An odd side."""
+    stride: Count = 1
+    groups: Count = 1
+    """As many groups as channels make it depthwise."""
+    bias: bool = True
+    init: Init = "torch"
+    """As for `linear`."""
+
+    def infer(self, x: Tokens) -> Tokens:
+        return x.with_grid(*coarser(without_prefix(x), self.stride, "stride"), self.width)
+
+    def check(self, x: Tokens) -> Iterator[OpError]:
+        if self.kernel % 2 == 0:
+            yield OpError("kernel", f"a kernel of {self.kernel} has no centre", "choose an odd one")
+        if x.width % self.groups or self.width % self.groups:
+            message = f"{self.groups} groups do not divide the widths {x.width} and {self.width}"
+            yield OpError("groups", message, "choose a common divisor of both")
+
+    def cost(self, x: Tokens) -> Cost:
+        weights = self.kernel**2 * x.width * self.width // self.groups
+        return Cost(weights + self.bias * self.width, self.infer(x).cells * weights)
+
+    def emit(self, x: Tokens) -> Layer:
+        options = self.changed("kernel", "stride", "groups", "bias", "init")
+        return Layer("archspec.nn.Conv", x.width, self.width, grid=x.grid, **options)

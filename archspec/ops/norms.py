@@ -1,0 +1,61 @@
+"""Normalisation."""
+
+from collections.abc import Iterator
+
+from archspec.graph.op import Cost, Layer, Op, OpError
+from archspec.graph.types import Features, Tokens
+from archspec.ops.grid import nearest_divisors
+from archspec.spec.values import Count, Positive
+
+
+class RmsNorm(Op):
+    """Divide each token by its root mean square, then apply a learned gain."""
+
+    eps: Positive = 1e-6
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def cost(self, x: Features) -> Cost:
+        return Cost(params=x.width)
+
+    def emit(self, x: Features) -> Layer:
+        return Layer("archspec.nn.RMSNorm", x.width, **self.changed("eps"))
+
+
+class LayerNorm(Op):
+    """Bring each token to zero mean and unit variance."""
+
+    affine: bool = True
+    """Whether a learned gain and bias follow."""
+    eps: Positive = 1e-6
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def cost(self, x: Features) -> Cost:
+        return Cost(params=2 * x.width * self.affine)
+
+    def emit(self, x: Features) -> Layer:
+        return Layer("archspec.nn.LayerNorm", x.width, **self.changed("affine", "eps"))
+
+
+class GroupNorm(Op):
+    """Normalise groups of channels over all tokens, then apply a learned gain and bias."""
+
+    groups: Count = 32
+    eps: Positive = 1e-5
+
+    def infer(self, x: Tokens) -> Tokens:
+        return x
+
+    def check(self, x: Tokens) -> Iterator[OpError]:
+        if x.width % self.groups:
+            message = f"{self.groups} groups do not divide a width of {x.width}"
+            yield OpError("groups", message, f"use {nearest_divisors(x.width, self.groups)}")
+
+    def cost(self, x: Tokens) -> Cost:
+        return Cost(params=2 * x.width)
+
+    def emit(self, x: Tokens) -> Layer:
+        return Layer("archspec.nn.GroupNorm", x.width, groups=self.groups, **self.changed("eps"))

@@ -1,0 +1,194 @@
+"""Ops without weights that treat each token alone. A vector stands for the same value at each."""
+
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from archspec.graph.op import Formula, Layer, Op, OpError
+from archspec.graph.types import EdgeType, Features, Image, Tokens, Vector
+from archspec.spec.values import Name, Real, Several
+
+Activation = Literal["silu", "gelu", "gelu_tanh", "relu"]
+
+
+def _joined(x: Features, *others: Features, same_width: bool = True) -> Features:
+    """The type that inputs have together, or an error that says how they differ."""
+    for other in others:
+        mismatch = f"cannot join {x} with {other}"
+        if isinstance(x, Tokens) and isinstance(other, Tokens):
+            if x.grid != other.grid:
+                hint = "a skip joins equal grids: take it from the same level, or resize one side"
+                raise OpError("in", mismatch, hint)
+            if x.prefix != other.prefix:
+                raise OpError("in", mismatch, "match them with `zero_prefix` or `drop_prefix`")
+        if same_width and x.width != other.width:
+            raise OpError("in", mismatch, "bring one to the other's width with a `linear`")
+        x = other if isinstance(x, Vector) else x
+    return x
+
+
+def _operands(**inputs: Features) -> list[str]:
+    """A template for each input, which gives a vector a token axis if it meets tokens."""
+    tokens = any(isinstance(kind, Tokens) for kind in inputs.values())
+    return [
+        f"{{{port}}}[:, None]" if tokens and isinstance(kind, Vector) else f"{{{port}}}"
+        for port, kind in inputs.items()
+    ]
+
+
+class Identity(Op):
+    """Pass on the first input, and ignore a second. It is the choice that means "nothing"."""
+
+    def infer(self, x: EdgeType, other: EdgeType | None = None) -> EdgeType:
+        return x
+
+    def passes_through(self, x: EdgeType, other: EdgeType | None = None) -> bool:
+        return True
+
+
+class _Activation(Op):
+    formula: ClassVar[str]
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def emit(self, x: Features) -> Formula:
+        return Formula(self.formula, ("torch.nn.functional as F",))
+
+
+class Silu(_Activation):
+    """x times its sigmoid."""
+
+    formula = "F.silu({x})"
+
+
+class Gelu(_Activation):
+    """x times the normal distribution function of x."""
+
+    formula = "F.gelu({x})"
+
+
+class GeluTanh(_Activation):
+    """GELU in its tanh approximation."""
+
+    formula = 'F.gelu({x}, approximate="tanh")'
+
+
+class Relu(_Activation):
+    """The larger of x and zero."""
+
+    formula = "F.relu({x})"
+
+
+class Glu(Op):
+    """The activation of the first half of the channels, times the second half."""
+
+    activation: Activation = "silu"
+    """`silu` gives SwiGLU, and `gelu` GEGLU."""
+
+    def infer(self, x: Features) -> Features:
+        if x.width % 2:
+            raise OpError("in", f"cannot gate an odd width of {x.width}", "make it even")
+        return replace(x, width=x.width // 2)
+
+    def emit(self, x: Features) -> Formula:
+        return Formula(f'glu({{x}}, "{self.activation}")', ("archspec.nn.glu",))
+
+
+class Dropout(Op):
+    """Zero a share of the values while training."""
+
+    p: Annotated[Real, Field(ge=0, lt=1)]
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def emit(self, x: Features) -> Layer:
+        return Layer("torch.nn.Dropout", self.p)
+
+
+class Add(Op):
+    """x + y."""
+
+    def infer(self, x: Features | Image, y: Features | Image) -> Features | Image:
+        if not isinstance(x, Image) and not isinstance(y, Image):
+            return _joined(x, y)
+        if x != y:
+            raise OpError("in", f"cannot add {x} and {y}", "an image adds to one like it")
+        return x
+
+    def emit(self, x: Features, y: Features) -> Formula:
+        return Formula(" + ".join(_operands(x=x, y=y)))
+
+
+class Multiply(Op):
+    """x times y, channel by channel."""
+
+    def infer(self, x: Features, y: Features) -> Features:
+        return _joined(x, y)
+
+    def emit(self, x: Features, y: Features) -> Formula:
+        return Formula(" * ".join(_operands(x=x, y=y)))
+
+
+class Scale(Op):
+    """x times a constant."""
+
+    by: Real
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def emit(self, x: Features) -> Formula:
+        return Formula(f"{self.by!r} * {{x}}")
+
+
+class Modulate(Op):
+    """x (1 + scale) + shift."""
+
+    def infer(self, x: Tokens, shift: Features, scale: Features) -> Features:
+        return _joined(x, shift, scale)
+
+    def emit(self, x: Tokens, shift: Features, scale: Features) -> Formula:
+        return Formula("modulate({x}, {shift}, {scale})", ("archspec.nn.modulate",))
+
+
+class GatedAdd(Op):
+    """x + gate y: the residual connection of a modulated block."""
+
+    def infer(self, x: Tokens, y: Tokens, gate: Features) -> Features:
+        return _joined(x, y, gate)
+
+    def emit(self, x: Tokens, y: Tokens, gate: Features) -> Formula:
+        return Formula("{} + {} * {}".format(*_operands(x=x, gate=gate, y=y)))
+
+
+class Concat(Op):
+    """The channels of x, then those of y."""
+
+    def infer(self, x: Features, y: Features) -> Features:
+        if type(x) is not type(y):
+            raise OpError("in", f"cannot join {x} with {y}", "use `add` to give tokens a vector")
+        return replace(_joined(x, y, same_width=False), width=x.width + y.width)
+
+    def emit(self, x: Features, y: Features) -> Formula:
+        return Formula("torch.cat([{x}, {y}], dim=-1)", ("torch",))
+
+
+class Split(Op):
+    """Cut the channels into equal parts, which are this node's outputs."""
+
+    into: Annotated[Several[Name], Field(min_length=2)]
+    """The outputs' names."""
+
+    def infer(self, x: Features) -> dict[str, Features]:
+        if len(set(self.into)) < len(self.into):
+            raise OpError("into", "two parts have the same name", "rename one")
+        if x.width % len(self.into):
+            message = f"cannot split a width of {x.width} into {len(self.into)} equal parts"
+            raise OpError("into", message, f"make it a multiple of {len(self.into)}")
+        return dict.fromkeys(self.into, replace(x, width=x.width // len(self.into)))
+
+    def emit(self, x: Features) -> Formula:
+        return Formula(f"{{x}}.chunk({len(self.into)}, dim=-1)")

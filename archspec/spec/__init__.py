@@ -1,0 +1,1 @@
+"""Spec files: YAML with source positions, expressions, their schema, and diagnostics."""

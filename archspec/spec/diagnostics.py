@@ -1,0 +1,86 @@
+"""What is wrong with a spec, where, and how to mend it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a file, or a command-line option, which has no line."""
+
+    source: str
+    line: int = 0
+    column: int = 0
+    library: bool = False  # in a shipped file that the user's spec builds on
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}:{self.column}" if self.line else self.source
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: Place
+    message: str
+    hint: str = ""
+    node: str = ""  # the path of the node in which it surfaced
+    field: str = ""  # the field or parameter at fault
+    callers: tuple[Place, ...] = ()  # the nodes that led into this module, innermost first
+    context: str = ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.message}", self.context, self.hint and f"hint: {self.hint}"]
+        return "\n  ".join(filter(None, lines))
+
+
+class InputError(Exception):
+    """A mistake in what the user supplied. Its text is the whole report."""
+
+
+class SpecError(InputError):
+    """Every independent problem that was found in a spec."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Fault(Exception):
+    """A problem raised by code that does not know its place; the caller adds that."""
+
+    def __init__(self, message: str, hint: str = "", field: str = "") -> None:
+        super().__init__(message)
+        self.message, self.hint, self.field = message, hint, field
+
+    def at(self, place: Place) -> Problem:
+        return Problem(place, self.message, self.hint, field=self.field)
+
+
+def unknown(kind: str, name: object, known: Iterable[str], owner: str = "") -> Fault:
+    """The fault for a name that is not among `known`, with the nearest one as a hint."""
+    names = list(dict.fromkeys(known))
+    if close := get_close_matches(str(name), names, n=1):
+        hint = f"did you mean `{close[0]}`?"
+    else:
+        hint = f"choose from {', '.join(names)}" if names else "there are none here: remove it"
+    return Fault(f"unknown {kind} `{name}`{owner and f' for {owner}'}", hint)
+
+
+def listing(items: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def shown(value: object) -> str:
+    """A value as one would write it in YAML."""
+    match value:
+        case bool() | None:
+            return {True: "true", False: "false", None: "null"}[value]
+        case list() | tuple():
+            return f"[{', '.join(map(shown, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{key}: {shown(item)}' for key, item in value.items())}}}"
+    return str(value)

@@ -1,0 +1,110 @@
+"""A spec with everything that it extends and imports merged in."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from archspec.spec.diagnostics import Place, Problem, unknown
+from archspec.spec.expressions import names_in
+from archspec.spec.recipe import ALTERNATIVES
+from archspec.spec.schema import (
+    Expectation,
+    Figure,
+    Input,
+    ModuleDecl,
+    NodeDecl,
+    Output,
+    Param,
+    Rule,
+    SpecFile,
+    walk,
+)
+from archspec.spec.source import Table
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    place: Place
+    doc: str
+    params: dict[str, Param]
+    require: tuple[Rule, ...]
+    inputs: dict[str, Input]
+    modules: dict[str, ModuleDecl]
+    nodes: dict[str, NodeDecl]
+    outputs: dict[str, Output]
+    train: Table
+    sample: Table
+    expect: dict[Figure, Expectation]
+
+    @classmethod
+    def empty(cls, place: Place) -> "Document":
+        return cls("", place, "", {}, (), {}, {}, {}, {}, Table(place), Table(place), {})
+
+    def extended(self, file: SpecFile, name: str) -> "Document":
+        """`file` laid over this document. Its doc and its expectations are not inherited."""
+        return replace(
+            self.with_params(file.params),
+            name=file.name or name,
+            place=file.where("extends"),
+            doc=file.doc,
+            require=self.require + file.require,
+            inputs=self.inputs | file.inputs,
+            modules=self.modules | file.modules,
+            nodes=self.nodes | file.nodes,
+            outputs=self.outputs | file.outputs,
+            train=merged(self.train, file.section("train")),
+            sample=merged(self.sample, file.section("sample")),
+            expect=file.expect,
+        )
+
+    def with_params(self, params: dict[str, Param]) -> "Document":
+        laid = {
+            name: param.over(self.params[name]) if name in self.params else param
+            for name, param in params.items()
+        }
+        return replace(self, params=self.params | laid)
+
+    def used_modules(self) -> dict[str, ModuleDecl]:
+        """The modules that some choice of parameters can reach from the model's nodes."""
+        reached: set[str] = set()
+        pending = list(_op_words(self.params, self.nodes))
+        while pending:
+            if (name := pending.pop()) in self.modules and name not in reached:
+                reached.add(name)
+                pending += _op_words(self.modules[name].params, self.modules[name].nodes)
+        return {name: module for name, module in self.modules.items() if name in reached}
+
+
+def merged(base: Table, top: Table) -> Table:
+    """A recipe section laid over an inherited one, entry by entry at any depth."""
+    displaced = {b for pair in ALTERNATIVES for a, b in (pair, pair[::-1]) if a in top}
+    result = Table(top.place if top else base.place)
+    for key in base:
+        if key not in displaced:
+            result.copy_from(base, key)
+    for key in top:
+        result.copy_from(top, key)
+        if isinstance(top[key], Table) and isinstance(base.get(key), Table):
+            result[key] = merged(base[key], top[key])
+    return result
+
+
+def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Problem]:
+    """What `file` adds to the spec that it extends, though nothing uses it: a misspelt override."""
+    if new_params := [name for name in file.params if name not in base.params]:
+        parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
+        parts += [*whole.nodes.values(), *whole.outputs.values()]
+        read = names_in(repr([[part.model_dump() for part in parts], whole.train, whole.sample]))
+        for name in new_params:
+            if name not in read and file.params[name].model_fields_set == {"default"}:
+                fault = unknown("parameter", name, base.params)
+                yield fault.at(file.where("params", name, key=True))
+
+
+def _op_words(params: dict[str, Param], nodes: dict[str, NodeDecl]) -> Iterator[str]:
+    """Every word that may name a module: in an `op:`, a field, a default or a choice."""
+    values: list[Any] = [(param.default, param.choices) for param in params.values()]
+    values += [(node.op, list(node.fields.values())) for node in walk(nodes)]
+    return iter(re.findall(r"(?<![$\w])\w+", repr(values)))

@@ -1,0 +1,124 @@
+"""Finding spec files, and following `extends` and `imports`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from archspec.spec.diagnostics import InputError, Place, Problem, SpecError, unknown
+from archspec.spec.document import Document, misspellings
+from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
+from archspec.spec.source import MAX_BYTES, Table, read_yaml
+from archspec.spec.values import validate
+
+SUFFIXES = (".yaml", ".yml")
+LOCAL = Path("specs")
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the specs inside the package; a checkout holds them beside it.
+SHIPPED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
+
+
+def specs_in(folder: Path) -> list[Path]:
+    return sorted(path for suffix in SUFFIXES for path in folder.glob(f"[!.]*{suffix}"))
+
+
+def default_specs() -> list[Path]:
+    """`./specs/*.yaml`, or the shipped specs where there is no such folder."""
+    return specs_in(LOCAL if LOCAL.is_dir() else SHIPPED)
+
+
+def read_spec(spec: str | os.PathLike[str]) -> Document:
+    """Load a spec by its path, or by its name in `./specs` or among the shipped ones."""
+    folders = [Path(), LOCAL, SHIPPED]
+    if path := _find(os.fspath(spec), folders):
+        return _load(path, ())
+    fault = unknown("spec", os.fspath(spec), _names(folders[1:]))
+    raise InputError(f"{fault.message}\n  hint: {fault.hint}")
+
+
+def read_stored(text: str, source: str) -> Document:
+    """Load the spec inside a run or a model file. It stands alone, and opens no other file."""
+    file = _parse(text.encode(), Place(source, 1, 1))
+    if file.extends or file.imports:
+        raise SpecError([Problem(file.where(), "a stored spec cannot extend or import a file")])
+    return Document.empty(file.where()).extended(file, "model")
+
+
+def _find(name: str, folders: list[Path]) -> Path | None:
+    candidates = (folder / (name + end) for folder in folders for end in ("", *SUFFIXES))
+    return next(filter(os.path.isfile, candidates), None)
+
+
+def _names(folders: list[Path]) -> list[str]:
+    return [
+        path.relative_to(folder).with_suffix("").as_posix()
+        for folder in folders
+        for path in specs_in(folder) + specs_in(folder / "lib")
+    ]
+
+
+def _load(path: Path, chain: tuple[Path, ...]) -> Document:
+    document = Document.empty(Place(str(path)))
+    for file, source, imported in _lineage(path, chain, set()):
+        # Importing a library again must not undo what an extended spec changed in it.
+        kept = {k: m for k, m in document.modules.items() if k in imported and imported[k].where().library}
+        base = replace(document, modules=document.modules | imported | kept)
+        document = base.extended(file, source.stem)
+        if file.extends and (problems := list(misspellings(file, base, document))):
+            raise SpecError(problems)
+    return document
+
+
+def _lineage(
+    path: Path, chain: tuple[Path, ...], seen: set[Path]
+) -> Iterator[tuple[SpecFile, Path, dict[str, ModuleDecl]]]:
+    """Each file that `path` extends, once and oldest first, then itself; each with its imports."""
+    file, chain = _read(path, top=not chain), (*chain, path)
+    seen.add(path.resolve())
+    for name in file.extends:
+        if (parent := _follow(name, file.where("extends"), chain)).resolve() not in seen:
+            yield from _lineage(parent, chain, seen)
+    imported: dict[str, ModuleDecl] = {}
+    for name in file.imports:
+        for key, module in _load(_follow(name, file.where("imports"), chain), chain).modules.items():
+            first = imported.setdefault(key, module)
+            if first.where() == module.where() or key in file.modules:
+                continue
+            if first.where().library == module.where().library:
+                message = f"module `{key}` is defined at both {first.where()} and {module.where()}"
+                raise SpecError([Problem(file.where("imports"), message, "rename one of them")])
+            imported[key] = module if first.where().library else first  # the user's own wins
+    yield file, path, imported
+
+
+def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
+    folders = [chain[-1].parent, SHIPPED]
+    path = _find(name, folders)
+    if path is None:
+        raise SpecError([unknown("spec", name, _names(folders)).at(place)])
+    if any(map(path.samefile, chain)):
+        cycle = " -> ".join(step.name for step in (*chain, path))
+        hint = "move what they share into a file that extends neither, or rename this file"
+        raise SpecError([Problem(place, f"these files form a cycle: {cycle}", hint)])
+    return path
+
+
+def _read(path: Path, top: bool) -> SpecFile:
+    library = not top and path.resolve().is_relative_to(SHIPPED)
+    source = path.resolve().relative_to(SHIPPED) if library else os.path.normpath(path)
+    with path.open("rb") as stream:
+        return _parse(stream.read(MAX_BYTES + 1), Place(str(source), 1, 1, library))
+
+
+@lru_cache(maxsize=256)
+def _parse(content: bytes, origin: Place) -> SpecFile:
+    table = read_yaml(content, origin)
+    if not isinstance(table, Table):
+        hint = "the shortest is one line, such as `extends: pixelu_tiny`"
+        raise SpecError([Problem(origin, "a spec is a mapping of `key: value` entries", hint)])
+    if isinstance(version := table.get("format"), int) and version > FORMAT:
+        message = f"this spec has format {version}, and this release reads up to {FORMAT}"
+        raise SpecError([Problem(table.where("format"), message, "upgrade archspec")])
+    return validate(SpecFile, table)

@@ -1,0 +1,103 @@
+"""How a model is trained and sampled. The defaults are the recipe of JiT and PixelU."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from archspec.spec.values import (
+    Checked,
+    Count,
+    Name,
+    Natural,
+    NonNegative,
+    Positive,
+    Real,
+    Several,
+    Share,
+)
+
+Precision = Literal["auto", "fp32", "bf16"]
+Decay = Annotated[Real, Field(ge=0, lt=1)]
+Floor = Annotated[Real, Field(gt=0, le=1)]
+
+
+def _switch(value: Any) -> Any:
+    return {"true": True, "false": False}.get(value, value) if isinstance(value, str) else value
+
+
+def _ordered(interval: tuple[float, float]) -> tuple[float, float]:
+    if interval[0] >= interval[1]:
+        raise ValueError("an interval is [low, high], with low below high")
+    return interval
+
+
+Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]
+Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
+
+# Two ways to say one thing: setting either replaces an inherited other.
+ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
+# Text that is taken as written, even with a `$` in it.
+PATHS = {"data"}
+# These change how long a run is and what it writes, but not what a step computes.
+BOOKKEEPING = {"steps", "epochs", "log_every", "sample_every", "checkpoint_every", "keep_checkpoints"}
+
+
+class Loss(Checked):
+    """A term of the objective, attached to one of the model's outputs."""
+
+    kind: Literal["mse"] = "mse"
+    output: Name = "prediction"
+    weight: NonNegative = 1.0
+
+
+class Train(Checked):
+    data: str | None = Field(None, coerce_numbers_to_str=True)
+    flip: Switch = "auto"
+    seed: Natural = 0
+
+    steps: Count | None = None
+    epochs: Positive | None = None
+    batch_size: Count = 1024
+    accumulation: Count = 1
+
+    predict: Literal["x", "v", "noise"] = "x"
+    time_mean: Real = -0.8
+    time_std: NonNegative = 0.8
+    noise_scale: Positive = 1.0
+    floor: Floor = 0.05
+    label_dropout: Share = 0.1
+    losses: dict[Name, Loss] = Field(default_factory=lambda: {"flow": Loss()})
+
+    lr: Positive = 2e-4
+    schedule: Literal["constant", "cosine"] = "constant"
+    min_lr: NonNegative = 0.0
+    warmup_steps: Natural | None = None
+    warmup_epochs: NonNegative | None = None
+    betas: tuple[Decay, Decay] = (0.9, 0.95)
+    weight_decay: NonNegative = 0.0
+    grad_clip: NonNegative = 0.0
+    ema: Several[Decay] = (0.9999,)
+
+    precision: Precision = "auto"
+    compile: Switch = "auto"
+
+    log_every: Count = 100
+    sample_every: Natural = 10_000
+    checkpoint_every: Count = 5_000
+    keep_checkpoints: Count = 3
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for one, other in ALTERNATIVES:
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise ValueError(f"set `{one}` or `{other}`, not both")
+        return self
+
+
+class Sample(Checked):
+    solver: Literal["euler", "heun"] = "heun"
+    steps: Count = 50
+    cfg: NonNegative = 1.0
+    cfg_interval: Interval = (0.1, 1.0)
+    floor: Annotated[Share, Field()] = 0.05
+    precision: Precision = "auto"

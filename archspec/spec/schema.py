@@ -1,0 +1,225 @@
+"""The form of a spec file. Values may still be expressions; elaboration works them out."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    TypeAdapter,
+    model_validator,
+)
+
+from archspec.spec.diagnostics import Place
+from archspec.spec.source import Table
+from archspec.spec.values import Checked, Name, NonNegative, Real, Several
+
+FORMAT = 1
+
+ParamType = Literal["int", "float", "bool", "word", "ints", "floats", "size", "module"]
+Figure = Literal["params", "macs", "attention_macs", "macs_without_attention"]
+
+
+class Declared(Checked):
+    """A part of a file, which knows where it was written."""
+
+    _source: Table = PrivateAttr()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_source(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        declared = handler(data)
+        if isinstance(data, Table):
+            declared._source = data
+        return declared
+
+    def where(self, *path: str | int, key: bool = False) -> Place:
+        return self._source.where(*path, key=key)
+
+
+def _shorthand(expand: Callable[[Any], dict[str, Any]]) -> BeforeValidator:
+    """In a table of declarations, let a bare value stand for the mapping `expand` makes of it."""
+
+    def validator(entries: Any) -> Any:
+        if not isinstance(entries, Table):
+            return entries
+        return {
+            name: value if isinstance(value, Table) else Table.of(entries.where(name), expand(value))
+            for name, value in entries.items()
+        }
+
+    return BeforeValidator(validator)
+
+
+class Param(Declared):
+    type: ParamType | None = None
+    default: Any = None
+    min: Real | None = None
+    max: Real | None = None
+    choices: list[str] | dict[str, str] | None = None  # words, or words that stand for modules
+    doc: str = ""
+    _replaced: "Param | None" = PrivateAttr(None)
+
+    @property
+    def replaced(self) -> "Param | None":
+        """The inherited declaration that this one overrides."""
+        return self._replaced
+
+    def over(self, base: "Param") -> "Param":
+        """This declaration laid over an inherited one, which keeps its type, limits and doc."""
+        changes = {name: getattr(self, name) for name in self.model_fields_set}
+        merged = base.model_copy(update={"type": base.kind, **changes})
+        merged._source = self._source if "default" in changes else base._source
+        merged._replaced = base
+        return merged
+
+    @property
+    def kind(self) -> ParamType | None:
+        """The declared type, or else that of a literal default."""
+        if self.type or self.choices:
+            return self.type
+        match self.default:
+            case bool():
+                return "bool"
+            case int():
+                return "int"
+            case float():
+                return "float"
+            case [_, *_] if all(type(item) in (int, float) for item in self.default):
+                return "ints" if all(type(item) is int for item in self.default) else "floats"
+        return None
+
+
+class Rule(Declared):
+    that: str | bool
+    otherwise: str = Field(alias="else")
+    hint: str = ""
+
+
+class Input(Declared):
+    type: Literal["image", "time", "label"]
+    size: Any = None
+    channels: Any = None
+    classes: Any = None
+
+
+class Output(Declared):
+    source: str = Field(alias="from")
+    when: Any = True
+
+
+class Expectation(Declared):
+    value: NonNegative
+    within: NonNegative = 0
+
+
+def _expectation(value: Any) -> dict[str, Any]:
+    """`25.223 G` is met by whatever rounds to it."""
+    units = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+    if isinstance(value, str) and value[-1:] in units:
+        digits, unit = value[:-1].strip(), units[value[-1]]
+        if digits.replace(".", "", 1).isdecimal():
+            last_digit = unit / 10 ** len(digits.partition(".")[2])
+            return {"value": float(digits) * unit, "within": last_digit / 2}
+    return {"value": value}
+
+
+Params = Annotated[
+    dict[Name, Param],
+    _shorthand(lambda value: {"type" if value in get_args(ParamType) else "default": value}),
+]
+Outputs = Annotated[dict[Name, Output], _shorthand(lambda value: {"from": value})]
+Nodes = Annotated[dict[Name, "NodeDecl"], _shorthand(lambda value: {"op": value})]
+
+
+class NodeDecl(Declared):
+    """A use of an op or a module, or a group of nodes. Other keys are the op's fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    op: str | None = None
+    inputs: Any = Field(None, alias="in")
+    when: Any = True
+    repeat: Any = None
+    before_block: Any = None
+    nodes: Nodes | None = None
+    outputs: Outputs | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    @model_validator(mode="after")
+    def _is_well_formed(self) -> Self:
+        if (self.op is None) == (not self.nodes):
+            raise ValueError("a node needs either `op:` or, for a group, `nodes:`")
+        if self.op and self.outputs:
+            raise ValueError("only a group or a module has `outputs:`")
+        if not all(isinstance(text, str) for text in self.references.values()):
+            raise ValueError("`in:` takes a node's name, a list of names, or a mapping to names")
+        if isinstance(self.repeat, dict) and len(self.repeat) != 1:
+            raise ValueError("`repeat:` takes a count, or one index and its count: {level: 3}")
+        if self.before_block is not None and self.repeat is not None:
+            raise ValueError("a node with `before_block:` cannot also have `repeat:`")
+        return self
+
+    @property
+    def references(self) -> dict[str | int, str]:
+        """What `in:` names, by port or by position."""
+        if isinstance(self.inputs, dict):
+            return dict(self.inputs)
+        if isinstance(self.inputs, list) and self.inputs:
+            return dict(enumerate(self.inputs))
+        return {0: "_" if self.inputs is None else self.inputs}
+
+
+def _ports(names: tuple[str, ...]) -> tuple[str, ...]:
+    bare = [TypeAdapter(Name).validate_python(name.removesuffix("?")) for name in names]
+    if not names or names[0].endswith("?") or len(set(bare)) < len(bare):
+        raise ValueError("a module's inputs are distinct names, and the first is not optional")
+    return names
+
+
+class ModuleDecl(Declared):
+    doc: str = ""
+    params: Params = Field(default_factory=dict)
+    inputs: Annotated[Several[str], AfterValidator(_ports)] = ("x",)
+    require: tuple[Rule, ...] = ()
+    nodes: Nodes = Field(min_length=1)
+    outputs: Outputs | None = None
+
+
+class SpecFile(Declared):
+    format: Literal[1] = 1
+    name: str | None = None
+    doc: str = ""
+    extends: Several[str] = ()
+    imports: Several[str] = ()
+    params: Params = Field(default_factory=dict)
+    require: tuple[Rule, ...] = ()
+    inputs: Annotated[dict[Name, Input], _shorthand(lambda value: {"type": value})] = Field(
+        default_factory=dict
+    )
+    modules: dict[Name, ModuleDecl] = Field(default_factory=dict)
+    nodes: Nodes = Field(default_factory=dict)
+    outputs: Outputs = Field(default_factory=dict)
+    train: dict[str, Any] = Field(default_factory=dict)
+    sample: dict[str, Any] = Field(default_factory=dict)
+    expect: Annotated[dict[Figure, Expectation], _shorthand(_expectation)] = Field(
+        default_factory=dict
+    )
+
+    def section(self, name: str) -> Table:
+        """A recipe section with its places."""
+        return self._source.get(name) or Table(self.where())
+
+
+def walk(nodes: dict[str, NodeDecl]) -> Iterator[NodeDecl]:
+    """Each node, and those inside groups."""
+    for node in nodes.values():
+        yield node
+        yield from walk(node.nodes or {})

@@ -1,0 +1,154 @@
+"""YAML to plain data and back. Mappings remember where each entry was written."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from archspec.spec.diagnostics import Place, Problem, SpecError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000  # with aliases expanded
+MAX_DEPTH = 50
+
+_QUOTE_HINT = 'inside { } and [ ], quote a value that holds a comma or a bracket: "min($a, $b[0])"'
+
+
+class Table(dict[str, Any]):
+    """A mapping with the places of its keys and values."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__()
+        self.place = place
+        self.key_places: dict[str, Place] = {}
+        self.value_places: dict[str, Place] = {}
+
+    @classmethod
+    def of(cls, place: Place, entries: dict[str, Any]) -> "Table":
+        """A table whose entries, at any depth, were all written at `place`."""
+        table = cls(place)
+        for key, value in entries.items():
+            plain = type(value) is dict
+            table.put(key, cls.of(place, value) if plain else value, place, place)
+        return table
+
+    def put(self, key: str, value: Any, key_place: Place, value_place: Place) -> None:
+        self[key], self.key_places[key], self.value_places[key] = value, key_place, value_place
+
+    def copy_from(self, other: "Table", key: str) -> None:
+        self.put(key, other[key], other.key_places[key], other.value_places[key])
+
+    def where(self, *path: str | int, key: bool = False) -> Place:
+        """The place of the value (or key) at `path`, or of the nearest thing that holds it."""
+        place, value = self.place, self
+        for step in path:
+            if isinstance(value, Table) and step in value:
+                place = (value.key_places if key else value.value_places)[str(step)]
+            elif not (isinstance(value, list) and isinstance(step, int)):
+                break
+            value = value[step]  # type: ignore[index]
+        return place
+
+
+def read_yaml(text: str | bytes, origin: Place) -> Any:
+    """Parse one YAML document. Places get lines and columns if `origin` has a line."""
+    reader = _Reader(origin)
+    if len(text) > MAX_BYTES:
+        raise SpecError([Problem(origin, f"a spec may have {MAX_BYTES:,} bytes at most")])
+    try:
+        root = reader.yaml.compose(text)
+    except MarkedYAMLError as error:
+        raise SpecError([reader.syntax_problem(error)]) from None
+    except ReaderError as error:
+        message = f"not a text file: {error.reason} at offset {error.position}"
+        raise SpecError([Problem(origin, message, "save it as UTF-8")]) from None
+    except RecursionError:
+        raise SpecError([Problem(origin, f"nested more than {MAX_DEPTH} deep")]) from None
+    value = None if root is None else reader.value(root, 0)
+    if reader.problems:
+        raise SpecError(reader.problems)
+    return value
+
+
+def write_yaml(data: dict[str, Any]) -> str:
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = None
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.width = 4096
+    yaml.dump(data, stream)
+    return stream.getvalue()
+
+
+class _Reader:
+    def __init__(self, origin: Place) -> None:
+        self.yaml = YAML(typ="safe", pure=True)
+        self.origin = origin
+        self.problems: list[Problem] = []
+        self.count = 0
+
+    def place(self, mark: Any) -> Place:
+        if not self.origin.line or mark is None:
+            return self.origin
+        return replace(self.origin, line=mark.line + 1, column=mark.column + 1)
+
+    def report(self, node: Node, message: str, hint: str = "") -> None:
+        self.problems.append(Problem(self.place(node.start_mark), message, hint))
+
+    def syntax_problem(self, error: MarkedYAMLError) -> Problem:
+        hint = ""
+        if "'\\t'" in str(error.problem):
+            hint = "YAML is indented with spaces, not tabs"
+        elif "flow" in str(error.context):
+            hint = f"close each bracket; {_QUOTE_HINT}"
+        message = ", ".join(filter(None, [error.context, error.problem]))
+        return Problem(self.place(error.problem_mark), f"not valid YAML: {message}", hint)
+
+    def value(self, node: Node, depth: int) -> Any:
+        self.count += 1
+        if depth > MAX_DEPTH or self.count > MAX_VALUES:
+            message = f"a spec may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at most"
+            hint = "an alias counts as all that it stands for"
+            raise SpecError([Problem(self.place(node.start_mark), message, hint)])
+        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
+            self.report(node, f"the tag `{node.tag}` means nothing in a spec", "remove it")
+        if isinstance(node, MappingNode):
+            return self.table(node, depth)
+        if isinstance(node, SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        if not str(node.tag).endswith((":int", ":float", ":bool", ":null")):
+            return node.value
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except (ValueError, LookupError):
+            return node.value
+
+    def table(self, node: MappingNode, depth: int) -> Table:
+        table = Table(self.place(node.start_mark))
+        merged: list[Any] = []
+        for key, item in node.value:
+            value = self.value(item, depth + 1)
+            if not isinstance(key, ScalarNode):
+                self.report(key, "a key must be a word", _QUOTE_HINT)
+            elif key.value == "<<":
+                merged += value if isinstance(value, list) else [value]
+            elif key.value in table:
+                first = table.key_places[key.value]
+                self.report(key, f"duplicate key `{key.value}`", f"keep this or the one at {first}")
+            elif item.value == "" and value is None:
+                flow_hint = f"decimals take a point, as in 0.1; {_QUOTE_HINT}"
+                hint = flow_hint if node.flow_style else "give it one, or remove the line"
+                self.report(key, f"`{key.value}` has no value", hint)
+            else:
+                table.put(key.value, value, self.place(key.start_mark), self.place(item.start_mark))
+        for base in merged:
+            if not isinstance(base, Table):
+                self.report(node, "`<<` merges mappings only")
+                continue
+            for name in base:
+                if name not in table:
+                    table.copy_from(base, name)
+        return table

@@ -1,0 +1,146 @@
+"""The kinds of value that a spec holds, and pydantic's complaints about them in our words."""
+
+import keyword
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from archspec.spec.diagnostics import Fault, Problem, SpecError, shown, unknown
+from archspec.spec.source import Table
+
+MAX_NUMBER = 2**63 - 1
+
+# A node's name becomes an attribute of an nn.Module, and a word of the language's references.
+RESERVED_NAMES = frozenset(
+    """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
+    dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
+    named_parameters parameters register_backward_hook register_buffer register_forward_hook
+    register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
+    register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
+    register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
+    set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu
+    zero_grad after blocks self spec
+    """.split()  # noqa: SIM905
+)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", text):
+        raise ValueError("a name is a letter, then up to 63 letters, digits or _, all ASCII")
+    if keyword.iskeyword(text) or text in RESERVED_NAMES:
+        raise ValueError("Python, torch or the spec language reserves this name; choose another")
+    return text
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    if isinstance(value, str) and re.fullmatch(r"\d+,\d+", value):
+        raise ValueError("a comma is ambiguous in a number: write 0.5 or 1000")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """Forgive the rounding in products such as 10 * (1 - 0.7)."""
+    if isinstance(value, float) and math.isfinite(value) and abs(value - round(value)) < 1e-9:
+        return round(value)
+    return _number(value)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value, value]
+
+
+T = TypeVar("T")
+Name = Annotated[str, AfterValidator(_name)]
+Int = Annotated[int, Field(ge=-MAX_NUMBER, le=MAX_NUMBER), BeforeValidator(_whole)]
+Natural = Annotated[Int, Field(ge=0)]
+Count = Annotated[Int, Field(ge=1)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value stands for a list of one
+Size = Annotated[tuple[Count, Count], BeforeValidator(_pair)]  # a side, or [height, width]
+
+
+class Checked(BaseModel):
+    """Frozen data that takes no key it does not know."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=False, defer_build=True
+    )
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(model: type[M], table: Table) -> M:
+    """`table` as a `model`, or a SpecError with each complaint at its place."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        problems = []
+        for detail in error.errors():
+            path = detail["loc"]
+            if detail["type"] == "extra_forbidden":
+                fault = unknown("key", path[-1], _keys_at(model, path[:-1]))
+            else:
+                fault = complaint(detail)
+            on_key = detail["type"] == "extra_forbidden" or path[-1:] == ("[key]",)
+            problems.append(fault.at(table.where(*path, key=on_key)))
+        raise SpecError(_first_at_each_field(problems)) from None
+
+
+def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
+    """One of pydantic's error details, about `field` or else the last name on its path."""
+    names = [step for step in detail["loc"] if isinstance(step, str) and step.isidentifier()]
+    field = field or (names[-1] if names else "")
+    value, kind = detail["input"], detail["type"]
+    reason = detail["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
+    if detail["loc"][-1:] == ("[key]",):
+        return Fault(f"`{value}` cannot be a name", reason)
+    if kind == "missing" and isinstance(value, dict):
+        return Fault(f"`{field}` is missing", f"add `{field}: ...`", field)
+    if kind == "value_error" and isinstance(value, dict):
+        return Fault(reason, field=field)
+    if kind == "int_from_float":
+        message = f"`{field}` comes to {value:g}, which is not a whole number"
+        return Fault(message, "choose sizes that divide evenly, or round down with //", field)
+    if kind in ("model_type", "dict_type"):
+        reason = "it must be a mapping of `key: value` entries"
+    elif kind in ("tuple_type", "list_type"):
+        reason = "it must be a list"
+    elif kind == "missing":
+        reason = "the list is too short"
+    elif isinstance(value, str) and "parsing" in kind:
+        reason = reason.split(", unable")[0] + "; to read a parameter, write $name"
+    return Fault(f"`{field}` cannot be {shown(value)}", reason, field)
+
+
+def _first_at_each_field(problems: list[Problem]) -> list[Problem]:
+    """A union complains once for each of its members; one complaint is enough."""
+    return list({(p.place, p.message): p for p in reversed(problems)}.values())[::-1]
+
+
+def _keys_at(model: type[BaseModel], path: tuple[str | int, ...]) -> list[str]:
+    """The keys that the model found by following `path` takes."""
+    for step in path:
+        if field := model.model_fields.get(str(step)):
+            model = _model_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,64 @@
+doc: JiT (Li and He, arXiv 2511.13720), a flat transformer on large patches. The defaults are B/16.
+imports: [blocks, repa]
+
+params:
+  image_size:     {type: size, default: 256, doc: "A side in pixels, or [height, width]"}
+  channels:       {default: 3, min: 1, doc: Of the image}
+  classes:        {default: 1000, min: 0, doc: 0 is a model without labels}
+  patch:          {type: int, default: min($image_size) / 16, min: 1, doc: A patch's side in pixels}
+  width:          {default: 768, min: 1, doc: Of each token}
+  heads:          {default: 12, min: 1, doc: Of attention}
+  depths:         {default: [12], min: 1, doc: The blocks in each stage}
+  bottleneck:     {default: 128, min: 1, doc: The patch embedding's inner width}
+  dropout:        {default: 0.0, min: 0, max: 0.99, doc: In the `dropped` blocks}
+  dropped:
+    type: ints
+    default: range(sum($depths) // 4, sum($depths) // 4 * 3)
+    doc: The blocks with dropout, from 0
+  context_tokens: {default: 32, min: 0, doc: In-context class tokens; 0 is off}
+  context_start:  {type: int, default: sum($depths) // 3, min: 0, doc: "Their first block, from 0"}
+  repa_depth:     {default: 0, min: 0, doc: "The block that REPA reads, from 1; 0 is off"}
+  repa_width:     {default: 768, min: 1, doc: The teacher's width}
+  repa_projector:
+    default: conv
+    choices: {conv: repa_conv, linear: repa_linear, mlp: repa_mlp}
+    doc: From that block to the teacher's width
+
+inputs:
+  z: {type: image, size: $image_size, channels: $channels}
+  t: time
+  y: {type: label, classes: $classes}
+
+nodes:
+  label: {op: label_table, in: y, width: $width}
+  time:  {op: time_mlp, in: t, width: $width}
+  cond:  {op: add, in: [time, label]}
+  embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: $width}
+  context:
+    op: add_prefix
+    in: [_, label]
+    tokens: $context_tokens
+    before_block: $context_start
+    when: $context_tokens > 0
+  body:
+    op: jit_block
+    in: [embed, cond]
+    repeat: sum($depths)
+    heads: $heads
+    dropout: $dropout if $block in $dropped else 0
+  head: {op: jit_head, in: [body, cond], patch: $patch, channels: $channels}
+  tap:  {op: drop_prefix, in: "blocks.after[$repa_depth]"}
+  repa: {op: $repa_projector, width: $repa_width}
+
+outputs:
+  prediction: head
+  repa: {from: repa, when: $repa_depth > 0}
+
+train:
+  epochs: 600
+  warmup_epochs: 5
+  noise_scale: min($image_size) / 256
+  ema: [0.9999, 0.9996]
+
+sample:
+  cfg: 2.9
