@@ -51,7 +51,9 @@ def _lines(start: str, tree: Tree | str, end: str, indent: int, imports: Imports
     whole = parts[0] if len(runs) == 1 and len(items) > 1 else " + ".join(f"[{p}]" for p in parts)
     if indent + len(line := f"{start}nn.ModuleList({whole}){end}") <= WIDTH:
         return [line]
-    return _wrapped(f"{start}nn.ModuleList(", whole.replace("] + [", "]\n+ [").split("\n"), ")" + end)
+    return _wrapped(
+        f"{start}nn.ModuleList(", whole.replace("] + [", "]\n+ [").split("\n"), ")" + end
+    )
 
 
 def _wrapped(opening: str, inner: list[str], closing: str) -> list[str]:

@@ -61,14 +61,18 @@ class Forward:
             return parameters, f"tuple[{tensors}]" if len(self.graph.outputs) > 1 else tensors
         labels = list(self.graph.inputs.values())[2:]
         if labels in ([], [Label(0)]):  # a caller with no labels need not pass any
-            parameters[2:] = [f"{(self.inputs[2:] or [self.names.fresh('y')])[0]}: Tensor | None = None"]
+            parameters[2:] = [
+                f"{(self.inputs[2:] or [self.names.fresh('y')])[0]}: Tensor | None = None"
+            ]
         return [*parameters, "outputs: Sequence[str] | None = None"], "Tensor | dict[str, Tensor]"
 
     def body(self) -> list[str]:
         for edge, name in list(self.near.items()):
             if self.is_model and edge.type == Label(0) and self.schedule.reads[edge]:
                 self._write(f"if {name} is None:")
-                self._write(f"    {name} = {self.inputs[1]}.new_zeros(len({self.inputs[1]})).long()")
+                self._write(
+                    f"    {name} = {self.inputs[1]}.new_zeros(len({self.inputs[1]})).long()"
+                )
         sections = groupby(enumerate(self.schedule.steps), key=lambda item: item[1].section)
         for section, steps in {(): [], **{key: list(group) for key, group in sections}}.items():
             if section:
@@ -100,7 +104,9 @@ class Forward:
         else:
             self._write("if outputs is None:")
             self._write(f"    return {ready[PREDICTION]}")
-            self._write(f"results = {{{', '.join(f'{literal(n)}: {v}' for n, v in ready.items())}}}")
+            self._write(
+                f"results = {{{', '.join(f'{literal(n)}: {v}' for n, v in ready.items())}}}"
+            )
 
     def _finish(self, start: str, value: str) -> None:
         """Write `start` and `value`, in place of a last line that only assigns to `value`."""
@@ -135,7 +141,9 @@ class Forward:
                 if port not in self.loop_variables:
                     self.loop_variables[port] = self.names.fresh(port)
                 arguments[port] = self.loop_variables[port]
-                sequences[arguments[port]] = self._sequence([n.inputs[port] for n in step.nodes], values)
+                sequences[arguments[port]] = self._sequence(
+                    [n.inputs[port] for n in step.nodes], values
+                )
         reads = Counter(edge for node in step.nodes for edge in node.inputs.values())
         targets: dict[str, str] = {}
         for port, output in links.items():
@@ -168,7 +176,11 @@ class Forward:
         if formula := self.classes.formula(node):
             return formula.template.format(**arguments)
         # After an absent optional input, a primitive's layer gets the others by name.
-        order = [port.name for port in ports(type(node.callee))] if isinstance(node.callee, Op) else list(arguments)
+        order = (
+            [port.name for port in ports(type(node.callee))]
+            if isinstance(node.callee, Op)
+            else list(arguments)
+        )
         texts = [v if order[i] == p else f"{p}={v}" for i, (p, v) in enumerate(arguments.items())]
         return f"{layer}({', '.join(texts)})"
 
@@ -221,7 +233,9 @@ class Forward:
                 if self.near[edge] in self.busy or self.schedule.near_reads(edge):
                     section = self.schedule.steps[self.schedule.position[far[0].node.path]].section
                     wanted = f"{section[0]}_tap" if section else far[0].port
-                    self.far[edge] = self.names.fresh(_stem(edge.source) if wanted == MAIN else wanted)
+                    self.far[edge] = self.names.fresh(
+                        _stem(edge.source) if wanted == MAIN else wanted
+                    )
                     self._write(f"{self.far[edge]} = {self.near[edge]}")
 
     def _open_list(self, node: Node) -> None:
@@ -261,12 +275,15 @@ class Forward:
         """The output's shape, if it is news, with the class's arguments where instances differ."""
         twins = [graph.nodes[self.index[node.path]] for graph in self.cls.instances]
         shapes = [dimensions(twin.edges[0].type) for twin in twins]
-        before = [dimensions(edge.type) for twin in twins for edge in list(twin.inputs.values())[:1]]
+        before = [
+            dimensions(edge.type) for twin in twins for edge in list(twin.inputs.values())[:1]
+        ]
         if shapes == before or len(set(map(len, shapes))) > 1:
             return ""
         texts = [
-            str(column[0]) if len(set(column)) == 1 else self.cls.width_text(column)
-            or ("N" if isinstance(column[0], str) else "C")
+            str(column[0])
+            if len(set(column)) == 1
+            else self.cls.width_text(column) or ("N" if isinstance(column[0], str) else "C")
             for column in zip(*shapes, strict=True)
         ]
         return f"({', '.join(['B', *texts])})"

@@ -71,7 +71,9 @@ class Callee:
         for port in self.ports:
             if port.name not in types:
                 if not port.optional:
-                    hint = f"write `in: [{', '.join(p.name for p in self.ports if not p.optional)}]`"
+                    hint = (
+                        f"write `in: [{', '.join(p.name for p in self.ports if not p.optional)}]`"
+                    )
                     hint += " with the nodes to read; _ is the previous node"
                     raise Fault(f"`{self.name}` needs its input `{port.name}`", hint)
             elif port.accepts and not isinstance(types[port.name], port.accepts):

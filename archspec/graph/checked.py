@@ -43,7 +43,9 @@ class Spec:
             actual = getattr(self.graph.cost, figure)
             if abs(actual - expected.value) > expected.within:
                 within = f" within {expected.within:,.0f}" if expected.within else ""
-                message = f"`{figure}` is {actual:,}, not the expected {expected.value:,.0f}{within}"
+                message = (
+                    f"`{figure}` is {actual:,}, not the expected {expected.value:,.0f}{within}"
+                )
                 hint = f"if the change is meant, write `{figure}: {actual}`"
                 problems.append(Problem(expected.where("value"), message, hint))
         return problems
@@ -78,7 +80,10 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
         with suppress(Failed), site.at(document.train.where("losses", name, "output")):
             if loss.output not in document.outputs:
                 raise unknown("output", loss.output, document.outputs)
-            if loss.output in graph.outputs and graph.outputs[loss.output].type != graph.outputs[PREDICTION].type:
+            if (
+                loss.output in graph.outputs
+                and graph.outputs[loss.output].type != graph.outputs[PREDICTION].type
+            ):
                 raise Fault(f"an `{loss.kind}` loss needs an image like the prediction")
     return Spec(document, graph, train, sample), site.problems
 

@@ -62,7 +62,9 @@ def _input_type(declared: Input, scope: Scope, site: Site) -> EdgeType:
     def value(name: str, kind: Any) -> Any:
         with site.at(declared.where(name)):
             if getattr(declared, name) is None:
-                raise Fault(f"an input of type {declared.type} needs `{name}`", f"add `{name}: ...`")
+                raise Fault(
+                    f"an input of type {declared.type} needs `{name}`", f"add `{name}: ...`"
+                )
             return coerce(name, kind, evaluate(getattr(declared, name), scope.value))
 
     if declared.type == "image":

@@ -119,7 +119,9 @@ class Scope:
 
     def _force(self, cell: _Cell) -> Any:
         if cell.state == "running":
-            loop = [c.name for c in self.running[self.running.index(cell) :] if c.name not in _LINKS]
+            loop = [
+                c.name for c in self.running[self.running.index(cell) :] if c.name not in _LINKS
+            ]
             kind = "nodes" if cell.is_node else "parameters"
             hint = "make one of them read something else"
             if cell.is_node:

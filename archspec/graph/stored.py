@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from archspec.graph.checked import Spec
-from archspec.graph.ir import Graph
+from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import OPS
 from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
 from archspec.spec.source import write_yaml
@@ -37,8 +37,12 @@ def architecture(graph: Graph) -> list[str]:
     lines = [f"inputs {graph.inputs}", f"outputs {graph.outputs}"]
     for path, node in graph.walk():
         callee = node.callee
-        what = callee.outputs if isinstance(callee, Graph) else (callee.name, dict(callee))
-        lines.append(f"{path} {what} {node.inputs}")
+        what = (
+            callee.outputs
+            if isinstance(callee, Graph)
+            else (callee.name, callee.model_dump(exclude_defaults=True))
+        )
+        lines.append(f"{path_text(path)} {what} {node.inputs}")
     return lines
 
 
@@ -51,7 +55,9 @@ def _filled(values: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any
     return {
         key: _filled(value, written.get(key, {}))
         if isinstance(value, dict)
-        else written[key] if "$" in repr(written.get(key)) else value
+        else written[key]
+        if "$" in repr(written.get(key))
+        else value
         for key, value in values.items()
     }
 
@@ -66,7 +72,11 @@ def _plain(value: Any, modules: Mapping[str, ModuleDecl]) -> Any:
         }
         if isinstance(value, NodeDecl):
             op = OPS.get(value.op or "") if value.op not in modules else None
-            defaults = {n: f.default for n, f in op.model_fields.items() if not f.is_required()} if op else {}
+            defaults = (
+                {n: f.default for n, f in op.model_fields.items() if not f.is_required()}
+                if op
+                else {}
+            )
             written |= defaults | value.fields
         if isinstance(value, Param) and value.kind:
             written = {"type": value.kind} | written

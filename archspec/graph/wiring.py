@@ -117,7 +117,9 @@ class Wiring:
             raise
 
     def _repeat(self, node: NodeDecl, path: Path, outer: Scope, site: Site) -> Wire:
-        [(index, count)] = node.repeat.items() if isinstance(node.repeat, dict) else [("i", node.repeat)]
+        [(index, count)] = (
+            node.repeat.items() if isinstance(node.repeat, dict) else [("i", node.repeat)]
+        )
         with site.at(node.where("repeat")):
             coerce("repeat", Name, index)
             count = coerce("repeat", Natural, evaluate(count, outer.value))
@@ -190,7 +192,9 @@ class Wiring:
         for name in node.references:
             if isinstance(name, str):
                 again = carried and name != first and carried.outputs.get(name)
-                scope.define(name, partial(replace, again) if again else partial(read, name), is_node=True)
+                scope.define(
+                    name, partial(replace, again) if again else partial(read, name), is_node=True
+                )
         wires = self.body(node.nodes or {}, scope, partial(read, first), path)
         return replace(_wire(self.outputs(node.outputs, wires, scope)), nodes=wires)
 
@@ -283,7 +287,9 @@ class Wiring:
             raise Failed
         if not self.blocks.trunk:
             block, count = self.blocks.splices.get(name), self.blocks.count
-            message = f"cannot splice `{name}` in before block {block}: only {count} blocks have run"
+            message = (
+                f"cannot splice `{name}` in before block {block}: only {count} blocks have run"
+            )
             fault = Fault(message, f"blocks are counted from 0 here: choose less than {count}")
             raise self.site.inside(name).fail(fault, node.where("before_block"))
         return self.blocks.trunk

@@ -46,7 +46,9 @@ class Attend(nn.Module):
         self.rope = Rope(width // heads, grid, prefix) if rope == "axial" else nn.Identity()
 
     def forward(self, qkv: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        q, k, v = (part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        q, k, v = (
+            part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)
+        )
         q, k = self.rope(self.q_norm(q)), self.rope(self.k_norm(k))  # (B, heads, N, head width)
         if self.scores or (q.is_cpu and q.requires_grad and q.shape[2] <= _FEW_TOKENS):
             logits = (q @ k.mT).float() * q.shape[-1] ** -0.5

@@ -63,7 +63,11 @@ def _load(path: Path, chain: tuple[Path, ...]) -> Document:
     document = Document.empty(Place(str(path)))
     for file, source, imported in _lineage(path, chain, set()):
         # Importing a library again must not undo what an extended spec changed in it.
-        kept = {k: m for k, m in document.modules.items() if k in imported and imported[k].where().library}
+        kept = {
+            k: m
+            for k, m in document.modules.items()
+            if k in imported and imported[k].where().library
+        }
         base = replace(document, modules=document.modules | imported | kept)
         document = base.extended(file, source.stem)
         if file.extends and (problems := list(misspellings(file, base, document))):
@@ -82,7 +86,9 @@ def _lineage(
             yield from _lineage(parent, chain, seen)
     imported: dict[str, ModuleDecl] = {}
     for name in file.imports:
-        for key, module in _load(_follow(name, file.where("imports"), chain), chain).modules.items():
+        for key, module in _load(
+            _follow(name, file.where("imports"), chain), chain
+        ).modules.items():
             first = imported.setdefault(key, module)
             if first.where() == module.where() or key in file.modules:
                 continue

@@ -1,5 +1,6 @@
 """Changes to a spec from outside its file: `--set NAME=VALUE`, or keywords in Python."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,8 @@ class Override:
 
     @classmethod
     def of(cls, name: str, value: Any) -> "Override":
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = value.tolist() if hasattr(value, "tolist") else value  # from numpy or torch
         return cls(name, value, Place(f"{name}={shown(value)}"))
 
     @classmethod

@@ -38,8 +38,10 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
 # Text that is taken as written, even with a `$` in it.
 PATHS = {"data"}
-# These change how long a run is and what it writes, but not what a step computes.
-BOOKKEEPING = {"steps", "epochs", "log_every", "sample_every", "checkpoint_every", "keep_checkpoints"}
+# A run may resume with these changed: they leave what each step computes as it is, up to rounding.
+# The data is compared by content, so its path may change.
+HARMLESS = {"steps", "epochs", "data", "accumulation", "compile", "keep_checkpoints"}
+HARMLESS |= {"log_every", "sample_every", "checkpoint_every"}
 
 
 class Loss(Checked):
@@ -91,6 +93,10 @@ class Train(Checked):
         for one, other in ALTERNATIVES:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"set `{one}` or `{other}`, not both")
+        if self.accumulation > self.batch_size:
+            raise ValueError(
+                f"cannot cut a batch of {self.batch_size} into {self.accumulation} parts"
+            )
         return self
 
 
@@ -99,5 +105,6 @@ class Sample(Checked):
     steps: Count = 50
     cfg: NonNegative = 1.0
     cfg_interval: Interval = (0.1, 1.0)
-    floor: Annotated[Share, Field()] = 0.05
+    floor: Share = 0.05
     precision: Precision = "auto"
+    compile: Switch = "auto"

@@ -48,7 +48,9 @@ def _shorthand(expand: Callable[[Any], dict[str, Any]]) -> BeforeValidator:
         if not isinstance(entries, Table):
             return entries
         return {
-            name: value if isinstance(value, Table) else Table.of(entries.where(name), expand(value))
+            name: value
+            if isinstance(value, Table)
+            else Table.of(entries.where(name), expand(value))
             for name, value in entries.items()
         }
 

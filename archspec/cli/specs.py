@@ -1,0 +1,107 @@
+"""Commands on specs alone. None imports torch, except `check --trace`."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from archspec.api import load_with
+from archspec.cli.options import Settings, SpecName, SpecNames, overrides
+from archspec.graph.checked import Spec
+from archspec.graph.summary import summary
+from archspec.spec.diagnostics import InputError, SpecError
+from archspec.spec.loader import default_specs
+
+
+def check(
+    specs: SpecNames = None,
+    settings: Settings = None,
+    trace: Annotated[
+        bool,
+        Option("--trace", help="Also build the model, and compare shapes, parameters and MACs."),
+    ] = False,
+) -> None:
+    """Validate specs, and the figures that they expect.
+
+    Example: archspec check pixelu_b16 --set depths=5,2,5
+    """
+
+    def check_one(spec: Spec) -> None:
+        if problems := spec.unmet_expectations():
+            raise SpecError(problems)
+        if trace:
+            from archspec_runtime.analysis.trace import check_by_tracing
+
+            check_by_tracing(spec)
+        cost = spec.graph.cost
+        print(
+            f"{spec.name}: ok, {cost.params:,} parameters, {cost.macs:,} MACs{', as traced' * trace}"
+        )
+
+    _for_each(specs, settings, check_one)
+
+
+def info(
+    spec: SpecName,
+    settings: Settings = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every node.")] = False,
+    depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
+) -> None:
+    """Show a spec's parameters, and its shapes and cost by node.
+
+    Example: archspec info pixelu_h16 --set repa_depth=0
+    """
+    checked = load_with(spec, overrides(settings))
+    if as_json:
+        print(json.dumps(summary(checked), indent=2))
+    else:
+        from archspec.cli.tables import info_text
+
+        print(info_text(checked, depth))
+
+
+def compile(
+    specs: SpecNames = None,
+    settings: Settings = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("generated"),
+    check: Annotated[
+        bool, Option("--check", help="Write nothing; fail if a file is missing or stale.")
+    ] = False,
+) -> None:
+    """Write each spec as a PyTorch module, in generated/NAME.py.
+
+    Example: archspec compile pixelu_b16 --out models
+    """
+    from archspec.codegen.files import generated_files, write_generated
+
+    written: set[Path] = set()
+
+    def compile_one(spec: Spec) -> None:
+        path = write_generated(spec, out, written, check)
+        written.add(path)
+        print(f"{path}: up to date" if check else path)
+
+    _for_each(specs, settings, compile_one)
+    if check and not specs and (orphans := sorted(generated_files(out) - written)):
+        raise InputError("\n".join(f"{path} has no spec any more: delete it" for path in orphans))
+
+
+def _for_each(names: list[str] | None, settings: Settings, task: Callable[[Spec], None]) -> None:
+    """A problem in one spec is printed, and does not keep the others from being done."""
+    changes, failed = overrides(settings), False
+    sources = names or default_specs()
+    if not sources:
+        raise InputError(
+            "there are no .yaml files in ./specs\n  hint: name a spec, such as jit_b16"
+        )
+    for source in sources:
+        try:
+            task(load_with(source, changes))
+        except InputError as error:
+            print(error, file=sys.stderr)
+            failed = True
+    if failed:
+        raise Exit(1)

@@ -1,0 +1,95 @@
+"""`archspec info` for people. It is plain text, so it reads the same in a terminal and in a pipe."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from archspec.graph.checked import Spec
+from archspec.graph.ir import Graph, Node, Path, path_text
+from archspec.graph.op import Cost
+from archspec.graph.summary import figures, sampling_cost
+from archspec.graph.types import dimensions
+from archspec.spec.diagnostics import shown
+
+_CONVENTIONS = {
+    "params": ("parameters", "trainable"),
+    "macs": ("MACs", "JiT's GFLOPs"),
+    "attention_macs": ("  in attention", "the QK and AV products"),
+    "macs_without_attention": ("  without attention", "PixelU's GFLOPs"),
+    "flops": ("2 x MACs", "multiplications and additions"),
+    "flops_without_attention": ("  without attention", "PixSGR's GFLOPs"),
+}
+
+
+def table(rows: Sequence[Sequence[str]], align: str) -> str:
+    """Columns two spaces apart. `align` has a < or a > for each."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (zip(row, align, widths, strict=True) for row in rows)
+    return "\n".join("  ".join(f"{c:{a}{w}}" for c, a, w in row).rstrip() for row in cells)
+
+
+def rounded(number: float) -> str:
+    """As papers print it: 22.731 G."""
+    unit, size = next(((u, s) for u, s in (("G", 1e9), ("M", 1e6)) if abs(number) >= s), ("K", 1e3))
+    return f"{number / size:.3f} {unit}"
+
+
+def info_text(spec: Spec, depth: int) -> str:
+    graph, params = spec.graph, spec.document.params
+    settings = [
+        [name, _short(shown(value)), _choices(params[name].doc, params[name].choices)]
+        for name, value in graph.params.items()
+    ]
+    heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share"]
+    whole, sampling = figures(graph.cost), figures(sampling_cost(spec))
+    totals = [
+        [label, f"{whole[key]:,}", rounded(whole[key]), f"{sampling[key]:,}", note]
+        for key, (label, note) in _CONVENTIONS.items()
+    ]
+    return "\n\n".join(
+        [
+            ": ".join(filter(None, [spec.name, spec.document.doc])),
+            table([["parameter", "value", ""], *settings], "<<<"),
+            table([heading, *_rows(graph, (), 1, depth, graph.cost.macs)], "<<<<>>>"),
+            table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
+        ]
+    )
+
+
+def _rows(graph: Graph, owner: Path, times: int, depth: int, total: int) -> Iterator[list[str]]:
+    """A row for each node, or for each run of iterations with the same shape and cost."""
+    for _, group in groupby(graph.nodes, key=_likeness):
+        first, *others = nodes = list(group)
+        name, blocks = path_text(first.path), "" if first.block is None else str(first.block)
+        if others:
+            name = f"{path_text(first.path[:-1])}[{first.path[-1]}:{int(others[-1].path[-1]) + 1}]"
+            blocks = blocks and f"{blocks}-{others[-1].block}"
+        cost = sum((node.cost for node in nodes * times), Cost())
+        yield [
+            "  " * len(owner) + name,
+            first.callee.name,
+            blocks,
+            ", ".join(map(str, dimensions(first.edges[0].type))),
+            f"{cost.params:,}" if cost.params else "",
+            f"{cost.macs:,}" if cost.macs else "",
+            f"{cost.macs / total:.1%}" if cost.macs else "",
+        ]
+        if depth and isinstance(first.callee, Graph):
+            yield from _rows(first.callee, (*owner, name), times * len(nodes), depth - 1, total)
+
+
+def _likeness(node: Node) -> object:
+    if isinstance(node.path[-1], str):
+        return node
+    return node.path[:-1], node.callee.name, node.cost, node.edges[0].type
+
+
+def _short(text: str) -> str:
+    return (
+        text
+        if len(text) <= 24
+        else f"{text[:12].rpartition(' ')[0]} ... {text[-8:].partition(' ')[2]}"
+    )
+
+
+def _choices(doc: str, choices: object) -> str:
+    return ": ".join(filter(None, [doc, isinstance(choices, list | dict) and ", ".join(choices)]))

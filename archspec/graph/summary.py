@@ -1,0 +1,52 @@
+"""A model's cost under each convention that papers use, in total and by node."""
+
+from typing import Any
+
+from archspec.graph.checked import Spec
+from archspec.graph.ir import PREDICTION, Graph, path_text
+from archspec.graph.op import Cost
+from archspec.graph.prune import prune
+
+
+def figures(cost: Cost) -> dict[str, int]:
+    return {
+        "params": cost.params,
+        "macs": cost.macs,
+        "attention_macs": cost.attention_macs,
+        "macs_without_attention": cost.macs_without_attention,
+        "flops": 2 * cost.macs,
+        "flops_without_attention": 2 * cost.macs_without_attention,
+    }
+
+
+def sampling_cost(spec: Spec) -> Cost:
+    """Of one pass without the outputs that only training reads."""
+    return prune(spec.graph, [PREDICTION]).cost
+
+
+def totals(spec: Spec) -> dict[str, Any]:
+    return {"name": spec.name, **figures(spec.graph.cost), "sampling": figures(sampling_cost(spec))}
+
+
+def summary(spec: Spec) -> dict[str, Any]:
+    """What `archspec info --json` prints."""
+    graph = spec.graph
+    return {
+        **totals(spec),
+        "parameters": graph.params,
+        "blocks": len(graph.blocks),
+        "outputs": {name: edge.type.shape for name, edge in graph.outputs.items()},
+        "nodes": [
+            {
+                "path": path_text(path),
+                "op": node.callee.name,
+                "primitive": not isinstance(node.callee, Graph),
+                "block": node.block,
+                "shape": node.edges[0].type.shape,
+                "params": node.cost.params,
+                "macs": node.cost.macs,
+                "attention_macs": node.cost.attention_macs,
+            }
+            for path, node in graph.walk()
+        ],
+    }

@@ -1,0 +1,92 @@
+"""Training examples by position.
+
+A run reads one endless sequence of examples. The one at each position, with its flip, time, noise
+and label dropout, follows from the seed alone, so a run can resume anywhere and be cut into batches
+of any size.
+"""
+
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils import data
+
+from archspec import InputError, Spec
+from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.seeds import Stream, gaussian, uniform, word, words
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor  # in [-1, 1]
+    y: Tensor  # the null label where it was dropped
+    t: Tensor
+    noise: Tensor
+
+
+Loaded = tuple[Tensor, Tensor, Tensor, list[int]]  # uint8 pixels, y, t, and the noise's seeds
+
+
+class Examples(data.Dataset[Loaded | InputError]):
+    """Indexed by a range of positions."""
+
+    def __init__(self, dataset: Dataset, spec: Spec) -> None:
+        self.dataset, self.image, self.recipe = dataset, spec.image, spec.train
+        self.classes = spec.classes
+        self.flip = dataset.may_flip if spec.train.flip == "auto" else spec.train.flip
+
+    def __getitem__(self, positions: range) -> Loaded | InputError:
+        recipe, count = self.recipe, len(self.dataset)
+        indices = [_order(recipe.seed, count, p // count)[p % count] for p in positions]
+        bits = words(recipe.seed, Stream.EXAMPLES, positions)
+        for_time, for_label, for_flip = uniform(bits[:, :3]).T
+        try:
+            pixels = np.stack([self.dataset.pixels(index, self.image) for index in indices])
+        except InputError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+        if self.flip:
+            pixels[for_flip < 0.5] = pixels[for_flip < 0.5, :, ::-1]
+        unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
+        labels = np.where(unlabelled, self.classes, self.dataset.labels[indices])
+        logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
+        t = logits.sigmoid().float()
+        return torch.from_numpy(pixels), torch.from_numpy(labels), t, bits[:, 3].tolist()
+
+    def batches(self, spans: Iterable[range], device: torch.device) -> Iterator[Batch]:
+        workers = min(16, _cores() - 1) if self.dataset.needs_decoding else 0
+        loader = data.DataLoader(
+            self,
+            batch_size=None,
+            sampler=spans,
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_leave_signals_to_parent,
+            generator=torch.Generator(),  # or it draws from the global one
+        )
+        for loaded in loader:
+            if isinstance(loaded, InputError):
+                raise loaded
+            pixels, y, t = (tensor.to(device, non_blocking=True) for tensor in loaded[:3])
+            x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+            yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[3], x.shape[1:], device))
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
+    keys = np.random.Philox(key=word(seed, Stream.ORDER, epoch)).random_raw(count)
+    return np.argsort(keys, kind="stable")  # numpy fixes its raw bits, but not its shuffles
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _leave_signals_to_parent(worker: int) -> None:
+    """Ctrl-C reaches every process, and the trainer still needs this step's batch to stop."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

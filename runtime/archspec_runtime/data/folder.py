@@ -1,0 +1,81 @@
+"""A folder of image files, with or without a subfolder for each class."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archspec import InputError
+from archspec.graph.types import Image
+from archspec_runtime.data.dataset import Dataset, Pixels
+from archspec_runtime.data.pictures import decoded
+from archspec_runtime.progress import say
+
+EXTENSIONS = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm")
+EXTENSIONS += (".tif", ".tiff", ".webp")
+_FINGERPRINTED = 32  # files whose bytes, besides all names, tell one data set from another
+
+
+@dataclass(kw_only=True)
+class Folder(Dataset):
+    root: Path
+    files: NDArray[np.bytes_]  # in one array, which worker processes share without copying
+
+    def pixels(self, index: int, shape: Image) -> Pixels:
+        path = self.root / os.fsdecode(self.files[index])
+        return decoded(path, str(path), shape)
+
+
+def image_folder(root: Path) -> Folder:
+    """Classes are the subfolders in order of name, or of number if all names are numbers."""
+    files = _images_in(root)
+    loose = [name for name in files if "/" not in name]
+    nested = [name for name in files if "/" in name]
+    names = sorted({name.partition("/")[0] for name in nested})
+    if not files:
+        raise InputError(f"{root} holds no images\n  hint: these count: {' '.join(EXTENSIONS)}")
+    if loose and nested:
+        if len(names) < 2 or len(loose) * len(names) >= len(nested):
+            raise InputError(
+                f"{root} has {len(loose)} images of its own and {len(nested)} in subfolders\n"
+                "  hint: put every image in a class's subfolder, or none of them"
+            )
+        say(f"Leaving out {len(loose)} images that are in no class's folder, such as {loose[0]}.")
+    if all(name.isdecimal() for name in names):
+        names.sort(key=int)
+    files, numbers = nested or loose, {name: number for number, name in enumerate(names)}
+    content = hashlib.sha256(os.fsencode("\n".join(files)))
+    for name in files[:: -(-len(files) // _FINGERPRINTED)]:
+        content.update((root / name).read_bytes())
+    return Folder(
+        root=root,
+        files=np.array([os.fsencode(name) for name in files]),
+        labels=np.array([numbers.get(name.partition("/")[0], 0) for name in files], np.int64),
+        class_names=tuple(names),
+        fingerprint=content.hexdigest(),
+        may_flip=True,
+        needs_decoding=True,
+    )
+
+
+def _images_in(root: Path) -> list[str]:
+    """Relative paths, sorted. Hidden files and what archivers leave behind are passed over."""
+    found = []
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
+        real = os.path.realpath(folder)
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            and not Path(real).is_relative_to(os.path.realpath(Path(folder, name)))  # a link up
+        ]
+        prefix = f"{Path(folder).relative_to(root).as_posix()}/".removeprefix("./")
+        found += [prefix + n for n in names if n.lower().endswith(EXTENSIONS) and n[0] != "."]
+    return sorted(found)
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,124 @@
+"""How a plain model is run fast: the device, the precision and compilation, applied from outside."""
+
+import copy
+import ctypes
+import math
+import os
+import platform
+import shutil
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from archspec import InputError
+from archspec.graph.ir import Graph
+from archspec.spec.recipe import Precision, Switch
+
+# What compiling saves for each value that a block's ops write in one forward pass, in seconds.
+# The CPU's is measured (docs/performance.md); the GPU's follows from an A100's memory bandwidth.
+_SECONDS_SAVED = {"cpu": 2.5e-10, "cuda": 4e-12}
+_SECONDS_TO_COMPILE = 8.0  # for one kind of block, forward only, with a cold cache
+
+
+@dataclass(frozen=True)
+class Execution:
+    device: torch.device
+    precision: Literal["fp32", "bf16"]
+    compiled: bool
+
+    @classmethod
+    def choose(
+        cls, graph: Graph, device: torch.device, precision: Precision, compile: Switch, passes: int
+    ) -> "Execution":
+        """Settle each "auto", for this many forward passes of one image; a backward pass is two."""
+        if precision == "auto":
+            precision = "bf16" if _has_bf16(device) else "fp32"
+        if compile == "auto":
+            compile = can_compile(device) and _repays(graph, device, passes)
+        elif compile and not can_compile(device):
+            raise InputError(
+                "torch.compile needs a C++ compiler, and a CPU or a CUDA device\n"
+                "  hint: install g++ or clang++, or leave `compile` at auto"
+            )
+        return cls(device, precision, compile)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def prepare(self, model: nn.Module, graph: Graph) -> nn.Module:
+        """Move `model` to the device and compile its blocks, in place. Its keys stay the same."""
+        model.to(self.device)
+        if self.device.type == "cpu":
+            _keep_freed_memory()
+        if self.compiled:
+            # All blocks of a class share one function, which has a variant for each kind of block.
+            config = torch._dynamo.config
+            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph))
+            for block in graph.blocks:
+                model.get_submodule(block.key).compile(dynamic=False)
+        return model
+
+    def for_inference(self, model: nn.Module, graph: Graph) -> nn.Module:
+        """A twin of `model` in eval mode, with the weights that autocast would cast cast once."""
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        weights: dict[int, Any] = {}
+        for module in model.modules():
+            kind = dtype if isinstance(module, nn.Linear | nn.Conv2d) else torch.float32
+            for weight in module.parameters(recurse=False):
+                weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, kind), False)
+        return self.prepare(copy.deepcopy(model, weights).eval(), graph)
+
+    def __str__(self) -> str:
+        return f"{self.device.type}, {self.precision}, {'compiled' if self.compiled else 'eager'}"
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    kinds = [kind for kind, is_there in present.items() if is_there]
+    names = ["auto", *kinds, *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name not in names:
+        raise InputError(
+            f"there is no device `{name}` here\n  hint: choose from {', '.join(names)}"
+        )
+    return torch.device(kinds[0] if name == "auto" else name)
+
+
+def can_compile(device: torch.device) -> bool:
+    compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+    return device.type in _SECONDS_SAVED and shutil.which(compiler) is not None
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """In hardware: emulated bf16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def _kinds(graph: Graph) -> int:
+    return len({block.callee for block in graph.blocks})
+
+
+def _repays(graph: Graph, device: torch.device, passes: int) -> bool:
+    values = sum(
+        math.prod(kind.shape)
+        for block in graph.blocks
+        if isinstance(block.callee, Graph)
+        for _, node in block.callee.walk()
+        if not isinstance(node.callee, Graph)
+        for kind in node.outputs.values()
+    )
+    return passes * values * _SECONDS_SAVED[device.type] > _SECONDS_TO_COMPILE * (2 + _kinds(graph))
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each step's large blocks back, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)

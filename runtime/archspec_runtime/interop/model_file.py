@@ -1,0 +1,96 @@
+"""Loading and saving models. A file brings weights and a spec, and never code."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from archspec import InputError, Spec, build
+from archspec.graph.stored import stored_text
+from archspec_runtime.interop.checkpoints import newest_checkpoint
+from archspec_runtime.interop.weights_file import ONLY_SET, Header, WeightsFile
+
+
+def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> Any:
+    """The model in a `.safetensors` file, or in a run's newest checkpoint.
+
+    It is in float32 and eval mode, on the CPU, with `.spec` and `.class_names`. From a run it has
+    the first of `train.ema`, unless `ema` is another of them, or "raw" for the trained weights.
+    """
+    file = open_model(Path(path))
+    model = with_weights(file.spec(), file.read(_set_name(file, ema)), str(file.path))
+    model.class_names = tuple(file.header.class_names)
+    return model
+
+
+def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write a model from `archspec.build` or `load_model` as one file that needs nothing else."""
+    names: Sequence[str] = getattr(model, "class_names", ())
+    header = Header(spec=stored_text(spec_of(model)), class_names=list(names))
+    WeightsFile.write(Path(path), {ONLY_SET: model.state_dict()}, header)
+
+
+def spec_of(model: nn.Module) -> Spec:
+    if not isinstance(spec := getattr(model, "spec", None), Spec):
+        raise InputError("this model has no spec: get it from `archspec.build` or `load_model`")
+    return spec
+
+
+def open_model(path: Path) -> WeightsFile:
+    if path.is_file():
+        return WeightsFile.open(path)
+    if file := newest_checkpoint(path):
+        return file
+    problem = "holds no checkpoint" if path.is_dir() else "does not exist"
+    raise InputError(f"{path} {problem}\n  hint: a model is a run folder or a .safetensors file")
+
+
+def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
+    """The model of `spec` in eval mode, with exactly these weights."""
+    held, needed = sum(tensor.numel() for tensor in weights.values()), spec.graph.cost.params
+    if held < needed:  # before building, since a small file could describe a vast model
+        raise InputError(f"{source} holds {held:,} values, but its spec needs {needed:,}")
+    with _SkipInitialisation():
+        model = build(spec)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        details = "\n  ".join(line.strip()[:300] for line in str(error).splitlines()[1:6])
+        raise InputError(f"{source}: the weights do not fit the spec\n  {details}") from None
+    return model.eval()
+
+
+def _set_name(file: WeightsFile, ema: float | str | None) -> str:
+    sets = [name for name in file.header.sets if name in (ONLY_SET, "raw") or name[:4] == "ema "]
+    choices = {name.removeprefix("ema "): name for name in sets}
+    if ema is None and sets:
+        return sets[0]
+    if str(ema) not in choices:
+        held = ", ".join(choices) or "one set of weights only"
+        raise InputError(f"{file.path} has no EMA `{ema}`\n  hint: it holds {held}")
+    return choices[str(ema)]
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Random initial weights take seconds to draw for a large model, only to be overwritten."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _RANDOM_FILLS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+_RANDOM_FILLS = (
+    torch.Tensor.uniform_,
+    torch.Tensor.normal_,
+    nn.init.uniform_,
+    nn.init.normal_,
+    nn.init.kaiming_uniform_,
+)

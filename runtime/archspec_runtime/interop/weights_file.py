@@ -1,0 +1,83 @@
+"""The one format of model files and checkpoints: safetensors, with the spec in its header.
+
+A model file holds one set of weights, keyed by node path. A checkpoint holds several sets, with
+keys such as `ema 0.9999/head.out.weight`; the first set is the one to sample from.
+"""
+
+import errno
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from archspec import InputError, Spec
+from archspec.api import load_stored
+from archspec_runtime.files import atomic
+
+FORMAT = 1
+ONLY_SET = ""
+
+
+class Header(BaseModel):
+    format: int = FORMAT
+    spec: str
+    sets: list[str] = [ONLY_SET]
+    class_names: list[str] = []
+    step: int | None = None
+    progress: dict[str, Any] = {}  # what else a run needs in order to resume
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    header: Header
+
+    @classmethod
+    def open(cls, path: Path) -> "WeightsFile":
+        try:
+            with safe_open(path, "pt") as file:
+                header = Header.model_validate_json((file.metadata() or {})["archspec"])
+        except SafetensorError as error:
+            hint = "an official JiT checkpoint goes through `archspec import-jit` first"
+            advice = "" if path.suffix == ".safetensors" else f"\n  hint: {hint}"
+            raise InputError(f"{path} is not a whole safetensors file ({error}){advice}") from None
+        except (KeyError, ValidationError):
+            raise InputError(f"{path} is not an archspec model: it holds no spec") from None
+        if header.format > FORMAT:
+            message = f"{path} has format {header.format}, and this release reads up to {FORMAT}"
+            raise InputError(f"{message}\n  hint: upgrade archspec")
+        return cls(path, header)
+
+    @classmethod
+    def write(cls, path: Path, sets: dict[str, dict[str, Tensor]], header: Header) -> None:
+        # Sets may share tensors, which safetensors refuses.
+        seen: set[int] = set()
+        tensors = {}
+        for name, weights in sets.items():
+            for key, tensor in weights.items():
+                own = tensor.clone() if tensor.data_ptr() in seen else tensor
+                seen.add(tensor.data_ptr())
+                tensors[_prefix(name) + key] = own.contiguous()
+        metadata = {"archspec": header.model_copy(update={"sets": list(sets)}).model_dump_json()}
+        with atomic(path) as partial:
+            try:
+                save_file(tensors, partial, metadata)
+            except SafetensorError as error:
+                raise OSError(errno.EIO, str(error), str(path)) from None
+
+    def spec(self) -> Spec:
+        return load_stored(self.header.spec, f"{self.path} (its spec)")
+
+    def read(self, name: str) -> dict[str, Tensor]:
+        prefix = _prefix(name)
+        with safe_open(self.path, "pt") as file:
+            keys = [key for key in list(file.keys()) if key.startswith(prefix)]
+            return {key.removeprefix(prefix): file.get_tensor(key) for key in keys}
+
+
+def _prefix(name: str) -> str:
+    return name and f"{name}/"

@@ -1,0 +1,38 @@
+"""What the runtime tells people, on standard error: a bar in a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 15
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    console.print(text)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Gives `update(done, status)`."""
+    columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
+    left = TimeRemainingColumn(elapsed_when_finished=True)
+    bar = Progress(*columns, left, console=console, refresh_per_second=2)
+    task = bar.add_task("", total=total, completed=done)
+    last_line = time.monotonic()
+
+    def update(done: int, status: str = "") -> None:
+        nonlocal last_line
+        bar.update(task, completed=done, description=status)
+        if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
+            time_left = "" if seconds is None else f"{timedelta(seconds=round(seconds))} left"
+            say("  ".join(filter(None, [f"{title} {done}/{total}", status, time_left])))
+
+    with bar if console.is_terminal else nullcontext():
+        yield update

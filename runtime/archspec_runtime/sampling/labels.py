@@ -1,0 +1,38 @@
+"""Which class each sample is drawn for."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from archspec import InputError, Spec
+from archspec.spec.diagnostics import unknown
+from archspec_runtime.interop.model_file import spec_of
+
+
+def named_classes(model: nn.Module, wanted: Sequence[str] | None = None) -> list[int]:
+    """The labels that these names or numbers stand for; by default each class that was trained."""
+    spec = spec_of(model)
+    names = list(getattr(model, "class_names", ())) or [str(n) for n in range(spec.classes)]
+    if not wanted:
+        return list(range(len(names)))
+    for name in wanted:
+        if name not in names and not name.isdecimal():
+            fault = unknown("class", name, names)
+            raise InputError(f"{fault.message}\n  hint: {fault.hint[:400]}")
+    labels = [names.index(name) if name in names else int(name[:18]) for name in wanted]
+    return checked_labels(torch.tensor(labels), spec).tolist()
+
+
+def even_labels(classes: Sequence[int], count: int) -> list[int]:
+    """The classes in turn. Without any, the null label, which is then 0."""
+    return [classes[index % len(classes)] if classes else 0 for index in range(count)]
+
+
+def checked_labels(labels: Tensor, spec: Spec) -> Tensor:
+    if labels.ndim != 1 or not len(labels) or labels.is_floating_point():
+        raise InputError("labels are a list of whole numbers, one for each image")
+    if outside := [label for label in labels.tolist() if not 0 <= label <= spec.classes]:
+        message = f"there is no label {outside[0]}: the model has {spec.classes} classes, from 0"
+        raise InputError(f"{message}, and {spec.classes} is the null label")
+    return labels.long()

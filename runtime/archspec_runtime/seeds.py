@@ -1,0 +1,41 @@
+"""Randomness that follows from a seed and a position, and not from what was drawn before."""
+
+from enum import IntEnum
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Stream(IntEnum):
+    """What numbers are drawn for. Stored runs resume on these values."""
+
+    WEIGHTS = 0
+    ORDER = 1
+    EXAMPLES = 2
+    DROPOUT = 3
+    SAMPLES = 4
+
+
+def words(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:
+    """Four random 64-bit words for each of these consecutive positions."""
+    key = np.array([seed, stream], dtype=np.uint64)
+    return np.random.Philox(key=key, counter=positions.start).random_raw((len(positions), 4))
+
+
+def word(seed: int, stream: Stream, position: int = 0) -> int:
+    return int(words(seed, stream, range(position, position + 1))[0, 0])
+
+
+def uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """Strictly between 0 and 1."""
+    return ((bits >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+def gaussian(seeds: list[int], shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """A standard normal array for each seed."""
+    noise, generator = torch.empty(len(seeds), *shape, device=device), torch.Generator(device)
+    for array, seed in zip(noise, seeds, strict=True):
+        array.normal_(generator=generator.manual_seed(seed))
+    return noise
