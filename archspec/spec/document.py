@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 from archspec.spec.diagnostics import Place, Problem, unknown
@@ -93,14 +94,15 @@ def merged(base: Table, top: Table) -> Table:
 
 def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Problem]:
     """What `file` adds to the spec that it extends, though nothing uses it: a misspelt override."""
-    if new_params := [name for name in file.params if name not in base.params]:
-        parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
-        parts += [*whole.nodes.values(), *whole.outputs.values()]
-        read = names_in(repr([[part.model_dump() for part in parts], whole.train, whole.sample]))
-        for name in new_params:
-            if name not in read and file.params[name].model_fields_set == {"default"}:
-                fault = unknown("parameter", name, base.params)
-                yield fault.at(file.where("params", name, key=True))
+    parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
+    parts += [*whole.nodes.values(), *whole.outputs.values()]
+    read = names_in(repr([parts, whole.train, whole.sample]))
+    for name, param in file.params.items():
+        if name not in (*base.params, *read) and param.model_fields_set == {"default"}:
+            yield unknown("parameter", name, base.params).at(file.where("params", name, key=True))
+    for name in file.modules.keys() - base.modules.keys() - whole.used_modules().keys():
+        if get_close_matches(name, base.modules, cutoff=0.8):
+            yield unknown("module", name, base.modules).at(file.where("modules", name, key=True))
 
 
 def _op_words(params: dict[str, Param], nodes: dict[str, NodeDecl]) -> Iterator[str]:

@@ -26,6 +26,11 @@ def check_by_tracing(spec: Spec) -> None:
 
 
 def trace_differences(spec: Spec) -> list[str]:
+    with warnings.catch_warnings(action="ignore"):  # fvcore rests on the deprecated torch.jit
+        return _differences(spec)
+
+
+def _differences(spec: Spec) -> list[str]:
     from fvcore.nn import FlopCountAnalysis
 
     model = build(spec).eval().requires_grad_(False)
@@ -49,8 +54,7 @@ def trace_differences(spec: Spec) -> list[str]:
     handlers: dict[str, Callable[..., Any] | None] = {f"aten::{op}": None for op in _NOT_PRODUCTS}
     handlers["aten::scaled_dot_product_attention"] = _fused_attention_macs
     analysis.set_op_handle(**handlers).unsupported_ops_warnings(False)
-    with warnings.catch_warnings(action="ignore"):  # torch.jit.trace is deprecated
-        macs = analysis.uncalled_modules_warnings(False).by_module()
+    macs = analysis.uncalled_modules_warnings(False).by_module()
     for key, (name, node) in nodes.items():
         compare(name, "parameters", node.cost.params, _params(modules[key]))
         compare(name, "MACs", node.cost.macs, int(macs[f"model.{key}"]))

@@ -49,9 +49,7 @@ def sample(
     if noise.shape != shape:
         raise InputError(f"the noise has shape {tuple(noise.shape)}, but these labels need {shape}")
     recipe = sample_recipe(spec, [Override.of(f"sample.{k}", v) for k, v in settings.items()])
-    sampler = Sampler(model, recipe, device, len(labels), batch_size)
-    batches = zip(labels.split(sampler.batch_size), noise.split(sampler.batch_size), strict=True)
-    return torch.cat([sampler(*batch) for batch in batches])
+    return Sampler(model, recipe, device, len(labels), batch_size)(labels, noise)
 
 
 def sample_recipe(spec: Spec, overrides: Sequence[Override] = ()) -> Sample:
@@ -90,9 +88,13 @@ class Sampler:
 
     @torch.no_grad()
     def __call__(self, labels: Tensor, noise: Tensor) -> Tensor:
+        batches = labels.split(self.batch_size), noise.split(self.batch_size)
+        return torch.cat(list(map(self._solve, *batches)))
+
+    def _solve(self, labels: Tensor, noise: Tensor) -> Tensor:
         count, device = len(labels), self.execution.device
         if self.execution.compiled:  # a short last batch would be compiled anew
-            fill = torch.arange(max(count, self.batch_size)) % count
+            fill = torch.arange(self.batch_size) % count
             labels, noise = labels[fill], noise[fill]
         velocity = partial(self._velocity, labels.to(device))
         return SOLVERS[self.recipe.solver](velocity, noise.to(device).float(), self.times)[:count]

@@ -1,0 +1,45 @@
+import textwrap
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from archspec.cli import main
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # the models are tiny, and pytest runs a process on each core
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a file in the test's folder, and give its relative path."""
+
+    def write(text, name="mine.yaml"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text).lstrip("\n"))
+        return name
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Gives its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        code = exit.value.code
+        return (1, out, err + code) if isinstance(code, str) else (code, out, err)
+
+    return run

@@ -1,0 +1,214 @@
+"""Hypothesis strategies for specs, as plain data that `load_data` checks."""
+
+from hypothesis import strategies as st
+
+import archspec
+from archspec.api import load_stored
+from archspec.graph.op import OPS, ports
+from archspec.graph.types import Image, Label, Time, Tokens, Vector
+from archspec.spec.diagnostics import Fault
+from archspec.spec.source import write_yaml
+
+WIDTHS = st.sampled_from([4, 8, 12, 24])
+INITS = st.sampled_from(["xavier", "normal", "truncated", "torch", "zero"])
+# How to draw each op's fields. A test checks that no op is missing.
+FIELDS = {
+    "add": {},
+    "add_prefix": {"tokens": st.integers(1, 3), "learned": st.booleans()},
+    "add_sincos": {},
+    "attend": {
+        "heads": st.sampled_from([1, 2]),
+        "qk_norm": st.sampled_from(["none", "rms"]),
+        "rope": st.sampled_from(["none", "axial"]),
+    },
+    "concat": {},
+    "conv": {
+        "width": WIDTHS,
+        "kernel": st.sampled_from([1, 3, 5]),
+        "stride": st.sampled_from([1, 2]),
+        "groups": st.sampled_from([1, 2]),
+        "bias": st.booleans(),
+        "init": INITS,
+    },
+    "copy_prefix": {},
+    "drop_prefix": {},
+    "dropout": {"p": st.sampled_from([0, 0.25])},
+    "gated_add": {},
+    "gelu": {},
+    "gelu_tanh": {},
+    "glu": {"activation": st.sampled_from(["silu", "gelu", "gelu_tanh", "relu"])},
+    "group_norm": {"groups": st.sampled_from([1, 2])},
+    "identity": {},
+    "label_table": {"width": WIDTHS},
+    "layer_norm": {"affine": st.booleans()},
+    "linear": {"width": WIDTHS, "bias": st.booleans(), "init": INITS},
+    "max_pool": {},
+    "modulate": {},
+    "multiply": {},
+    "nearest": {},
+    "patchify": {"patch": st.sampled_from([1, 2, 4])},
+    "relu": {},
+    "rms_norm": {},
+    "scale": {"by": st.sampled_from([-1, 0.5])},
+    "shuffle": {},
+    "silu": {},
+    "sinusoid": {"width": WIDTHS, "scale": st.sampled_from([1, 1000])},
+    "split": {"into": st.sampled_from([["a", "b"], ["x", "h", "block"]])},
+    "unpatchify": {"patch": st.sampled_from([1, 2])},
+    "unshuffle": {},
+    "zero_prefix": {"prefix": st.integers(0, 3)},
+}
+
+
+def load_data(data):
+    return load_stored(write_yaml(data), "drawn.yaml")
+
+
+def _outputs(op, types):
+    """The op's outputs for these inputs, or None if it does not take them."""
+    try:
+        outputs = op.outputs(types)
+    except Fault:
+        return None
+    is_small = all(getattr(kind, "cells", 0) <= 256 for kind in outputs.values())
+    return outputs if is_small and not list(op.check(**types)) else None
+
+
+@st.composite
+def _primitive(draw, name, edges):
+    """A node that reads some of `edges`, with the types of its outputs; or None."""
+    fields = draw(st.fixed_dictionaries(FIELDS[name]))
+    op, wanted = OPS[name](**fields), [p for p in ports(OPS[name]) if not p.optional]
+    for _ in range(6):
+        fitting = [[r for r, kind in edges.items() if isinstance(kind, p.accepts)] for p in wanted]
+        if not all(fitting):
+            return None
+        reads = {
+            p.name: draw(st.sampled_from(refs[::-1]))
+            for p, refs in zip(wanted, fitting, strict=True)
+        }
+        if outputs := _outputs(op, {port: edges[ref] for port, ref in reads.items()}):
+            return {"op": name, "in": reads, **fields}, outputs
+    return None
+
+
+@st.composite
+def _nodes(draw, edges, count, stem):
+    """Up to `count` nodes. Adds a reference to each of their outputs to `edges`."""
+    nodes = {}
+    for index in range(count):
+        if drawn := draw(_primitive(draw(st.sampled_from(sorted(FIELDS))), edges)):
+            name = f"{stem}{index}"
+            nodes[name], outputs = drawn
+            edges |= {f"{name}.{port}": kind for port, kind in outputs.items() if kind}
+    return nodes
+
+
+@st.composite
+def _block(draw, x):
+    """A module that keeps the type `x`, with a drawn inside."""
+    edges = {"x": x, "cond": Vector(8), "other": x}
+    nodes = {"other": {"op": "add", "in": ["x", "skip"], "when": "$skip.present"}}
+    nodes |= draw(_nodes(edges, draw(st.integers(1, 5)), "m"))
+    alike = [
+        r
+        for r, k in edges.items()
+        if isinstance(k, Tokens) and (k.grid, k.prefix) == (x.grid, x.prefix)
+    ]
+    nodes["back"] = {"op": "linear", "in": draw(st.sampled_from(alike[::-1])), "width": "$x.width"}
+    nodes["out"] = {"op": "add", "in": ["back", "other"]}
+    return {"inputs": ["x", "cond", "skip?"], "nodes": nodes}
+
+
+@st.composite
+def graphs(draw):
+    """A valid spec of drawn primitives, modules, repeats, groups, skips, taps and side outputs."""
+    image = Image(
+        draw(st.sampled_from([1, 3, 4])), *draw(st.sampled_from([(4, 4), (8, 4), (4, 12)]))
+    )
+    classes, width = draw(st.sampled_from([0, 1, 5])), draw(WIDTHS)
+    trunk = Tokens(image.height // 2, image.width // 2, width)
+    nodes = {
+        "code": {"op": "sinusoid", "in": "t", "width": 8},
+        "cond": {"op": "linear", "width": 8},
+        "token": {"op": "label_table", "in": "y", "width": width},
+        "patches": {"op": "patchify", "in": "z", "patch": 2},
+        "embed": {"op": "linear", "width": width},
+    }
+    edges = {
+        "z": image,
+        "t": Time(),
+        "y": Label(classes),
+        "cond": Vector(8),
+        "token": Vector(width),
+    }
+    edges["embed"], modules, repeats = trunk, {}, {}
+    for stage in range(draw(st.integers(1, 3))):
+        nodes |= draw(_nodes(edges, draw(st.integers(0, 5)), f"s{stage}n"))
+        start = draw(st.sampled_from([r for r, k in edges.items() if isinstance(k, Tokens)][::-1]))
+        name, kind, count = f"stage{stage}", edges[start], draw(st.integers(0, 4))
+        modules[f"block{stage}"] = draw(_block(kind))
+        skips = [
+            pattern.format(other)
+            for other, other_kind in repeats.items()
+            if other_kind == kind
+            for pattern in ("{}[-1 - $i]?", "{}[$i + 1]?", "{}.after[$i]?", "{}[2 * $i]?", "{}")
+        ]
+        skip = draw(st.lists(st.sampled_from([*skips, start]), max_size=1))
+        node = {"op": f"block{stage}", "in": ["_", "cond", *skip], "repeat": count}
+        if draw(st.booleans()):
+            nodes[name] = {
+                "in": start,
+                "repeat": {"level": 2},
+                "nodes": {"inner": node, "act": "silu"},
+            }
+            edges |= {f"{name}[0].inner": kind, name: kind}
+        else:
+            nodes[name], repeats[name] = {**node, "in": [start, *node["in"][1:]]}, kind
+            edges |= {f"{name}[{i}]": kind for i in range(count)} | {name: kind}
+    alike = [r for r, kind in edges.items() if isinstance(kind, Tokens) and kind.grid == trunk.grid]
+    nodes["grid"] = {"op": "drop_prefix", "in": alike[-1]}
+    nodes["out"] = {"op": "linear", "width": 4 * image.channels}
+    nodes["image"] = {"op": "unpatchify", "patch": 2}
+    # Most of what was drawn feeds a side output, or it would be pruned untested.
+    sides = [r for r, kind in edges.items() if not isinstance(kind, Time | Label)]
+    sides = draw(st.lists(st.sampled_from(sides[::-1]), max_size=6, unique=True))
+    return {
+        "inputs": {
+            "z": {"type": "image", "size": [image.height, image.width], "channels": image.channels},
+            "t": "time",
+            "y": {"type": "label", "classes": classes},
+        },
+        "modules": modules,
+        "nodes": nodes,
+        "outputs": {"prediction": "image", **{f"side{i}": ref for i, ref in enumerate(sides)}},
+    }
+
+
+@st.composite
+def family_members(draw):
+    """A checked JiT or PixelU with drawn parameters."""
+    levels = draw(st.integers(0, 2))
+    depths = draw(st.lists(st.integers(1, 3), min_size=2 * levels + 1, max_size=2 * levels + 1))
+    patch, heads = draw(st.sampled_from([1, 2, 3])), draw(st.integers(1, 3))
+    params = {
+        "image_size": [patch * 2**levels * draw(st.integers(1, 2)) * 2 for _ in range(2)],
+        "channels": draw(st.sampled_from([1, 3, 4])),
+        "classes": draw(st.sampled_from([0, 1, 10, 1001])),
+        "patch": patch,
+        "heads": heads,
+        "width": heads * draw(st.sampled_from([4, 8])),
+        "depths": depths,
+        "bottleneck": draw(st.integers(1, 6)),
+        "dropout": draw(st.sampled_from([0, 0.1])),
+        "context_tokens": draw(st.integers(0, 3)),
+        "context_start": draw(st.integers(0, sum(depths) - 1)),
+        "repa_depth": draw(st.integers(0, sum(depths))),
+        "repa_width": 5,
+        "repa_projector": draw(st.sampled_from(["conv", "linear", "conv", "linear", "mlp"])),
+    }
+    if draw(st.integers(0, 3)) == 3:
+        return archspec.load("jit_tiny", **params)
+    skip = draw(st.sampled_from(["concat_linear", "none", "add", "add_linear"]))
+    downsample = draw(st.sampled_from(["unshuffle", "none", "max_pool", "conv"]))
+    return archspec.load("pixelu_tiny", **params, skip=skip, downsample=downsample)

@@ -1,0 +1,65 @@
+"""What several test files share."""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+import archspec.nn
+from archspec.graph.ir import Edge, Graph
+from archspec.graph.op import Formula
+
+ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT / "tests" / "golden"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+# pixelu_tiny, small enough to train for a few steps in a fraction of a second.
+MICRO = {"image_size": 8, "patch": 2, "width": 16, "heads": 2, "depths": [1, 1, 1], "bottleneck": 8}
+MICRO_FLAGS = [f"--set={name}={value}" for name, value in MICRO.items()]
+
+# The start of a hand-written spec: 8x8 images of 3 channels, as a 4x4 grid of width 12.
+HEADER = """\
+inputs: {z: {type: image, size: 8, channels: 3}, t: time, y: {type: label, classes: 4}}
+outputs: {prediction: image}
+"""
+
+
+def randomised(model, seed=0):
+    """Zero-initialised layers would make any two models agree."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for param in model.parameters():
+            scale = param[0].numel() ** -0.5 if param.ndim > 1 else 0.3
+            param.copy_(scale * torch.randn(param.shape, generator=generator))
+    return model
+
+
+def example_inputs(spec, count=2, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return (
+        torch.randn(count, *spec.image.shape, generator=generator),
+        torch.rand(count, generator=generator),
+        torch.randint(spec.classes + 1, (count,), generator=generator),
+    )
+
+
+def interpret(graph, module, inputs):
+    """Run a graph node by node, with no generated `forward`, and check each edge's shape."""
+    values = {
+        Edge((), n, kind): x for (n, kind), x in zip(graph.inputs.items(), inputs, strict=False)
+    }
+    for node in graph.nodes:
+        arguments = {port: values[edge] for port, edge in node.inputs.items()}
+        if isinstance(node.callee, Graph):
+            inner = interpret(node.callee, module.get_submodule(node.key), arguments.values())
+            result = tuple(inner.values())
+        elif isinstance(call := node.callee.emit(**node.input_types), Formula):
+            names = {"torch": torch, "F": F, **vars(archspec.nn), **arguments}
+            result = eval(call.template.format(**{port: port for port in arguments}), names)
+        else:
+            result = module.get_submodule(node.key)(*arguments.values())
+        tensors = result if isinstance(result, tuple) else (result,)
+        for edge, tensor in zip(node.edges, tensors, strict=True):
+            assert tensor.shape[1:] == edge.type.shape, node.path
+            values[edge] = tensor
+    return {name: values[edge] for name, edge in graph.outputs.items()}

@@ -1,0 +1,168 @@
+"""The compiler against independent oracles: an interpreter, the real module, and fvcore."""
+
+import ast
+import copy
+import re
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+from strategies import FIELDS, family_members, graphs, load_data
+from support import example_inputs, interpret, randomised
+
+import archspec
+from archspec.api import load_stored
+from archspec.codegen.source import generate
+from archspec.graph.op import OPS, Cost
+from archspec.graph.stored import stored_text
+from archspec.ops.linear import Linear
+from archspec_runtime.analysis.trace import trace_differences
+
+PIXELU = YAML(typ="safe").load(
+    stored_text(archspec.load("pixelu_tiny", repa_depth=2, context_tokens=2))
+)
+
+
+def assert_sound(spec):
+    model = randomised(archspec.build(spec)).eval()
+    inputs = example_inputs(spec)
+    outputs = model(*inputs, outputs=list(spec.graph.outputs))
+    torch.testing.assert_close(outputs, interpret(spec.graph, model, inputs), rtol=0, atol=0)
+    for name in outputs:  # each alone too, as other sections of `forward` then run
+        assert torch.equal(model(*inputs, outputs=[name])[name], outputs[name])
+    assert sum(p.numel() for p in model.parameters()) == spec.graph.cost.params
+    assert trace_differences(spec) == []
+    sum(out.square().sum() for out in outputs.values()).backward()
+    assert [key for key, param in model.named_parameters() if param.grad is None] == []
+    assert generate(load_stored(stored_text(spec), "again").graph) == generate(spec.graph)
+    return model
+
+
+def test_the_strategies_know_every_op():
+    assert set(FIELDS) == {
+        name for name, op in OPS.items() if op.__module__.startswith("archspec.")
+    }
+
+
+@settings(max_examples=150)
+@given(graphs())
+def test_drawn_graphs(data):
+    assert_sound(load_data(data))
+
+
+@settings(max_examples=30)
+@given(family_members())
+def test_drawn_family_members(spec):
+    model = assert_sound(spec)
+    assert [key for key, param in model.named_parameters() if not param.grad.any()] == []
+
+
+def test_tracing_notices_a_wrong_cost(monkeypatch):
+    monkeypatch.setattr(Linear, "cost", lambda self, x: Cost(1, 1))
+    differences = trace_differences(archspec.load("jit_tiny"))
+    assert "time.fc1: MACs 1 by the graph, but 24576 in the model" in differences
+
+
+def places(data, path=()):
+    """The path of every value in nested data."""
+    items = (
+        data.items() if isinstance(data, dict) else enumerate(data) if type(data) is list else ()
+    )
+    for key, value in items:
+        yield (*path, key)
+        yield from places(value, (*path, key))
+
+
+def changed(data, path, *, value=None, key=None, delete=False):
+    data = holder = copy.deepcopy(data)
+    for step in path[:-1]:
+        holder = holder[step]
+    if delete:
+        del holder[path[-1]]
+    elif key is not None and isinstance(holder, dict):
+        holder[key] = holder.pop(path[-1])
+    else:
+        holder[path[-1]] = value
+    return data
+
+
+WORDS = ["x", "_", "z", "cond", "linear", "jit_block", "in", "op", "nodes", "repeat", "when", "int"]
+WORDS += ["$x", "$x.width", "$i", "$in", "$_", "$block", "$depths", "$width / 0", "$depths[9]", "$"]
+WORDS += ["body", "blocks.after[1]", "body.down[0]?", "a.b[", "context", "before_block", "outputs"]
+JUNK = st.recursive(
+    st.sampled_from([*WORDS, None, True, -1, 0, 1, 3, 7, 0.5, 10**30, float("inf"), ""])
+    | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400)
+@given(st.just(PIXELU) | graphs(), st.data())
+def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
+    path = draws.draw(st.sampled_from(list(places(data))))
+    change = st.one_of(
+        st.fixed_dictionaries({"value": JUNK}),
+        st.fixed_dictionaries({"key": st.sampled_from(WORDS)}),
+        st.just({"delete": True}),
+    )
+    try:
+        spec = load_data(changed(data, path, **draws.draw(change)))
+    except archspec.SpecError as error:
+        assert error.problems
+        assert all(re.match(r"drawn\.yaml:\d+:\d+: \S", str(problem)) for problem in error.problems)
+    else:
+        ast.parse(generate(spec.graph).text)
+
+
+@settings(max_examples=60)
+@given(graphs(), st.data())
+def test_a_broken_node_is_reported_at_its_line(data, draws):
+    name = draws.draw(
+        st.sampled_from([name for name, node in data["nodes"].items() if "op" in node])
+    )
+    field, value = draws.draw(
+        st.sampled_from([("op", "wrong"), ("in", "wrong"), ("wrong", 1), ("when", "$wrong")])
+    )
+    data["nodes"][name] = {**data["nodes"][name], field: value}
+    if data["nodes"][name].get("repeat") == 0:
+        data["nodes"][name]["repeat"] = 1
+    with pytest.raises(archspec.SpecError) as caught:
+        load_data(data)
+    [problem] = caught.value.problems
+    assert "wrong" in problem.message and problem.node.partition("[")[0] == name
+
+
+HOSTILE = st.builds(
+    "{}{}PWNED(){}".format,
+    st.sampled_from(
+        ["", '"', "'", '"""', "\n", "\r", "\\", ")", "#", "{{", "{x}", "$width + ", "x."]
+    ),
+    st.sampled_from(["", ";", "\n", "__import__('os').", "\x0c", "\u2028"]),
+    st.sampled_from(["", '"', "'", '"""', "\n", "#", "}}"]),
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(list(places(PIXELU))) | st.sampled_from([("name",), ("doc",)]),
+    HOSTILE,
+    st.booleans(),
+)
+def test_no_text_becomes_code(path, text, as_key):
+    try:
+        spec = load_data(changed(PIXELU, path, value=text, key=text if as_key else None))
+    except archspec.SpecError:
+        return
+    source = generate(spec.graph)
+    # The spec's name becomes the class's, letters and digits only. Nothing else may differ.
+    plain = generate(load_data(PIXELU).graph)
+    assert source.class_name.isalnum()
+    assert (
+        source.text.replace(f"class {source.class_name}(", f"class {plain.class_name}(")
+        == plain.text
+    )
