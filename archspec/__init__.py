@@ -2,6 +2,28 @@
 
 from archspec.api import build, load
 from archspec.graph.checked import Spec
+from archspec.graph.op import Cost, Formula, Layer, Op, OpError
+from archspec.graph.types import Image, Keys, Label, Scores, Time, Tokens, Vector
 from archspec.spec.diagnostics import InputError, SpecError
+from archspec.spec.losses import Loss
 
-__all__ = ["InputError", "Spec", "SpecError", "build", "load"]
+__all__ = [
+    "Cost",
+    "Formula",
+    "Image",
+    "InputError",
+    "Keys",
+    "Label",
+    "Layer",
+    "Loss",
+    "Op",
+    "OpError",
+    "Scores",
+    "Spec",
+    "SpecError",
+    "Time",
+    "Tokens",
+    "Vector",
+    "build",
+    "load",
+]

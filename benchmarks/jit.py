@@ -15,6 +15,7 @@ import archspec
 from archspec_runtime.data.batches import Batch
 from archspec_runtime.execution import Execution, pick_device
 from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.trainer import Trainer
 from benchmarks import baseline
@@ -56,7 +57,7 @@ def run(name: str, case: Case) -> None:
     x, noise = torch.randn(2, size, *spec.image.shape, device=device)
     y, t = torch.randint(spec.classes, (size,), device=device), torch.rand(size, device=device)
     theirs = baseline.Trainer(peer, bf16=execution.precision == "bf16")
-    ours = Trainer(spec, Schedule.of(spec.train, size), execution)
+    ours = Trainer(spec, Schedule.of(spec.train, size), execution, Objective(spec, device))
     steps = {
         "baseline": partial(theirs.step, x, y, t, noise),
         "archspec": partial(ours.advance, repeat(Batch(x, y, t, noise))),

@@ -39,6 +39,12 @@ class TimeMlp(nn.Module):
         return self.fc2(F.silu(x))
 
 
+class Condition(nn.Module):
+    def forward(self, time: Tensor, label: Tensor) -> Tensor:
+        x = time + label
+        return F.silu(x)
+
+
 class JitEmbed(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -88,14 +94,14 @@ class JitBlock(nn.Module):
         self.norm1 = RMSNorm(1280)
         self.attn = Attention(prefix=prefix, dropout=dropout)
         self.norm2 = RMSNorm(1280)
-        self.mlp = Swiglu(dropout=dropout)
+        self.ffn = Swiglu(dropout=dropout)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 7680)
+        h = self.mod(cond)  # (B, 7680)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 1280)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
-        h = self.mlp(modulate(self.norm2(x), shift2, scale2))
+        h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
@@ -109,7 +115,7 @@ class JitHead(nn.Module):
         self.image = Unpatchify(grid=(16, 16), patch=16)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 2560)
+        h = self.mod(cond)  # (B, 2560)
         shift, scale = h.chunk(2, dim=-1)  # (B, 1280)
         x = self.grid(x)  # (B, 16x16, 1280)
         x = self.out(modulate(self.norm(x), shift, scale))  # (B, 16x16, 768)
@@ -121,6 +127,7 @@ class JitH16(nn.Module):
         super().__init__()
         self.label = LabelTable(1280, classes=1000)
         self.time = TimeMlp()
+        self.cond = Condition()
         self.embed = JitEmbed()
         self.body = nn.ModuleList(
             [JitBlock(prefix=0, dropout=0.0) for _ in range(8)]
@@ -136,7 +143,7 @@ class JitH16(nn.Module):
     ) -> Tensor | dict[str, Tensor]:
         label = self.label(y)  # (B, 1280)
         time = self.time(t)  # (B, 1280)
-        cond = time + label
+        cond = self.cond(time, label)
         x = self.embed(z)  # (B, 16x16, 1280)
         for block in self.body[:10]:  # blocks 0 to 9
             x = block(x, cond)

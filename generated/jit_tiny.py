@@ -39,6 +39,12 @@ class TimeMlp(nn.Module):
         return self.fc2(F.silu(x))
 
 
+class Condition(nn.Module):
+    def forward(self, time: Tensor, label: Tensor) -> Tensor:
+        x = time + label
+        return F.silu(x)
+
+
 class JitEmbed(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -87,14 +93,14 @@ class JitBlock(nn.Module):
         self.norm1 = RMSNorm(96)
         self.attn = Attention(prefix=prefix)
         self.norm2 = RMSNorm(96)
-        self.mlp = Swiglu()
+        self.ffn = Swiglu()
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 576)
+        h = self.mod(cond)  # (B, 576)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 96)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
-        h = self.mlp(modulate(self.norm2(x), shift2, scale2))
+        h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
@@ -108,7 +114,7 @@ class JitHead(nn.Module):
         self.image = Unpatchify(grid=(8, 8), patch=4)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 192)
+        h = self.mod(cond)  # (B, 192)
         shift, scale = h.chunk(2, dim=-1)  # (B, 96)
         x = self.grid(x)  # (B, 8x8, 96)
         x = self.out(modulate(self.norm(x), shift, scale))  # (B, 8x8, 48)
@@ -120,6 +126,7 @@ class JitTiny(nn.Module):
         super().__init__()
         self.label = LabelTable(96, classes=10)
         self.time = TimeMlp()
+        self.cond = Condition()
         self.embed = JitEmbed()
         self.body = nn.ModuleList([JitBlock(prefix=0)] + [JitBlock(prefix=4) for _ in range(3)])
         self.context = AddPrefix(96, tokens=4)
@@ -130,7 +137,7 @@ class JitTiny(nn.Module):
     ) -> Tensor | dict[str, Tensor]:
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
-        cond = time + label
+        cond = self.cond(time, label)
         x = self.embed(z)  # (B, 8x8, 96)
         x = self.body[0](x, cond)  # block 0
         x = self.context(x, label)  # (B, 4+8x8, 96)

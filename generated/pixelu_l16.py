@@ -46,6 +46,12 @@ class TimeMlp(nn.Module):
         return self.fc2(F.silu(x))
 
 
+class Condition(nn.Module):
+    def forward(self, time: Tensor, label: Tensor) -> Tensor:
+        x = time + label
+        return F.silu(x)
+
+
 class JitEmbed(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -95,14 +101,14 @@ class JitBlock(nn.Module):
         self.norm1 = RMSNorm(1024)
         self.attn = Attention(grid=grid, prefix=prefix)
         self.norm2 = RMSNorm(1024)
-        self.mlp = Swiglu()
+        self.ffn = Swiglu()
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 6144)
+        h = self.mod(cond)  # (B, 6144)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 1024)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
-        h = self.mlp(modulate(self.norm2(x), shift2, scale2))
+        h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
@@ -164,7 +170,7 @@ class JitHead(nn.Module):
         self.image = Unpatchify(grid=(16, 16), patch=16)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 2048)
+        h = self.mod(cond)  # (B, 2048)
         shift, scale = h.chunk(2, dim=-1)  # (B, 1024)
         x = self.grid(x)  # (B, 16x16, 1024)
         x = self.out(modulate(self.norm(x), shift, scale))  # (B, 16x16, 768)
@@ -185,6 +191,7 @@ class PixeluL16(nn.Module):
         super().__init__()
         self.label = LabelTable(1024, classes=1000)
         self.time = TimeMlp()
+        self.cond = Condition()
         self.embed = JitEmbed()
         self.body = Group(
             down=nn.ModuleList([
@@ -211,7 +218,7 @@ class PixeluL16(nn.Module):
     ) -> Tensor | dict[str, Tensor]:
         label = self.label(y)  # (B, 1024)
         time = self.time(t)  # (B, 1024)
-        cond = time + label
+        cond = self.cond(time, label)
         x = self.embed(z)  # (B, 16x16, 1024)
         skips = []
         for block in self.body.down[0].stage:  # blocks 0 to 7

@@ -42,6 +42,12 @@ class TimeMlp(nn.Module):
         return self.fc2(F.silu(x))
 
 
+class Condition(nn.Module):
+    def forward(self, time: Tensor, label: Tensor) -> Tensor:
+        x = time + label
+        return F.silu(x)
+
+
 class JitEmbed(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -90,14 +96,14 @@ class JitBlock(nn.Module):
         self.norm1 = RMSNorm(96)
         self.attn = Attention(grid=grid)
         self.norm2 = RMSNorm(96)
-        self.mlp = Swiglu()
+        self.ffn = Swiglu()
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 576)
+        h = self.mod(cond)  # (B, 576)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 96)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
-        h = self.mlp(modulate(self.norm2(x), shift2, scale2))
+        h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
@@ -152,7 +158,7 @@ class JitHead(nn.Module):
         self.image = Unpatchify(grid=(8, 8), patch=4)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(F.silu(cond))  # (B, 192)
+        h = self.mod(cond)  # (B, 192)
         shift, scale = h.chunk(2, dim=-1)  # (B, 96)
         x = self.out(modulate(self.norm(x), shift, scale))  # (B, 8x8, 48)
         return self.image(x)  # (B, 3, 32, 32)
@@ -163,6 +169,7 @@ class PixeluTiny(nn.Module):
         super().__init__()
         self.label = LabelTable(96, classes=10)
         self.time = TimeMlp()
+        self.cond = Condition()
         self.embed = JitEmbed()
         self.body = Group(
             down=nn.ModuleList([
@@ -186,7 +193,7 @@ class PixeluTiny(nn.Module):
     ) -> Tensor | dict[str, Tensor]:
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
-        cond = time + label
+        cond = self.cond(time, label)
         x = self.embed(z)  # (B, 8x8, 96)
         skips = []
         for block in self.body.down[0].stage:  # blocks 0 to 1

@@ -1,11 +1,3 @@
 doc: A small JiT for 32-pixel images.
 extends: [lib/jit, lib/tiny]
-params:
-  image_size: 32
-  classes: 10
-  patch: 4
-  width: 96
-  heads: 3
-  depths: [4]
-  bottleneck: 48
-  context_tokens: 4
+params: {patch: 4, width: 96, heads: 3, depths: [4], bottleneck: 48, context_tokens: 4}

@@ -1,6 +1,13 @@
 """Hypothesis strategies for specs, as plain data that `load_data` checks."""
 
+from contextlib import suppress
+from functools import cache
+from typing import Literal, get_args, get_origin
+
+from hypothesis import assume
 from hypothesis import strategies as st
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML
 
 import archspec
 from archspec.api import load_stored
@@ -10,54 +17,36 @@ from archspec.spec.diagnostics import Fault
 from archspec.spec.source import write_yaml
 
 WIDTHS = st.sampled_from([4, 8, 12, 24])
-INITS = st.sampled_from(["xavier", "normal", "truncated", "torch", "zero"])
-# How to draw each op's fields. A test checks that no op is missing.
-FIELDS = {
-    "add": {},
-    "add_prefix": {"tokens": st.integers(1, 3), "learned": st.booleans()},
-    "add_sincos": {},
-    "attend": {
-        "heads": st.sampled_from([1, 2]),
-        "qk_norm": st.sampled_from(["none", "rms"]),
-        "rope": st.sampled_from(["none", "axial"]),
-    },
-    "concat": {},
-    "conv": {
-        "width": WIDTHS,
-        "kernel": st.sampled_from([1, 3, 5]),
-        "stride": st.sampled_from([1, 2]),
-        "groups": st.sampled_from([1, 2]),
-        "bias": st.booleans(),
-        "init": INITS,
-    },
-    "copy_prefix": {},
-    "drop_prefix": {},
-    "dropout": {"p": st.sampled_from([0, 0.25])},
-    "gated_add": {},
-    "gelu": {},
-    "gelu_tanh": {},
-    "glu": {"activation": st.sampled_from(["silu", "gelu", "gelu_tanh", "relu"])},
-    "group_norm": {"groups": st.sampled_from([1, 2])},
-    "identity": {},
-    "label_table": {"width": WIDTHS},
-    "layer_norm": {"affine": st.booleans()},
-    "linear": {"width": WIDTHS, "bias": st.booleans(), "init": INITS},
-    "max_pool": {},
-    "modulate": {},
-    "multiply": {},
-    "nearest": {},
-    "patchify": {"patch": st.sampled_from([1, 2, 4])},
-    "relu": {},
-    "rms_norm": {},
-    "scale": {"by": st.sampled_from([-1, 0.5])},
-    "shuffle": {},
-    "silu": {},
-    "sinusoid": {"width": WIDTHS, "scale": st.sampled_from([1, 1000])},
-    "split": {"into": st.sampled_from([["a", "b"], ["x", "h", "block"]])},
-    "unpatchify": {"patch": st.sampled_from([1, 2])},
-    "unshuffle": {},
-    "zero_prefix": {"prefix": st.integers(0, 3)},
-}
+NUMBERS = [0, 0.25, 1, 2, 3, 4, 8, 12]
+OURS = sorted(name for name, op in OPS.items() if op.__module__.startswith("archspec."))
+
+
+@cache
+def field_values(op, name):
+    """Small values that a field takes, found from its annotation alone."""
+    annotation = op.model_fields[name].rebuild_annotation()
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    adapter, values = TypeAdapter(annotation), []
+    for value in (
+        [False, True] if annotation is bool else [*NUMBERS, ["a", "b"], ["x", "h", "block"]]
+    ):
+        with suppress(ValidationError):
+            adapter.validate_python(value)
+            values.append(value)
+    return values
+
+
+def fields_of(op):
+    """Each field that has a default mostly keeps it, or few draws would fit together."""
+    values = {name: st.sampled_from(field_values(op, name)) for name in op.model_fields}
+    optional = [name for name, field in op.model_fields.items() if not field.is_required()]
+    chosen = st.lists(st.sampled_from(optional), max_size=3) if optional else st.just([])
+    return chosen.flatmap(
+        lambda names: st.fixed_dictionaries(
+            {name: value for name, value in values.items() if name in names or name not in optional}
+        )
+    )
 
 
 def load_data(data):
@@ -77,12 +66,13 @@ def _outputs(op, types):
 @st.composite
 def _primitive(draw, name, edges):
     """A node that reads some of `edges`, with the types of its outputs; or None."""
-    fields = draw(st.fixed_dictionaries(FIELDS[name]))
-    op, wanted = OPS[name](**fields), [p for p in ports(OPS[name]) if not p.optional]
-    for _ in range(6):
+    for _ in range(8):
+        fields = draw(fields_of(OPS[name]))
+        op, wanted = OPS[name](**fields), [p for p in ports(OPS[name]) if not p.optional]
+        wanted += [p for p in ports(OPS[name]) if p.optional and draw(st.booleans())]
         fitting = [[r for r, kind in edges.items() if isinstance(kind, p.accepts)] for p in wanted]
         if not all(fitting):
-            return None
+            continue
         reads = {
             p.name: draw(st.sampled_from(refs[::-1]))
             for p, refs in zip(wanted, fitting, strict=True)
@@ -97,7 +87,7 @@ def _nodes(draw, edges, count, stem):
     """Up to `count` nodes. Adds a reference to each of their outputs to `edges`."""
     nodes = {}
     for index in range(count):
-        if drawn := draw(_primitive(draw(st.sampled_from(sorted(FIELDS))), edges)):
+        if drawn := draw(_primitive(draw(st.sampled_from(OURS)), edges)):
             name = f"{stem}{index}"
             nodes[name], outputs = drawn
             edges |= {f"{name}.{port}": kind for port, kind in outputs.items() if kind}
@@ -183,6 +173,51 @@ def graphs(draw):
         "nodes": nodes,
         "outputs": {"prediction": "image", **{f"side{i}": ref for i, ref in enumerate(sides)}},
     }
+
+
+EVERY_EDGE = """
+inputs: {z: {type: image, size: [4, 8], channels: 3}, t: time, y: {type: label, classes: 3}}
+nodes:
+  vector: {op: sinusoid, in: t, width: 12}
+  coarse: {op: patchify, in: z, patch: 2}
+  prefixed: {op: add_prefix, in: [coarse, vector], tokens: 2}
+  qkv: {op: linear, in: coarse, width: 24}
+  mix: {op: attend, heads: 2}
+  keys: {op: child_keys, in: mix.scores, all: 1, one: 2}
+  pixels: {op: patchify, in: z, patch: 1}
+  fine: {op: linear, width: 24}
+  image: {op: unpatchify, in: coarse, patch: 2}
+outputs: {prediction: image, a: vector, b: coarse, c: prefixed, d: mix.scores, e: keys, f: fine}
+"""
+
+
+@st.composite
+def uses_of(draw, name):
+    """A spec with one drawn use of an op, on any of the kinds of edge that there are."""
+    data = YAML(typ="safe").load(EVERY_EDGE)
+    graph = load_data(data).graph
+    edges = graph.inputs | {data["outputs"][key]: e.type for key, e in graph.outputs.items()}
+    drawn = draw(_primitive(name, edges))
+    assume(drawn)
+    data["nodes"]["used"], outputs = drawn
+    results = {f"used_{port}": f"used.{port}" for port, kind in outputs.items() if kind}
+    if any(isinstance(kind, Time | Label) for kind in outputs.values()):
+        results = {}
+    return data | {"outputs": {"prediction": "image", **results}}
+
+
+@st.composite
+def tiny_variants(draw, name):
+    """A family's tiny spec with drawn values for the parameters that they all have."""
+    size = draw(st.sampled_from([16, [16, 32]]))
+    params = {"channels": st.sampled_from([1, 3, 4]), "classes": st.sampled_from([0, 1, 1001])}
+    params["dropout"] = st.sampled_from([0, 0.1])
+    if name == "pixsgr_tiny":
+        params["fine_attention"] = st.sampled_from(["sparse", "window", "neighbourhood", "dense"])
+        params["head_type"] = st.sampled_from(["conv", "linear"])
+        params["all_share"] = st.sampled_from([0, 0.5, 1])
+        params["depths"] = st.sampled_from([[1, 2, 2], [0, 2, 2], [1, 2, 0]])
+    return archspec.load(name, image_size=size, **draw(st.fixed_dictionaries(params)))
 
 
 @st.composite

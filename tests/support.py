@@ -12,6 +12,7 @@ from archspec.graph.op import Formula
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+TINY = [path.stem for path in sorted((ROOT / "specs").glob("*_tiny.yaml"))]
 
 # pixelu_tiny, small enough to train for a few steps in a fraction of a second.
 MICRO = {"image_size": 8, "patch": 2, "width": 16, "heads": 2, "depths": [1, 1, 1], "bottleneck": 8}

@@ -103,7 +103,7 @@ def test_tracebacks_show_generated_lines():
     z, t, y = example_inputs(model.spec)
     with pytest.raises(RuntimeError) as caught:
         model(z[:, :2], t, y)
-    assert "x = self.narrow(x)" in "".join(traceback.format_exception(caught.value))
+    assert "x = self.widen(self.narrow(x))" in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_model_can_be_copied_and_pickled():

@@ -90,9 +90,28 @@ CASES = {
     "wrong edge type": (nodes("a: {op: silu, in: t}"), "5:21", "is a time", "tokens, vector"),
     "wrong prediction": (nodes("a: {op: linear, width: 8}"), "2:23", "2 channels", "unpatchify"),
     "reserved name": (nodes("forward: silu"), "5:3", "`forward` cannot be a name", "another"),
+    "unknown preset field": (pixelu("mlp: {op: swiglu, hiden: 3}"), "3:8", "`hiden`", "`hidden`?"),
+    "windows": (
+        "extends: dit_b2\nparams: {attention: {op: attention, window: 5}}",
+        "2:21",
+        "windows of 5",
+        "divides",
+    ),
+    "too many keys": (
+        "extends: pixsgr_b16\nparams: {top_k: [32, 64]}",
+        "2:17",
+        "best 64 of 32",
+        "no more",
+    ),
+    "too few tokens": (
+        "extends: pixsgr_b16\nparams: {top_k: [2048, 8]}",
+        "2:17",
+        "896 of the 256",
+        "add up",
+    ),
     "code": (pixelu("width: $heads.__class__"), "3:10", "has no `.__class__`", ""),
     "huge power": (pixelu("width: $heads ** 9 ** 9"), "3:10", "cannot work out", ""),
-    "huge repeat": (pixelu("depths: [1, 9999999, 1]"), "3:11", "at most", ""),
+    "huge repeat": (nodes("a: {op: silu, repeat: 9999999}"), "5:25", "200,000 nodes", "fewer"),
 }
 
 

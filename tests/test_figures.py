@@ -63,6 +63,53 @@ def test_jit(info, size, params, gmacs):
     assert (found["params"], round(found["macs"] / 1e9, 3)) == (params, gmacs)
 
 
+@pytest.mark.parametrize(
+    ("spec", "params"),
+    [
+        ("dit_b2", 130_303_504),
+        ("dit_xl2", 674_816_272),
+        ("uvit_l2", 286_763_172),
+        ("uvit_h2", 500_832_016),
+        ("ddt_xl2", 674_646_352),
+    ],
+)
+def test_models_that_were_published_on_latents(info, spec, params):
+    assert info(spec, "channels=4")["params"] == params
+
+
+@pytest.mark.parametrize(
+    ("settings", "params", "gflops"),
+    [
+        ("depths=0,12,0 head_type=linear early_prediction=false", 131_123_712, 47.602),
+        ("depths=2,10,0 head_type=linear early_prediction=false", 114_812_800, 41.967),
+        ("depths=2,10,0 head_type=linear", 116_585_344, 42.271),
+        ("", 119_388_787, 51.417),
+    ],
+)
+def test_pixsgr(info, settings, params, gflops):
+    found = info("pixsgr_b16", settings)
+    assert (found["params"], round(found["flops_without_attention"] / 1e9, 3)) == (params, gflops)
+
+
+def test_sparse_attention_costs_its_keys(info):
+    fine = (
+        info("pixsgr_b16")["attention_macs"] - info("pixsgr_b16", "depths=2,10,0")["attention_macs"]
+    )
+    assert fine == 2 * 32**2 * (64 + 32) * 192
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", specs_in(SHIPPED), ids=lambda path: path.stem)
+def test_each_shipped_spec_costs_what_tracing_finds(cli, path):
+    """The large ones keep their depth and their grids, and are made narrow."""
+    settings = ["width=64", "heads=1" if "ddpm" in path.stem else "heads=2"]
+    flags = [] if "tiny" in path.stem else [f"--set={setting}" for setting in settings]
+    status, out, err = cli(
+        "check", path, "--trace", *flags, *["--set=narrow=32"] * ("sgr" in path.stem)
+    )
+    assert status == 0 and "as traced" in out, err
+
+
 def test_sampling_costs_what_the_model_without_its_side_outputs_does(info):
     without = info("pixelu_b16", "repa_depth=0")
     sampling = info("pixelu_b16")["sampling"]

@@ -52,7 +52,7 @@ def test_prediction(model, grad):
 
 
 def test_loss_and_gradient(model):
-    loss = Objective(model.spec)(model.train(), Batch(*TRAINING)).sum(0).mean()
+    loss = Objective(model.spec, torch.device("cpu"))(model.train(), Batch(*TRAINING)).sum(0).mean()
     assert_loss_and_gradient_match(loss, model)
 
 

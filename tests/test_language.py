@@ -108,7 +108,7 @@ def test_extending_replaces_nodes_and_modules_by_name(write):
     """
     model = archspec.build(write(text))
     assert sources(model.spec, "cond") == {"x": "both"}
-    assert [name for name, _ in model.body[0].mlp.named_children()] == ["only"]
+    assert [name for name, _ in model.body[0].ffn.named_children()] == ["only"]
 
 
 def test_a_choice_also_takes_the_users_own_module(write):
@@ -173,7 +173,7 @@ def test_a_stored_spec_stands_alone(path):
 
 
 def test_a_stored_spec_spells_out_defaults_and_opens_no_file():
-    assert "norm1: {op: rms_norm, in: x, eps: 1e-06}" in stored_text(archspec.load("jit_b16"))
+    assert "norm1: {op: rms_norm, in: x, eps: 1e-06}" in stored_text(archspec.load("pixeldit_tiny"))
     with pytest.raises(archspec.SpecError, match="cannot extend"):
         load_stored("extends: jit_b16", "stored")
 
@@ -187,3 +187,24 @@ def test_an_alias_bomb_is_refused(write):
     lines += [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
     with pytest.raises(archspec.SpecError, match="at most"):
         archspec.load(write("\n".join(lines)))
+
+
+def test_a_module_parameter_may_carry_fields_which_a_node_adds_to(write):
+    text = """
+        extends: jit_tiny
+        params:
+          context_tokens: 0
+          attention: {op: attention, window: $patch, qk_norm: none}
+        nodes:
+          body:
+            op: $block_op
+            in: [embed, cond]
+            repeat: 2
+            attention: {op: $attention, shifted: $i == 1}
+    """
+    graph = archspec.load(write(text)).graph
+    ops = [node.callee for path, node in graph.walk() if path[-1] == "mix"]
+    assert [(op.window, op.qk_norm, op.shifted) for op in ops] == [
+        (4, "none", False),
+        (4, "none", True),
+    ]

@@ -9,17 +9,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from strategies import FIELDS, family_members, graphs, load_data
-from support import example_inputs, interpret, randomised
+from strategies import OURS, family_members, graphs, load_data, tiny_variants, uses_of
+from support import TINY, example_inputs, interpret, randomised
 
 import archspec
 from archspec.api import load_stored
 from archspec.codegen.source import generate
-from archspec.graph.op import OPS, Cost
+from archspec.graph.op import Cost
 from archspec.graph.stored import stored_text
+from archspec.graph.types import Keys
 from archspec.ops.linear import Linear
 from archspec_runtime.analysis.trace import trace_differences
 
+EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}  # a drawn graph may square until it overflows
 PIXELU = YAML(typ="safe").load(
     stored_text(archspec.load("pixelu_tiny", repa_depth=2, context_tokens=2))
 )
@@ -29,21 +31,32 @@ def assert_sound(spec):
     model = randomised(archspec.build(spec)).eval()
     inputs = example_inputs(spec)
     outputs = model(*inputs, outputs=list(spec.graph.outputs))
-    torch.testing.assert_close(outputs, interpret(spec.graph, model, inputs), rtol=0, atol=0)
+    torch.testing.assert_close(outputs, interpret(spec.graph, model, inputs), **EXACT)
     for name in outputs:  # each alone too, as other sections of `forward` then run
-        assert torch.equal(model(*inputs, outputs=[name])[name], outputs[name])
+        torch.testing.assert_close(model(*inputs, outputs=[name])[name], outputs[name], **EXACT)
     assert sum(p.numel() for p in model.parameters()) == spec.graph.cost.params
     assert trace_differences(spec) == []
-    sum(out.square().sum() for out in outputs.values()).backward()
-    assert [key for key, param in model.named_parameters() if param.grad is None] == []
+    if trained := [out for out in outputs.values() if out.requires_grad]:
+        sum(out.square().sum() for out in trained).backward()
+    missed = [key for key, param in model.named_parameters() if param.grad is None]
+    # No gradient flows through a choice of keys, so a drawn graph's scores may get none.
+    assert missed == [] or any(isinstance(n.outputs.get("x"), Keys) for n in spec.graph.nodes)
     assert generate(load_stored(stored_text(spec), "again").graph) == generate(spec.graph)
     return model
 
 
-def test_the_strategies_know_every_op():
-    assert set(FIELDS) == {
-        name for name, op in OPS.items() if op.__module__.startswith("archspec.")
-    }
+@pytest.mark.parametrize("name", OURS)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_each_op(name, data):
+    assert_sound(load_data(data.draw(uses_of(name))))
+
+
+@pytest.mark.parametrize("name", TINY)
+@settings(max_examples=4)
+@given(data=st.data())
+def test_each_family(name, data):
+    assert_sound(data.draw(tiny_variants(name)))
 
 
 @settings(max_examples=150)

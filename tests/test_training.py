@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image as Pillow
-from support import MICRO, MICRO_FLAGS
+from support import MICRO, MICRO_FLAGS, TINY
 
 import archspec
 from archspec_runtime import load_model, train
@@ -112,7 +112,8 @@ def test_ctrl_c_saves_and_the_same_call_carries_on(after_step):
 
 @pytest.mark.parametrize("predict", ["x", "v", "noise"])
 def test_each_kind_of_prediction_learns(predict):
-    losses = column(run(steps=120, batch_size=16, log_every=30, predict=predict, lr=1e-2))
+    wide = {"width": 32, "bottleneck": 16}  # noise must fit through, for all but x
+    losses = column(run("run", wide, steps=160, batch_size=16, log_every=20, predict=predict))
     assert losses[-1] < 0.6 * losses[0]
 
 
@@ -180,7 +181,7 @@ def test_a_cut_checkpoint_is_reported_and_the_one_before_it_is_used(capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"lr": 0.1}, "train.lr: 0.002 then, 0.1 now"),
+        ({"lr": 0.1}, "train.lr: 0.003 then, 0.1 now"),
         ({"params": {"width": 32}}, "width: 16 then, 32 now"),
         ({"data": "photos"}, "not those it was trained on"),
     ],
@@ -232,3 +233,21 @@ def test_an_unreadable_image_is_named_and_costs_no_step(after_step):
     with pytest.raises(archspec.InputError, match=r"photos/b/1\.png: cannot read") as caught:
         run(data="photos", steps=50)
     assert f"from step {newest_checkpoint(Path('run')).header.step}" in str(caught.value)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_each_family_trains_resumes_and_samples(name):
+    recipe = {"batch_size": 2, "precision": "bf16"}
+    for steps in (1, 2):
+        train(name, "run", image_size=16, train=recipe | {"steps": steps}, sample={"steps": 1})
+    assert column("run", "step") == [1, 2] and len(list(Path("run/samples").iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_the_compiled_step_is_the_eager_one_and_resumes_exactly():
+    run("eager", precision="fp32", compile=False)
+    run("whole", precision="fp32", compile=True)
+    run("parts", precision="fp32", compile=True, steps=7)
+    run("parts", precision="fp32")
+    assert column("whole") == pytest.approx(column("eager"), rel=1e-4)
+    torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from archspec.api import load_with
-from archspec.cli.options import Device, Force, Settings, SpecName, overrides
+from archspec.cli.options import Device, Force, Plugins, Settings, SpecName, overrides
+from archspec.files import refuse_existing
 from archspec.spec.diagnostics import InputError
 
 STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
@@ -28,6 +29,7 @@ def train(
     batch_size: Annotated[int | None, Option(help="Images in each step, in all.")] = None,
     seed: Annotated[int | None, Option(help="For the weights, the order and the noise.")] = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     device: Device = "auto",
 ) -> None:
     """Train a model, or carry on training it. Prints the run folder.
@@ -63,6 +65,7 @@ def sample(
     ] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images drawn at a time.")] = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     device: Device = "auto",
     force: Force = False,
 ) -> None:
@@ -76,7 +79,6 @@ def sample(
             raise InputError(f"{change.place}: a trained model takes only `sample.` settings")
     from archspec_runtime import load_model
     from archspec_runtime.execution import pick_device
-    from archspec_runtime.files import refuse_existing
     from archspec_runtime.sampling.labels import even_labels, named_classes
     from archspec_runtime.sampling.sampler import Sampler, sample_recipe
     from archspec_runtime.sampling.writers import write_samples
@@ -104,7 +106,6 @@ def import_jit(
     """
     changes = overrides(settings)
     from archspec_runtime import save_model
-    from archspec_runtime.files import refuse_existing
     from archspec_runtime.interop import jit
 
     refuse_existing(out, force)

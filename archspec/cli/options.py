@@ -1,13 +1,22 @@
 """Arguments and options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from archspec.plugins import load_plugin
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
 
 _SPEC_HELP = "A path, or the name of a spec in ./specs or among the shipped ones."
+
+
+def _load_plugins(paths: list[Path] | None) -> list[Path] | None:
+    for path in paths or []:
+        load_plugin(path)
+    return paths
+
 
 SpecName = Annotated[str, Argument(metavar="SPEC", help=_SPEC_HELP)]
 SpecNames = Annotated[
@@ -20,6 +29,15 @@ Settings = Annotated[
         "--set",
         metavar="NAME=VALUE",
         help="Change a parameter (depths=5,2,5) or a recipe field (train.lr=1e-3). Repeatable.",
+    ),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    Option(
+        "--plugin",
+        metavar="FILE",
+        callback=_load_plugins,
+        help="A Python file with your own ops, losses or solvers. Repeatable.",
     ),
 ]
 Device = Annotated[str, Option(help="auto, cuda, cuda:N, mps or cpu.")]

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from archspec.api import load_with
-from archspec.cli.options import Settings, SpecName, SpecNames, overrides
+from archspec.cli.options import Force, Plugins, Settings, SpecName, SpecNames, overrides
+from archspec.files import atomic, file_stem, refuse_existing
 from archspec.graph.checked import Spec
 from archspec.graph.summary import summary
 from archspec.spec.diagnostics import InputError, SpecError
@@ -19,6 +20,7 @@ from archspec.spec.loader import default_specs
 def check(
     specs: SpecNames = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     trace: Annotated[
         bool,
         Option("--trace", help="Also build the model, and compare shapes, parameters and MACs."),
@@ -47,6 +49,7 @@ def check(
 def info(
     spec: SpecName,
     settings: Settings = None,
+    plugins: Plugins = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with every node.")] = False,
     depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
 ) -> None:
@@ -66,6 +69,7 @@ def info(
 def compile(
     specs: SpecNames = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("generated"),
     check: Annotated[
         bool, Option("--check", help="Write nothing; fail if a file is missing or stale.")
@@ -87,6 +91,64 @@ def compile(
     _for_each(specs, settings, compile_one)
     if check and not specs and (orphans := sorted(generated_files(out) - written)):
         raise InputError("\n".join(f"{path} has no spec any more: delete it" for path in orphans))
+
+
+def draw(
+    spec: SpecName,
+    out: Annotated[
+        Path | None, Option(help="A .svg, .png, .pdf or .dot file. [default: NAME.svg]")
+    ] = None,
+    node: Annotated[
+        str | None, Option(help="Draw the inside of this node, such as 'body.middle[0]'.")
+    ] = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    force: Force = False,
+) -> None:
+    """Draw a model, with each stage's shape and share of the cost.
+
+    Example: archspec draw pixelu_h16 --out pixelu.png
+    """
+    from archspec.graph.drawing import draw as rendered
+
+    checked = load_with(spec, overrides(settings))
+    out = out or Path(f"{file_stem(checked.name)}.svg")
+    refuse_existing(out, force)
+    picture = rendered(checked.graph, node, out.suffix.lower().removeprefix("."))
+    with atomic(out) as partial:
+        partial.write_bytes(picture)
+    print(out)
+
+
+def diff(
+    before: Annotated[str, Argument(metavar="A", help="A spec.")],
+    after: Annotated[str | None, Argument(metavar="[B]", help="Another. [default: A]")] = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+) -> None:
+    """Show what differs from A to B, and what that costs. --set changes B alone.
+
+    Example: archspec diff pixelu_b16 --set depths=5,2,5
+    """
+    from archspec.cli.tables import diff_text
+
+    print(diff_text(load_with(before, []), load_with(after or before, overrides(settings))))
+
+
+def schema(
+    reference: Annotated[
+        bool, Option("--reference", help="Print the ops and losses as Markdown instead.")
+    ] = False,
+    plugins: Plugins = None,
+) -> None:
+    """Print the JSON Schema with which editors complete and check specs.
+
+    Example: archspec schema > archspec.schema.json
+    """
+    from archspec.reference.editors import json_schema
+    from archspec.reference.manual import reference_text
+
+    print(reference_text() if reference else json.dumps(json_schema(), indent=1))
 
 
 def _for_each(names: list[str] | None, settings: Settings, task: Callable[[Spec], None]) -> None:

@@ -1,12 +1,13 @@
-"""`archspec info` for people. It is plain text, so it reads the same in a terminal and in a pipe."""
+"""Tables for people. They are plain text, so they read the same in a terminal and in a pipe."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from archspec.graph.checked import Spec
+from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
-from archspec.graph.summary import figures, sampling_cost
+from archspec.graph.summary import figures, rounded, sampling_cost
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 
@@ -25,12 +26,6 @@ def table(rows: Sequence[Sequence[str]], align: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = (zip(row, align, widths, strict=True) for row in rows)
     return "\n".join("  ".join(f"{c:{a}{w}}" for c, a, w in row).rstrip() for row in cells)
-
-
-def rounded(number: float) -> str:
-    """As papers print it: 22.731 G."""
-    unit, size = next(((u, s) for u, s in (("G", 1e9), ("M", 1e6)) if abs(number) >= s), ("K", 1e3))
-    return f"{number / size:.3f} {unit}"
 
 
 def info_text(spec: Spec, depth: int) -> str:
@@ -53,6 +48,42 @@ def info_text(spec: Spec, depth: int) -> str:
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
         ]
     )
+
+
+def diff_text(before: Spec, after: Spec) -> str:
+    settings = [[name, *values] for name, values in setting_changes(before, after).items()]
+    nodes = [
+        [change.name, change.what, _signed(change.params), _signed(change.macs)]
+        for change in stage_changes(before.graph, after.graph)
+    ]
+    if not settings and not nodes:
+        return "The models and their recipes are the same."
+    old, new = figures(before.graph.cost), figures(after.graph.cost)
+    totals = [
+        [
+            label,
+            f"{old[key]:,}",
+            f"{new[key]:,}",
+            _signed(new[key] - old[key]),
+            _ratio(old[key], new[key]),
+        ]
+        for key, (label, _) in list(_CONVENTIONS.items())[:4]
+    ]
+    names = [f"A: {before.name}", f"B: {after.name}"]
+    parts = [
+        settings and table([["setting", *names], *settings], "<<<"),
+        nodes and table([["node", "from A to B", "parameters", "MACs"], *nodes], "<<>>"),
+        table([["", *names, "change", ""], *totals], "<>>>>"),
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _signed(number: int) -> str:
+    return f"{number:+,}" if number else ""
+
+
+def _ratio(old: int, new: int) -> str:
+    return f"{new / old - 1:+.1%}" if old and new != old else ""
 
 
 def _rows(graph: Graph, owner: Path, times: int, depth: int, total: int) -> Iterator[list[str]]:

@@ -6,11 +6,18 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from archspec.graph.op import OPS, Op, Port, ports
-from archspec.graph.params import callee_name, checked
+from archspec.graph.op import Op, Port, ports
+from archspec.graph.params import (
+    Modules,
+    callee_name,
+    checked,
+    definition_of,
+    presets,
+    required_fields,
+)
 from archspec.graph.scope import Failed, Scope, Site, each_of
 from archspec.graph.types import EdgeType
-from archspec.spec.diagnostics import Fault, listing, shown, unknown
+from archspec.spec.diagnostics import Fault, listing, unknown
 from archspec.spec.expressions import evaluate
 from archspec.spec.schema import ModuleDecl, NodeDecl
 from archspec.spec.values import complaint
@@ -24,13 +31,11 @@ _NODE_KEYS = ("op", "in", "when", "repeat", "before_block")
 class Callee:
     name: str
     definition: type[Op] | ModuleDecl
+    presets: dict[str, Any]  # fields that the parameter which chose it has set
 
     @classmethod
-    def find(cls, name: Any, modules: Mapping[str, ModuleDecl]) -> "Callee":
-        name = callee_name(name)
-        if not isinstance(name, str) or not (definition := modules.get(name) or OPS.get(name)):
-            raise unknown("op", shown(name), [*modules, *OPS])
-        return cls(str(name), definition)
+    def find(cls, value: Any, modules: Modules) -> "Callee":
+        return cls(str(callee_name(value)), definition_of(value, modules), presets(value))
 
     @property
     def ports(self) -> tuple[Port, ...]:
@@ -38,29 +43,23 @@ class Callee:
             return tuple(Port(n.rstrip("?"), n.endswith("?")) for n in self.definition.inputs)
         return ports(self.definition)
 
-    @property
-    def required(self) -> dict[str, bool]:
-        """Each field, and whether a node must set it."""
-        if isinstance(self.definition, ModuleDecl):
-            return {name: p.default is None for name, p in self.definition.params.items()}
-        return {name: f.is_required() for name, f in self.definition.model_fields.items()}
-
     def check_keys(self, node: NodeDecl, site: Site) -> None:
-        stray = [key for key in node.fields if key not in self.required]
+        known, given = required_fields(self.definition), self.presets | node.fields
+        stray = [key for key in node.fields if key not in known]
         for key in stray:
-            fault = unknown("key", key, [*self.required, *_NODE_KEYS], f"`{self.name}`")
+            fault = unknown("key", key, [*known, *_NODE_KEYS], f"`{self.name}`")
             site.report(fault, node.where(key, key=True))
         if stray:  # probably the missing field, misspelt
             raise Failed
-        if missing := [k for k, needed in self.required.items() if needed and k not in node.fields]:
+        if missing := [key for key, is_needed in known.items() if is_needed and key not in given]:
             message = f"`{self.name}` needs {listing([f'`{key}`' for key in missing])}"
             raise site.fail(Fault(message, f"add `{missing[0]}: ...`"), node.where())
 
     def by_port(self, given: Mapping[str | int, T]) -> dict[str, T]:
         """Inputs that were given by position or by name, by name and in the ports' order."""
         names = [port.name for port in self.ports]
-        if len(given) > len(names):
-            message = f"`{self.name}` takes {listing(names)}, but gets {len(given)} inputs"
+        if (count := max((k + 1 for k in given if isinstance(k, int)), default=0)) > len(names):
+            message = f"`{self.name}` takes {listing(names)}, but gets {count} inputs"
             raise Fault(message, "remove the extra ones from `in:`")
         named = {names[key] if isinstance(key, int) else key: v for key, v in given.items()}
         for key in named.keys() - names:
@@ -71,30 +70,28 @@ class Callee:
         for port in self.ports:
             if port.name not in types:
                 if not port.optional:
-                    hint = (
-                        f"write `in: [{', '.join(p.name for p in self.ports if not p.optional)}]`"
-                    )
-                    hint += " with the nodes to read; _ is the previous node"
+                    needed = ", ".join(p.name for p in self.ports if not p.optional)
+                    hint = f"write `in: [{needed}]` with the nodes to read; _ is the previous node"
                     raise Fault(f"`{self.name}` needs its input `{port.name}`", hint)
             elif port.accepts and not isinstance(types[port.name], port.accepts):
-                kinds = [kind.__name__.lower() for kind in port.accepts if kind is not type(None)]
                 message = f"input `{port.name}` of `{self.name}` is {types[port.name]}"
-                raise Fault(message, f"it takes: {', '.join(kinds)}")
+                raise Fault(message, f"it takes: {port.kinds}")
 
     def arguments(
-        self, node: NodeDecl, scope: Scope, site: Site, modules: Mapping[str, ModuleDecl]
+        self, node: NodeDecl, scope: Scope, site: Site, modules: Modules
     ) -> Op | dict[str, Any]:
         """The node's fields, worked out and checked: an op, or a module's parameters."""
 
         def value(key: str) -> Any:
             with site.at(node.where(key)):
-                result = evaluate(node.fields[key], scope.value)
+                is_own = key in node.fields
+                result = evaluate(node.fields[key], scope.value) if is_own else self.presets[key]
                 if isinstance(self.definition, ModuleDecl):
                     return checked(key, self.definition.params[key], result, modules)
                 return result
 
         self.check_keys(node, site)
-        values = each_of(node.fields, value)
+        values = each_of(self.presets | node.fields, value)
         if isinstance(self.definition, ModuleDecl):
             return values
         try:

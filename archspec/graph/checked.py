@@ -1,6 +1,6 @@
 """A spec that has passed every check: its graph and its recipe."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +8,11 @@ from archspec.graph.blame import blame
 from archspec.graph.elaborate import elaborate, model_scope
 from archspec.graph.ir import PREDICTION, Graph
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.types import Image, Label
-from archspec.spec.diagnostics import Fault, Problem, SpecError, unknown
+from archspec.graph.types import Image, Label, Tokens
+from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
+from archspec.spec.losses import Loss
 from archspec.spec.recipe import PATHS, Sample, Train
 from archspec.spec.source import Table
 from archspec.spec.values import M, validate
@@ -36,6 +37,17 @@ class Spec:
     def classes(self) -> int:
         """The number of classes, which is also the null label. 0 for a model without labels."""
         return sum(kind.classes for kind in self.graph.inputs.values() if isinstance(kind, Label))
+
+    @property
+    def losses(self) -> dict[str, Loss]:
+        """The terms that are in force: they have a weight, and their output is there."""
+        terms = self.train.losses.items()
+        return {n: loss for n, loss in terms if loss.weight and loss.output in self.graph.outputs}
+
+    @property
+    def sampled_outputs(self) -> list[str]:
+        """The outputs that the recipe's sampler reads."""
+        return [PREDICTION, self.sample.internal_output] if self.sample.internal else [PREDICTION]
 
     def unmet_expectations(self) -> list[Problem]:
         problems = []
@@ -76,16 +88,35 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
     except RecursionError:
         hint = "write each node and parameter below the ones that it reads"
         return None, [Problem(document.place, "too long a chain of forward references", hint)]
-    for name, loss in train.losses.items():
-        with suppress(Failed), site.at(document.train.where("losses", name, "output")):
-            if loss.output not in document.outputs:
-                raise unknown("output", loss.output, document.outputs)
-            if (
-                loss.output in graph.outputs
-                and graph.outputs[loss.output].type != graph.outputs[PREDICTION].type
-            ):
-                raise Fault(f"an `{loss.kind}` loss needs an image like the prediction")
-    return Spec(document, graph, train, sample), site.problems
+    spec = Spec(document, graph, train, sample)
+    for fault, place in _recipe_faults(spec):
+        site.report(fault, place)
+    return spec, site.problems
+
+
+def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
+    """Where the recipe does not fit the model's outputs."""
+    document, outputs = spec.document, spec.graph.outputs
+    for name, loss in spec.train.losses.items():
+        place = document.train.where("losses", name, "output")
+        if loss.output not in document.outputs:
+            yield unknown("output", loss.output, document.outputs), place
+        elif name in spec.losses:
+            kind, is_image = outputs[loss.output].type, loss.reads == "image"
+            if kind != spec.image if is_image else not isinstance(kind, Tokens) or kind.prefix:
+                message = f"the loss `{name}` reads `{loss.output}`, which is {kind}"
+                needed = spec.image if is_image else "a grid of tokens with no prefix"
+                yield Fault(message, f"a loss of kind `{loss.name}` needs {needed}"), place
+    if not spec.losses:
+        fault = Fault("every loss is switched off", "give one a `weight` above 0")
+        yield fault, document.train.where("losses", "flow", "weight")
+    early = spec.sample.internal_output
+    if spec.sample.internal and not any(
+        loss.output == early and loss.reads == "image" for loss in spec.losses.values()
+    ):
+        message = f"internal guidance needs an image output `{early}` that a loss trains"
+        hint = "name one in `sample.internal_output`, or set `sample.internal` to 0"
+        yield Fault(message, hint), document.sample.where("internal")
 
 
 def _recipe(section: type[M], table: Table, scope: Scope, site: Site) -> M:

@@ -8,7 +8,7 @@ from typing import Any
 
 from archspec.graph.callees import Callee
 from archspec.graph.ir import PREDICTION, Edge, Graph
-from archspec.graph.params import callee_name, coerce, default_of, enforce
+from archspec.graph.params import coerce, default_of, enforce
 from archspec.graph.prune import prune
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.types import EdgeType, Image, Label, Time
@@ -104,7 +104,7 @@ class _Instances:
             raise Fault(f"module `{callee.name}` uses itself: {cycle}", hint)
         if len(self.using) == MAX_MODULE_DEPTH:
             raise Fault(f"modules may nest {MAX_MODULE_DEPTH} deep at most")
-        key = repr([callee.name, {k: (v, callee_name(v)) for k, v in arguments.items()}, types])
+        key = repr([callee.name, arguments, types])
         if key not in self.done:
             self.done[key] = None
             self.using.append(callee.name)

@@ -1,7 +1,6 @@
 """The protocol of a primitive op: its fields, shape rule, cost and emitted call."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any, ClassVar, Self, get_args, get_type_hints
 
 from archspec.graph.types import EdgeType
 from archspec.spec.diagnostics import Fault
-from archspec.spec.values import Checked
+from archspec.spec.values import Checked, register
 
 MAIN = "x"  # the name of an op's only output
 
@@ -46,8 +45,11 @@ class Cost:
 class Layer:
     """Emit `self.NAME = Class(*args, **kwargs)`, and call it with the node's inputs."""
 
-    def __init__(self, target: str, /, *args: object, **kwargs: object) -> None:
-        self.target = target  # a dotted name, such as "archspec.nn.Linear"
+    def __init__(self, target: str | type, /, *args: object, **kwargs: object) -> None:
+        """`target` is the class, or its dotted name, which spares importing torch to name it."""
+        self.target = (
+            target if isinstance(target, str) else f"{target.__module__}.{target.__name__}"
+        )
         self.arguments: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}
 
 
@@ -64,6 +66,11 @@ class Port:
     name: str
     optional: bool
     accepts: tuple[type, ...] = ()  # edge types; empty takes any
+
+    @property
+    def kinds(self) -> str:
+        names = [kind.__name__.lower() for kind in self.accepts if kind is not type(None)]
+        return ", ".join(names) or "any"
 
 
 class Op(Checked):
@@ -84,11 +91,7 @@ class Op(Checked):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         if hasattr(cls, "infer") and not cls.__name__.startswith("_"):
-            words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z][a-z0-9]*", cls.__name__)
-            cls.name = "_".join(words).lower()
-            if OPS.setdefault(cls.name, cls).__module__ != cls.__module__:
-                raise TypeError(f"the op `{cls.name}` is already in {OPS[cls.name].__module__}")
-            OPS[cls.name] = cls
+            cls.name = register(cls, OPS)
 
     def check(self, *inputs: Any, **named: Any) -> Iterable[OpError]:
         """Errors that leave the output's type known, so that later nodes are still checked."""

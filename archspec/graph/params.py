@@ -1,18 +1,22 @@
 """Parameters and `require:` rules of a model or a module."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from archspec.graph.op import OPS
+from archspec.graph.op import OPS, Op
 from archspec.graph.scope import Failed, Scope, Site
 from archspec.spec.diagnostics import Fault, listing, shown, unknown
 from archspec.spec.expressions import Readable, evaluate, names_in, truth
-from archspec.spec.schema import Param, Rule
+from archspec.spec.schema import ModuleDecl, Param, Rule
 from archspec.spec.values import Int, Real, Several, Size, complaint
+
+MAX_PRESET_CHARACTERS = 10_000  # presets nest, so a few lines could make a vast one
+
+Modules = Mapping[str, ModuleDecl]
 
 _TYPES: dict[str, Any] = {
     "int": Int,
@@ -27,19 +31,55 @@ _TYPES: dict[str, Any] = {
 
 
 class Choice(str):
-    """A word that compares as itself, and stands for the module `target` after `op:`."""
+    """A word that compares as itself. After `op:` it stands for `target`, with some fields set."""
 
     target: str
+    fields: dict[str, Any]
 
     @classmethod
-    def of(cls, word: str, target: str) -> "Choice":
+    def of(cls, word: str, target: str, fields: dict[str, Any] | None = None) -> "Choice":
         choice = cls(word)
-        choice.target = target
+        choice.target, choice.fields = target, fields or {}
         return choice
+
+    def __repr__(self) -> str:
+        return repr((str(self), self.target, self.fields))
 
 
 def callee_name(value: Any) -> Any:
     return value.target if isinstance(value, Choice) else value
+
+
+def presets(value: Any) -> dict[str, Any]:
+    return value.fields if isinstance(value, Choice) else {}
+
+
+def required_fields(definition: type[Op] | ModuleDecl) -> dict[str, bool]:
+    """Each field of an op or a module, and whether a node must set it."""
+    if isinstance(definition, ModuleDecl):
+        return {name: param.default is None for name, param in definition.params.items()}
+    return {name: field.is_required() for name, field in definition.model_fields.items()}
+
+
+def definition_of(value: Any, modules: Modules, owner: str = "") -> type[Op] | ModuleDecl:
+    name = callee_name(value)
+    if not isinstance(name, str) or not (definition := modules.get(name) or OPS.get(name)):
+        raise unknown("op", shown(name), [*modules, *OPS], owner, plugin=True)
+    return definition
+
+
+def _preset(value: dict[str, Any], modules: Modules) -> Choice:
+    """`{op: attention, window: 8}`."""
+    op, fields = value["op"], {key: item for key, item in value.items() if key != "op"}
+    known = required_fields(definition_of(op, modules))
+    for key in sorted(fields.keys() - known):
+        raise unknown("key", key, known, f"`{callee_name(op)}`")
+    fields = presets(op) | fields
+    if len(text := shown({"op": callee_name(op), **fields})) > MAX_PRESET_CHARACTERS:
+        raise Fault(
+            f"a module with its fields may take {MAX_PRESET_CHARACTERS:,} characters at most"
+        )
+    return Choice.of(text, callee_name(op), fields)
 
 
 def coerce(name: str, kind: Any, value: Any) -> Any:
@@ -55,15 +95,20 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def checked(name: str, param: Param, value: Any, modules: Collection[str]) -> Any:
+def checked(name: str, param: Param, value: Any, modules: Modules) -> Any:
     """`value` as this parameter's type, within its limits and choices."""
+    is_module = param.kind == "module" or isinstance(param.choices, dict)
+    if is_module and isinstance(value, dict) and "op" in value:
+        return _preset(value, modules)
     if value is None or isinstance(value, dict | Readable):
         message = f"`{name}` cannot be {shown(value)}"
+        if is_module:
+            raise Fault(message, "name a module or an op, or write {op: NAME, FIELD: VALUE}", name)
         raise Fault(message, "give it a number, a word, true or false, or a list", name)
     if param.choices is not None:
         return _chosen(name, param.choices, value, modules)
-    if param.kind == "module" and callee_name(value) not in (*modules, *OPS):
-        raise unknown("op or module", value, (*modules, *OPS), f"`{name}`")
+    if is_module:
+        definition_of(value, modules, f"`{name}`")
     if param.kind and not isinstance(value, Choice):
         typed = coerce(name, _TYPES[param.kind], value)
         is_side = param.kind == "size" and not isinstance(value, tuple)
@@ -78,17 +123,17 @@ def checked(name: str, param: Param, value: Any, modules: Collection[str]) -> An
     return value
 
 
-def _chosen(name: str, choices: Collection[str], value: Any, modules: Collection[str]) -> str:
+def _chosen(name: str, choices: Collection[str], value: Any, modules: Modules) -> str:
     if isinstance(value, str):
         if value in choices:
             return Choice.of(value, choices[value]) if isinstance(choices, dict) else value
-        if isinstance(choices, dict) and value in modules:
+        if isinstance(choices, dict) and (value in modules or presets(value)):
             return value
     fault = unknown("choice", shown(value), choices, f"`{name}`")
     raise Fault(fault.message, f"choose from {', '.join(choices)}", name)
 
 
-def default_of(name: str, param: Param, scope: Scope, site: Site, modules: Collection[str]) -> Any:
+def default_of(name: str, param: Param, scope: Scope, site: Site, modules: Modules) -> Any:
     with site.at(param.where("default")):
         if param.default is None and "default" not in param.model_fields_set:
             raise Fault(f"the parameter `{name}` has no value", f"set it: --set {name}=...", name)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from archspec.graph.checked import Spec
-from archspec.graph.ir import PREDICTION, Graph, path_text
+from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost
 from archspec.graph.prune import prune
 
@@ -21,7 +21,7 @@ def figures(cost: Cost) -> dict[str, int]:
 
 def sampling_cost(spec: Spec) -> Cost:
     """Of one pass without the outputs that only training reads."""
-    return prune(spec.graph, [PREDICTION]).cost
+    return prune(spec.graph, spec.sampled_outputs).cost
 
 
 def totals(spec: Spec) -> dict[str, Any]:
@@ -50,3 +50,9 @@ def summary(spec: Spec) -> dict[str, Any]:
             for path, node in graph.walk()
         ],
     }
+
+
+def rounded(number: float) -> str:
+    """As papers print it: 22.731 G."""
+    unit, size = next(((u, s) for u, s in (("G", 1e9), ("M", 1e6)) if abs(number) >= s), ("K", 1e3))
+    return f"{number / size:.3f} {unit}"

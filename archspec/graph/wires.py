@@ -70,6 +70,9 @@ def resolve(text: str, scope: Scope) -> Wire:
     try:
         for step in reference.steps:
             if isinstance(step, str):
+                is_output = step is reference.steps[-1] and not wire.nodes
+                if reference.optional and is_output and step not in wire.outputs:
+                    return Wire()
                 wire = wire.member(step)
             else:
                 wire = wire.item(evaluate_index(step, scope.value))

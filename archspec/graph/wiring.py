@@ -162,7 +162,7 @@ class Wiring:
         if is_block:
             wires[first] = self._enter_block(wires[first])
         with site.at(node.where("in")):
-            ports = callee.by_port(wires)
+            ports = callee.by_port({key: wire for key, wire in wires.items() if wire.edge})
             if carried:
                 first_port = next(iter(callee.by_port({first: None})))
                 others = {port.name for port in callee.ports} - {first_port}
@@ -250,6 +250,8 @@ class Wiring:
             return resolve(node.references[key], scope)
 
     def _grow(self, count: int) -> None:
+        if self.size > MAX_NODES:
+            raise Failed
         self.size += count
         if self.size > MAX_NODES:
             raise Fault(f"a model may have {MAX_NODES:,} nodes at most", "repeat fewer times")

@@ -1,7 +1,7 @@
 """The torch layers that generated code calls. Tokens are (batch, prefix + rows * cols, width)."""
 
-from archspec.nn.attention import Attend
-from archspec.nn.embeddings import AddSincos, LabelTable, Sinusoid
+from archspec.nn.attention import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys
+from archspec.nn.embeddings import AddPositions, AddSincos, ConcatCosines, LabelTable, Sinusoid
 from archspec.nn.grid import MaxPool, Nearest, Patchify, Shuffle, Unpatchify, Unshuffle
 from archspec.nn.linear import Conv, Linear
 from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm
@@ -10,9 +10,15 @@ from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
 from archspec.nn.structure import Group, select
 
 __all__ = [
+    "AddPositions",
     "AddPrefix",
     "AddSincos",
     "Attend",
+    "AttendKeys",
+    "AttendNeighbours",
+    "AttendWindows",
+    "ChildKeys",
+    "ConcatCosines",
     "Conv",
     "CopyPrefix",
     "DropPrefix",

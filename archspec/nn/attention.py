@@ -1,9 +1,11 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.embeddings import fixed, grid_angles
-from archspec.nn.grid import Grid
+from archspec.nn.embeddings import fixed, grid_angles, places
+from archspec.nn.grid import Grid, fold, spread
 from archspec.nn.norms import RMSNorm
 
 # Up to here, two batched products beat the backward pass of the CPU's fused kernel.
@@ -17,9 +19,9 @@ class Rope(nn.Module):
     and it reads memory in runs.
     """
 
-    def __init__(self, width: int, grid: Grid, prefix: int) -> None:
+    def __init__(self, width: int, grid: Grid, prefix: int, span: float) -> None:
         super().__init__()
-        angles = F.pad(torch.cat(grid_angles(grid, width // 4), dim=-1), (0, 0, prefix, 0))
+        angles = F.pad(torch.cat(grid_angles(grid, width // 4, span), dim=-1), (0, 0, prefix, 0))
         self.cos, self.sin = fixed(angles.cos()), fixed(angles.sin())
 
     def forward(self, x: Tensor) -> Tensor:
@@ -28,32 +30,131 @@ class Rope(nn.Module):
         return torch.cat([half.to(x.dtype) for half in turned], dim=-1)
 
 
-class Attend(nn.Module):
+class _Heads(nn.Module):
+    """What every pattern of attention does to q, k and v first."""
+
     def __init__(
         self,
         width: int,
         heads: int,
         grid: Grid,
-        prefix: int,
+        prefix: int = 0,
         qk_norm: str = "none",
         rope: str = "none",
-        scores: bool = False,
+        rope_span: float = 0.0,
     ) -> None:
         super().__init__()
-        self.heads, self.prefix, self.scores = heads, prefix, scores
-        norm = RMSNorm if qk_norm == "rms" else nn.Identity
+        self.heads, self.grid, self.prefix = heads, grid, prefix
+        norm, turn = (
+            RMSNorm if qk_norm == "rms" else nn.Identity,
+            Rope if rope == "axial" else nn.Identity,
+        )
         self.q_norm, self.k_norm = norm(width // heads), norm(width // heads)
-        self.rope = Rope(width // heads, grid, prefix) if rope == "axial" else nn.Identity()
+        self.rope = turn(width // heads, grid, prefix, rope_span)
+
+    def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each is (B, heads, N, head width)."""
+        q, k, v = (x.transpose(1, 2) for x in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        return self.rope(self.q_norm(q)), self.rope(self.k_norm(k)), v
+
+
+class Attend(_Heads):
+    def __init__(self, width: int, scores: bool = False, **heads: Any) -> None:
+        super().__init__(width, **heads)
+        self.scores = scores
 
     def forward(self, qkv: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        q, k, v = (
-            part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)
-        )
-        q, k = self.rope(self.q_norm(q)), self.rope(self.k_norm(k))  # (B, heads, N, head width)
-        if self.scores or (q.is_cpu and q.requires_grad and q.shape[2] <= _FEW_TOKENS):
-            logits = (q @ k.mT).float() * q.shape[-1] ** -0.5
-            mixed = logits.softmax(-1).to(v.dtype) @ v
-        else:
-            mixed = F.scaled_dot_product_attention(q, k, v)
-        x = mixed.transpose(1, 2).flatten(2)
-        return (x, logits[..., self.prefix :, self.prefix :]) if self.scores else x
+        if not self.scores:
+            return _joined(_dense(*self.split(qkv)))
+        mixed, logits = _products(*self.split(qkv))
+        return _joined(mixed), logits[..., self.prefix :, self.prefix :]
+
+
+class AttendWindows(_Heads):
+    def __init__(self, width: int, window: int, shifted: bool, **heads: Any) -> None:
+        super().__init__(width, **heads)
+        self.window, self.shift = window, shifted * window // 2
+        # Rolling the grid brings its far edges into one window, where they must not meet.
+        is_wrapped = self._windows((places(self.grid) < self.shift)[None, None])[0]
+        apart = (is_wrapped[:, :, None] != is_wrapped[:, None]).any(-1)
+        self.mask = fixed(torch.where(apart, -torch.inf, 0.0)) if self.shift else None
+
+    def _windows(self, x: Tensor) -> Tensor:
+        """(B, heads, N, C) as (B * heads, windows, window², C)."""
+        x = x.flatten(0, 1).unflatten(1, self.grid)
+        x = x.roll((-self.shift, -self.shift), (1, 2)) if self.shift else x
+        return fold(x, self.window).unflatten(-1, (self.window**2, -1))
+
+    def forward(self, qkv: Tensor) -> Tensor:
+        q, k, v = (self._windows(x) for x in self.split(qkv))
+        tiles = self.grid[0] // self.window, self.grid[1] // self.window
+        x = spread(_dense(q, k, v, self.mask).flatten(2), tiles, self.window)
+        x = x.roll((self.shift, self.shift), (1, 2)) if self.shift else x
+        return _joined(x.flatten(1, 2).unflatten(0, (-1, self.heads)))
+
+
+class AttendNeighbours(_Heads):
+    def __init__(self, width: int, side: int, **heads: Any) -> None:
+        super().__init__(width, **heads)
+        last = torch.tensor(self.grid, device="cpu") - side
+        corners = (places(self.grid) - side // 2).clamp_min(0).minimum(last)
+        rows, cols = (corners[:, None] + places((side, side))).unbind(-1)
+        self.keys = fixed(rows * self.grid[1] + cols)
+
+    def forward(self, qkv: Tensor) -> Tensor:
+        return _joined(_sparse(*self.split(qkv), self.keys)[0])
+
+
+class AttendKeys(_Heads):
+    def __init__(self, width: int, top_k: int, rank: bool = False, **heads: Any) -> None:
+        super().__init__(width, **heads)
+        self.top_k, self.rank = top_k, rank
+
+    def forward(self, qkv: Tensor, keys: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        keys = keys[..., : self.top_k]
+        mixed, logits = _sparse(*self.split(qkv), keys)
+        if not self.rank:
+            return _joined(mixed)
+        return _joined(mixed), keys.gather(-1, logits.detach().argsort(dim=-1, descending=True))
+
+
+class ChildKeys(nn.Module):
+    def __init__(self, grid: Grid, whole: int, single: int) -> None:
+        super().__init__()
+        self.whole, self.single = whole, single
+        fine = places((2 * grid[0], 2 * grid[1]))
+        numbers = torch.arange(len(fine), device="cpu").view(1, 2 * grid[0], -1, 1)
+        self.family = fixed(fold(numbers, 2)[0])  # each coarse token's four children
+        self.parent = fixed(fine[:, 0] // 2 * grid[1] + fine[:, 1] // 2)
+        self.place = fixed(fine[:, :1] % 2 * 2 + fine[:, 1:] % 2)
+
+    def forward(self, scores: Tensor) -> Tensor:
+        best = scores.detach().topk(self.whole + self.single).indices[:, :, self.parent]
+        whole, single = best.split([self.whole, self.single], dim=-1)
+        return torch.cat([self.family[whole].flatten(-2), self.family[single, self.place]], dim=-1)
+
+
+def _products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Attention as two explicit products, and its float32 logits."""
+    logits = (q @ k.mT).float() * q.shape[-1] ** -0.5
+    logits = logits if mask is None else logits + mask
+    return logits.softmax(-1).to(v.dtype) @ v, logits
+
+
+def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+    if q.is_cpu and q.requires_grad and q.shape[2] <= _FEW_TOKENS:
+        return _products(q, k, v, mask)[0]
+    return F.scaled_dot_product_attention(q, k, v, None if mask is None else mask.to(q.dtype))
+
+
+def _sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Each query against its own keys, which are (B, heads, N, count) or (N, count)."""
+    batch, heads, tokens, _ = q.shape
+    rows = keys + tokens * torch.arange(batch * heads, device=q.device).view(batch, heads, 1, 1)
+    k, v = (F.embedding(rows, x.flatten(0, 2)) for x in (k, v))  # (B, heads, N, count, head width)
+    mixed, logits = _products(q.unsqueeze(3), k, v)
+    return mixed.squeeze(3), logits.squeeze(3)
+
+
+def _joined(heads: Tensor) -> Tensor:
+    return heads.transpose(1, 2).flatten(2)

@@ -9,16 +9,27 @@ def frequencies(count: int, period: float = 10000.0) -> Tensor:
     return period ** (-torch.arange(count, dtype=torch.float64, device="cpu") / count)
 
 
-def grid_angles(grid: Grid, count: int) -> tuple[Tensor, Tensor]:
+def places(grid: Grid) -> Tensor:
+    """Each token's row and column, as (tokens, 2)."""
+    return torch.cartesian_prod(*(torch.arange(side, device="cpu") for side in grid))
+
+
+def spanned(grid: Grid, span: float) -> Tensor:
+    """As `places`, running evenly from 0 to `span` along each side."""
+    return places(grid).double() * span / (torch.tensor(grid, device="cpu") - 1).clamp_min(1)
+
+
+def grid_angles(grid: Grid, count: int, span: float = 0.0) -> tuple[Tensor, Tensor]:
     """Each token's row, and its column, times `count` frequencies."""
-    places = torch.cartesian_prod(*(torch.arange(side, device="cpu") for side in grid))
-    rows, cols = (places[:, :, None] * frequencies(count)).unbind(1)
+    coordinates = spanned(grid, span) if span else places(grid)
+    rows, cols = (coordinates[:, :, None] * frequencies(count)).unbind(1)
     return rows, cols
 
 
 def fixed(table: Tensor) -> Tensor:
     """A buffer that follows from the spec, and so stays out of checkpoints."""
-    return nn.Buffer(table.float().to(torch.get_default_device()), persistent=False)
+    table = table.float() if table.is_floating_point() else table
+    return nn.Buffer(table.to(torch.get_default_device()), persistent=False)
 
 
 class Sinusoid(nn.Module):
@@ -47,3 +58,25 @@ class AddSincos(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x + self.table).to(x.dtype)
+
+
+class AddPositions(nn.Module):
+    def __init__(self, width: int, tokens: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.empty(tokens, width))
+        nn.init.trunc_normal_(self.table, std=0.02, a=-0.04, b=0.04)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.table).to(x.dtype)
+
+
+class ConcatCosines(nn.Module):
+    def __init__(self, grid: Grid, period: int, frequencies: int) -> None:
+        super().__init__()
+        rates = torch.linspace(0, frequencies, frequencies, dtype=torch.float64, device="cpu")
+        v, u = (torch.pi * spanned((period, period), 1)[:, :, None] * rates).cos().unbind(1)
+        cell = (u[:, :, None] * v[:, None] / (1 + rates[:, None] * rates)).view(period, period, -1)
+        self.table = fixed(cell.tile(grid[0] // period, grid[1] // period, 1).flatten(0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.table.to(x.dtype).expand(x.shape[0], -1, -1)], dim=-1)

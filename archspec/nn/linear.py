@@ -1,4 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 
 from torch import Tensor, nn
@@ -11,6 +13,17 @@ _WEIGHT_INITS: dict[str, Callable[[Tensor], Tensor]] = {
     "truncated": partial(nn.init.trunc_normal_, std=0.02, a=-0.04, b=0.04),
     "zero": nn.init.zeros_,
 }
+_initialise = ContextVar("initialise", default=True)
+
+
+@contextmanager
+def uninitialised() -> Iterator[None]:
+    """Build layers whose weights are about to be loaded. Drawing a large model's takes seconds."""
+    token = _initialise.set(False)
+    try:
+        yield
+    finally:
+        _initialise.reset(token)
 
 
 class _Initialised:
@@ -21,6 +34,8 @@ class _Initialised:
     bias: Tensor | None
 
     def reset_parameters(self) -> None:
+        if not _initialise.get():
+            return None
         if self.init == "torch":
             return super().reset_parameters()  # type: ignore[misc]
         _WEIGHT_INITS[self.init](self.weight)

@@ -1,4 +1,4 @@
-"""Attention, dense or over chosen keys."""
+"""Attention: dense, local, or over chosen keys."""
 
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -6,15 +6,17 @@ from typing import Literal, Self
 from pydantic import PrivateAttr
 
 from archspec.graph.op import MAIN, Cost, Layer, Op, OpError
-from archspec.graph.types import EdgeType, Scores, Tokens
-from archspec.ops.grid import nearest_divisors
-from archspec.spec.values import Count
+from archspec.graph.types import EdgeType, Keys, Scores, Tokens
+from archspec.ops.grid import nearest_divisors, without_prefix
+from archspec.spec.values import Count, Natural, NonNegative
 
 
 class Attend(Op):
     """Multi-head attention. The input's channels are ordered (q/k/v, head, channel).
 
-    The output `scores` has the logits between the grid's tokens, and is computed only if read.
+    Each token attends to all others, unless it gets `keys`, a `window` or a `neighbourhood`.
+    Dense attention also gives `scores`, the logits between the grid's tokens. With `keys` it also
+    gives `keys`: the same ones, best first. Either is computed only if it is read.
     """
 
     heads: Count
@@ -22,20 +24,58 @@ class Attend(Op):
     """`rms` normalises each head's q and k, with gains that the heads share."""
     rope: Literal["none", "axial"] = "none"
     """`axial` turns half of each head's channel pairs by row and half by column."""
+    rope_span: NonNegative = 0.0
+    """RoPE's coordinates run from 0 to this along each side. 0 counts tokens instead."""
+    window: Natural = 0
+    """Attend within square windows of this side."""
+    shifted: bool = False
+    """Move the windows by half a side, as Swin does. Nothing attends across the grid's edge."""
+    neighbourhood: Natural = 0
+    """Attend to the square of this odd side around each token, pushed inwards at the edges."""
+    top_k: Natural = 0
+    """Use only this many of `keys`, from the front. 0 is all of them."""
 
-    _scores: bool = PrivateAttr(True)
+    _read: frozenset[str] = PrivateAttr(frozenset({"scores", "keys"}))
 
-    def infer(self, qkv: Tokens) -> dict[str, EdgeType | None]:
+    def infer(self, qkv: Tokens, keys: Keys | None = None) -> dict[str, EdgeType | None]:
         if qkv.width % 3:
             message = f"cannot split a width of {qkv.width} into q, k and v"
             raise OpError("in", message, "put `{op: linear, width: 3 * $in.width}` before it")
+        patterns = sum(map(bool, (keys, self.window, self.neighbourhood)))
+        if patterns > 1:
+            raise OpError("in", "attention takes `keys`, a `window` or a `neighbourhood`, not two")
+        if patterns:
+            without_prefix(qkv)
+        scores = Scores(*qkv.grid, self.heads)
+        ranked = Keys(*qkv.grid, self.heads, self._reach(qkv, keys))
         return {
             MAIN: qkv.with_grid(*qkv.grid, qkv.width // 3),
-            "scores": Scores(*qkv.grid, self.heads) if self._scores else None,
+            "scores": scores if not patterns and "scores" in self._read else None,
+            "keys": ranked if keys and "keys" in self._read else None,
         }
 
-    def check(self, qkv: Tokens) -> Iterator[OpError]:
-        width, step = qkv.width // 3, 4 if self.rope == "axial" else 1
+    def check(self, qkv: Tokens, keys: Keys | None = None) -> Iterator[OpError]:
+        yield from self._check_heads(qkv.width // 3)
+        grid = f"a {qkv.rows}x{qkv.cols} grid"
+        if self.window and (qkv.rows % self.window or qkv.cols % self.window):
+            message = f"windows of {self.window} do not tile {grid}"
+            yield OpError("window", message, "choose a side that divides both of the grid's")
+        if self.shifted and not self.window:
+            yield OpError("shifted", "there are no windows to shift", "set `window` too")
+        if self.neighbourhood and (
+            self.neighbourhood % 2 == 0 or self.neighbourhood > min(qkv.grid)
+        ):
+            message = f"cannot centre a neighbourhood of {self.neighbourhood} in {grid}"
+            yield OpError("neighbourhood", message, "choose an odd side, no longer than the grid's")
+        if keys and (keys.grid, keys.heads) != (qkv.grid, self.heads):
+            message = f"{self.heads} heads on {grid} cannot use {keys}"
+            yield OpError("in", message, "give both stages the same heads, on matching grids")
+        if self.top_k > (count := keys.count if keys else 0):
+            message = f"cannot keep the best {self.top_k} of {count} keys"
+            yield OpError("top_k", message, "a block can keep no more keys than it gets")
+
+    def _check_heads(self, width: int) -> Iterator[OpError]:
+        step = 1 if self.rope == "none" else 4
         heads = nearest_divisors(width, self.heads, step)
         hint = f"make the width a multiple of {step * self.heads}"
         hint += f", or use {heads} heads" if heads else ""
@@ -46,17 +86,56 @@ class Attend(Op):
             message += f"{self.heads} heads on a width of {width} give {width // self.heads}"
             yield OpError("heads", message, hint)
 
+    def _reach(self, qkv: Tokens, keys: Keys | None) -> int:
+        """How many tokens each one attends to."""
+        if keys:
+            return self.top_k or keys.count
+        return (self.window or self.neighbourhood) ** 2 or qkv.count
+
     def narrowed(self, read: frozenset[str]) -> Self:
         op = self.model_copy()
-        op._scores = "scores" in read
+        op._read = read
         return op
 
-    def cost(self, qkv: Tokens) -> Cost:
+    def cost(self, qkv: Tokens, keys: Keys | None = None) -> Cost:
         width = qkv.width // 3
-        macs = 2 * qkv.count**2 * width
+        macs = 2 * qkv.count * self._reach(qkv, keys) * width
         return Cost(2 * width // self.heads if self.qk_norm == "rms" else 0, macs, macs)
 
-    def emit(self, qkv: Tokens) -> Layer:
-        options = self.changed("qk_norm", "rope") | ({"scores": True} if self._scores else {})
-        shape = {"heads": self.heads, "grid": qkv.grid, "prefix": qkv.prefix}
-        return Layer("archspec.nn.Attend", qkv.width // 3, **shape, **options)
+    def emit(self, qkv: Tokens, keys: Keys | None = None) -> Layer:
+        outputs = self.infer(qkv, keys)
+        options: dict[str, object]
+        if keys:
+            kind, options = "AttendKeys", {"top_k": self._reach(qkv, keys)}
+            options |= {"rank": True} if outputs["keys"] else {}
+        elif self.window:
+            kind, options = "AttendWindows", {"window": self.window, "shifted": self.shifted}
+        elif self.neighbourhood:
+            kind, options = "AttendNeighbours", {"side": self.neighbourhood}
+        else:
+            kind, options = "Attend", {"prefix": qkv.prefix}
+            options |= {"scores": True} if outputs["scores"] else {}
+        options |= self.changed("qk_norm", "rope", "rope_span")
+        width = qkv.width // 3
+        return Layer(f"archspec.nn.{kind}", width, heads=self.heads, grid=qkv.grid, **options)
+
+
+class ChildKeys(Op):
+    """Keys on a grid of twice the side, from each head's scores on this one.
+
+    A fine token ranks the coarse tokens by its parent's scores. No gradient flows through this.
+    """
+
+    all: Natural = 0
+    """This many of the best coarse tokens give all four of their children."""
+    one: Natural = 0
+    """This many of the next give the one child that has the query's place in its 2x2 cell."""
+
+    def infer(self, scores: Scores) -> Keys:
+        if not 0 < self.all + self.one <= scores.cells:
+            message = f"cannot choose {self.all + self.one} of the {scores.cells} coarse tokens"
+            raise OpError("all", message, f"`all` and `one` must add up to 1 to {scores.cells}")
+        return Keys(2 * scores.rows, 2 * scores.cols, scores.heads, 4 * self.all + self.one)
+
+    def emit(self, scores: Scores) -> Layer:
+        return Layer("archspec.nn.ChildKeys", grid=scores.grid, whole=self.all, single=self.one)

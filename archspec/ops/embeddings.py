@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from archspec.graph.op import Cost, Layer, Op, OpError
 from archspec.graph.types import Label, Time, Tokens, Vector
-from archspec.ops.grid import without_prefix
+from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count, Positive
 
 
@@ -55,3 +55,36 @@ class AddSincos(Op):
 
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.AddSincos", x.width, grid=x.grid)
+
+
+class AddPositions(Op):
+    """Add a learned vector to each token, those of the prefix too."""
+
+    def infer(self, x: Tokens) -> Tokens:
+        return x
+
+    def cost(self, x: Tokens) -> Cost:
+        return Cost(params=x.count * x.width)
+
+    def emit(self, x: Tokens) -> Layer:
+        return Layer("archspec.nn.AddPositions", x.width, tokens=x.count)
+
+
+class ConcatCosines(Op):
+    """Join n² fixed channels to each token: cos(pi a u) cos(pi b v) / (1 + ab).
+
+    u and v run from 0 to 1 across each cell of the grid. a and b take n even steps from 0 to n.
+    """
+
+    period: Count
+    """The side of a cell, in tokens."""
+    frequencies: Count = 8
+    """n."""
+
+    def infer(self, x: Tokens) -> Tokens:
+        coarser(without_prefix(x), self.period, "period")
+        return x.with_grid(*x.grid, x.width + self.frequencies**2)
+
+    def emit(self, x: Tokens) -> Layer:
+        fields = {"period": self.period, "frequencies": self.frequencies}
+        return Layer("archspec.nn.ConcatCosines", grid=x.grid, **fields)

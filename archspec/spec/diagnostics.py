@@ -48,8 +48,11 @@ class SpecError(InputError):
         return "\n".join(map(str, self.problems))
 
 
-class Fault(Exception):
-    """A problem raised by code that does not know its place; the caller adds that."""
+class Fault(ValueError):
+    """A problem raised by code that does not know its place; the caller adds that.
+
+    It is a ValueError so that a pydantic validator can raise it.
+    """
 
     def __init__(self, message: str, hint: str = "", field: str = "") -> None:
         super().__init__(message)
@@ -59,13 +62,17 @@ class Fault(Exception):
         return Problem(place, self.message, self.hint, field=self.field)
 
 
-def unknown(kind: str, name: object, known: Iterable[str], owner: str = "") -> Fault:
+def unknown(
+    kind: str, name: object, known: Iterable[str], owner: str = "", plugin: bool = False
+) -> Fault:
     """The fault for a name that is not among `known`, with the nearest one as a hint."""
     names = list(dict.fromkeys(known))
     if close := get_close_matches(str(name), names, n=1):
         hint = f"did you mean `{close[0]}`?"
     else:
         hint = f"choose from {', '.join(names)}" if names else "there are none here: remove it"
+    if plugin:
+        hint += f"{'' if close else '.'} One of your own needs --plugin FILE"
     return Fault(f"unknown {kind} `{name}`{owner and f' for {owner}'}", hint)
 
 

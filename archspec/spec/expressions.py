@@ -56,6 +56,8 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
     """`value` with its expressions worked out, and its lists as tuples."""
     if isinstance(value, list | tuple):
         return tuple(evaluate(item, lookup) for item in value)
+    if isinstance(value, dict):
+        return {key: evaluate(item, lookup) for key, item in value.items()}
     return _walk(_parse(value), lookup) if is_expression(value) else value
 
 
@@ -175,6 +177,8 @@ def _text(node: ast.AST) -> str:
 def _apply(node: ast.expr, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
+    except Fault:
+        raise
     except (ArithmeticError, ValueError, TypeError):
         values = ", ".join(map(shown, arguments)) or "no values"
         raise Fault(f"cannot work out `{_text(node)}` from {values}") from None

@@ -33,7 +33,7 @@ class Override:
         name, _, value = (part.strip() for part in text.partition("="))
         if not name or not value:
             raise SpecError([Problem(place, "expected NAME=VALUE", "as in --set width=512")])
-        is_path = name.removeprefix("train.") in PATHS and "." in name
+        is_path = name.startswith("train.") and name.rpartition(".")[2] in PATHS
         if is_path or (is_expression(value) and value[0] not in "[{'\""):
             return cls(name, value, place)
         bare_list = "," in value and value[0] not in "[{'\""

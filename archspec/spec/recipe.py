@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from archspec.spec.diagnostics import unknown
+from archspec.spec.losses import AnyLoss
 from archspec.spec.values import (
     Checked,
     Count,
@@ -15,6 +17,8 @@ from archspec.spec.values import (
     Several,
     Share,
 )
+
+SOLVER_NAMES = {"euler", "heun"}  # the runtime's `solver` decorator adds to these
 
 Precision = Literal["auto", "fp32", "bf16"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
@@ -31,25 +35,28 @@ def _ordered(interval: tuple[float, float]) -> tuple[float, float]:
     return interval
 
 
+def _with_flow(losses: Any) -> Any:
+    """The term `flow` is always there, until its weight is set to 0."""
+    return {"flow": {}, **losses} if isinstance(losses, dict) else losses
+
+
+def _solver(name: str) -> str:
+    if name not in SOLVER_NAMES:
+        raise unknown("solver", name, sorted(SOLVER_NAMES), plugin=True)
+    return name
+
+
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]
 Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 
 # Two ways to say one thing: setting either replaces an inherited other.
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
 # Text that is taken as written, even with a `$` in it.
-PATHS = {"data"}
+PATHS = {"data", "weights_file"}
 # A run may resume with these changed: they leave what each step computes as it is, up to rounding.
 # The data is compared by content, so its path may change.
 HARMLESS = {"steps", "epochs", "data", "accumulation", "compile", "keep_checkpoints"}
 HARMLESS |= {"log_every", "sample_every", "checkpoint_every"}
-
-
-class Loss(Checked):
-    """A term of the objective, attached to one of the model's outputs."""
-
-    kind: Literal["mse"] = "mse"
-    output: Name = "prediction"
-    weight: NonNegative = 1.0
 
 
 class Train(Checked):
@@ -68,7 +75,9 @@ class Train(Checked):
     noise_scale: Positive = 1.0
     floor: Floor = 0.05
     label_dropout: Share = 0.1
-    losses: dict[Name, Loss] = Field(default_factory=lambda: {"flow": Loss()})
+    losses: Annotated[dict[Name, AnyLoss], BeforeValidator(_with_flow)] = Field(
+        default_factory=dict, validate_default=True
+    )
 
     lr: Positive = 2e-4
     schedule: Literal["constant", "cosine"] = "constant"
@@ -101,10 +110,13 @@ class Train(Checked):
 
 
 class Sample(Checked):
-    solver: Literal["euler", "heun"] = "heun"
+    solver: Annotated[str, AfterValidator(_solver)] = "heun"
     steps: Count = 50
     cfg: NonNegative = 1.0
     cfg_interval: Interval = (0.1, 1.0)
+    internal: NonNegative = 0.0
+    internal_interval: Interval = (0.0, 1.0)
+    internal_output: Name = "early"
     floor: Share = 0.05
     precision: Precision = "auto"
     compile: Switch = "auto"

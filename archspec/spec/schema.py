@@ -41,7 +41,9 @@ class Declared(Checked):
         return self._source.where(*path, key=key)
 
 
-def _shorthand(expand: Callable[[Any], dict[str, Any]]) -> BeforeValidator:
+def _shorthand(
+    expand: Callable[[Any], dict[str, Any]], is_full: Callable[[Table], bool] = lambda _: True
+) -> BeforeValidator:
     """In a table of declarations, let a bare value stand for the mapping `expand` makes of it."""
 
     def validator(entries: Any) -> Any:
@@ -49,7 +51,7 @@ def _shorthand(expand: Callable[[Any], dict[str, Any]]) -> BeforeValidator:
             return entries
         return {
             name: value
-            if isinstance(value, Table)
+            if isinstance(value, Table) and is_full(value)
             else Table.of(entries.where(name), expand(value))
             for name, value in entries.items()
         }
@@ -91,6 +93,8 @@ class Param(Declared):
                 return "int"
             case float():
                 return "float"
+            case {"op": _}:
+                return "module"
             case [_, *_] if all(type(item) in (int, float) for item in self.default):
                 return "ints" if all(type(item) is int for item in self.default) else "floats"
         return None
@@ -132,7 +136,10 @@ def _expectation(value: Any) -> dict[str, Any]:
 
 Params = Annotated[
     dict[Name, Param],
-    _shorthand(lambda value: {"type" if value in get_args(ParamType) else "default": value}),
+    _shorthand(
+        lambda value: {"type" if value in get_args(ParamType) else "default": value},
+        is_full=lambda table: "op" not in table,
+    ),
 ]
 Outputs = Annotated[dict[Name, Output], _shorthand(lambda value: {"from": value})]
 Nodes = Annotated[dict[Name, "NodeDecl"], _shorthand(lambda value: {"op": value})]
@@ -172,7 +179,7 @@ class NodeDecl(Declared):
     @property
     def references(self) -> dict[str | int, str]:
         """What `in:` names, by port or by position."""
-        if isinstance(self.inputs, dict):
+        if isinstance(self.inputs, dict) and self.inputs:
             return dict(self.inputs)
         if isinstance(self.inputs, list) and self.inputs:
             return dict(enumerate(self.inputs))

@@ -76,12 +76,19 @@ Size = Annotated[tuple[Count, Count], BeforeValidator(_pair)]  # a side, or [hei
 class Checked(BaseModel):
     """Frozen data that takes no key it does not know."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=False, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 M = TypeVar("M", bound=BaseModel)
+
+
+def register(cls: type[M], registry: dict[str, type[M]]) -> str:
+    """Enter a class under its name in a spec, `rms_norm` for RmsNorm, and give that name."""
+    name = "_".join(re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z][a-z0-9]*", cls.__name__)).lower()
+    if registry.setdefault(name, cls).__module__ != cls.__module__:
+        raise TypeError(f"`{name}` is already defined in {registry[name].__module__}")
+    registry[name] = cls
+    return name
 
 
 def validate(model: type[M], table: Table) -> M:
@@ -93,7 +100,7 @@ def validate(model: type[M], table: Table) -> M:
         for detail in error.errors():
             path = detail["loc"]
             if detail["type"] == "extra_forbidden":
-                fault = unknown("key", path[-1], _keys_at(model, path[:-1]))
+                fault = unknown("key", path[-1], _keys_at(model, table, path[:-1]))
             else:
                 fault = complaint(detail)
             on_key = detail["type"] == "extra_forbidden" or path[-1:] == ("[key]",)
@@ -106,6 +113,8 @@ def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
     names = [step for step in detail["loc"] if isinstance(step, str) and step.isidentifier()]
     field = field or (names[-1] if names else "")
     value, kind = detail["input"], detail["type"]
+    if isinstance(fault := detail.get("ctx", {}).get("error"), Fault):
+        return fault
     reason = detail["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
     if detail["loc"][-1:] == ("[key]",):
         return Fault(f"`{value}` cannot be a name", reason)
@@ -132,11 +141,15 @@ def _first_at_each_field(problems: list[Problem]) -> list[Problem]:
     return list({(p.place, p.message): p for p in reversed(problems)}.values())[::-1]
 
 
-def _keys_at(model: type[BaseModel], path: tuple[str | int, ...]) -> list[str]:
+def _keys_at(model: type[BaseModel], data: Any, path: tuple[str | int, ...]) -> list[str]:
     """The keys that the model found by following `path` takes."""
     for step in path:
+        data = data.get(step) if isinstance(data, dict) else None
         if field := model.model_fields.get(str(step)):
             model = _model_in(field.annotation) or model
+    if "kind" in model.model_fields and isinstance(data, dict):  # a subclass, chosen by name
+        kinds = {getattr(cls, "name", ""): cls for cls in model.__subclasses__()}
+        model = kinds.get(data.get("kind", ""), model)
     return [field.alias or name for name, field in model.model_fields.items()]
 
 

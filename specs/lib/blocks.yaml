@@ -2,70 +2,113 @@ doc: The transformer parts that the families share.
 
 modules:
   attention:
-    doc: Multi-head self-attention with q/k norm and 2D RoPE.
-    params: {heads: int, dropout: 0.0}
+    doc: Multi-head self-attention, by default JiT's. The later fields are those of `attend`.
+    params:
+      heads: int
+      dropout: 0.0
+      qkv_bias: true
+      init: xavier
+      qk_norm: rms
+      rope: axial
+      rope_span: 0.0
+      window: 0
+      shifted: false
+      neighbourhood: 0
+      top_k: 0
+    inputs: [x, keys?]
     nodes:
-      qkv:  {op: linear, width: 3 * $x.width}
-      mix:  {op: attend, heads: $heads, qk_norm: rms, rope: axial}
-      out:  {op: linear, width: $x.width}
+      qkv: {op: linear, width: 3 * $x.width, bias: $qkv_bias, init: $init}
+      mix:
+        op: attend
+        in: [qkv, keys]
+        heads: $heads
+        qk_norm: $qk_norm
+        rope: $rope
+        rope_span: $rope_span
+        window: $window
+        shifted: $shifted
+        neighbourhood: $neighbourhood
+        top_k: $top_k
+      out:  {op: linear, width: $x.width, init: $init}
       drop: {op: dropout, p: $dropout}
-    outputs: {x: drop, scores: mix.scores}
+    outputs: {x: drop, scores: mix.scores, keys: mix.keys}
 
   swiglu:
-    params: {width: $x.width, hidden: 8 * $width // 3, dropout: 0.0}
+    doc: A gated MLP. The activation `gelu` makes it GEGLU.
+    params: {width: $x.width, hidden: 8 * $width // 3, activation: silu, bias: true, dropout: 0.0}
     nodes:
-      up:   {op: linear, width: 2 * $hidden}
-      gate: {op: glu, activation: silu}
+      up:   {op: linear, width: 2 * $hidden, bias: $bias}
+      gate: {op: glu, activation: $activation}
       drop: {op: dropout, p: $dropout}
-      down: {op: linear, width: $width}
+      down: {op: linear, width: $width, bias: $bias}
+
+  mlp:
+    doc: Two linear layers around an activation.
+    params: {ratio: 4.0, activation: {type: module, default: gelu}, init: xavier, dropout: 0.0}
+    nodes:
+      up:   {op: linear, width: $ratio * $x.width, init: $init}
+      act:  {op: $activation}
+      drop: {op: dropout, p: $dropout}
+      down: {op: linear, width: $x.width, init: $init}
 
   jit_block:
-    doc: Attention, then SwiGLU, each modulated and gated by the condition.
-    params: {heads: int, dropout: 0.0}
-    inputs: [x, cond]
+    doc: Attention, then an MLP, each modulated and gated by a condition for the image or each token.
+    params:
+      heads: int
+      dropout: 0.0
+      norm:      {type: module, default: rms_norm}
+      attention: {type: module, default: attention}
+      mlp:       {type: module, default: swiglu}
+    inputs: [x, cond, keys?]
     nodes:
-      act:   {op: silu, in: cond}
-      mod:   {op: linear, width: 6 * $x.width, init: zero}
+      mod:   {op: linear, in: cond, width: 6 * $x.width, init: zero}
       m:     {op: split, into: [shift1, scale1, gate1, shift2, scale2, gate2]}
-      norm1: {op: rms_norm, in: x}
+      norm1: {op: $norm, in: x}
       mod1:  {op: modulate, in: [_, m.shift1, m.scale1]}
-      attn:  {op: attention, heads: $heads, dropout: $dropout}
+      attn:  {op: $attention, in: [_, keys], heads: $heads, dropout: $dropout}
       res1:  {op: gated_add, in: [x, _, m.gate1]}
-      norm2: {op: rms_norm}
+      norm2: {op: $norm}
       mod2:  {op: modulate, in: [_, m.shift2, m.scale2]}
-      mlp:   {op: swiglu, dropout: $dropout}
+      ffn:   {op: $mlp, dropout: $dropout}
       res2:  {op: gated_add, in: [res1, _, m.gate2]}
-    outputs: {x: res2, scores: attn.scores}
+    outputs: {x: res2, scores: attn.scores?, keys: attn.keys?}
 
   jit_embed:
-    doc: Patches through a narrow linear bottleneck, with a fixed position code.
-    params: {patch: int, bottleneck: int, width: int}
+    doc: Patches to tokens, through a narrow linear bottleneck unless that is 0.
+    params: {patch: int, bottleneck: int, width: int, sincos: true, init: xavier}
     inputs: [z]
     nodes:
       patches: {op: patchify, patch: $patch}
-      narrow:  {op: linear, width: $bottleneck, bias: false}
-      widen:   {op: linear, width: $width}
-      placed:  {op: add_sincos}
+      narrow:  {op: linear, width: $bottleneck, bias: false, init: $init, when: $bottleneck > 0}
+      widen:   {op: linear, width: $width, init: $init}
+      placed:  {op: add_sincos, when: $sincos}
 
   jit_head:
     doc: From tokens back to an image. It starts as zero.
-    params: {patch: int, channels: int}
+    params: {patch: int, channels: int, norm_op: {type: module, default: rms_norm}}
     inputs: [x, cond]
     nodes:
-      act:   {op: silu, in: cond}
-      mod:   {op: linear, width: 2 * $x.width, init: zero}
+      mod:   {op: linear, in: cond, width: 2 * $x.width, init: zero}
       m:     {op: split, into: [shift, scale]}
       grid:  {op: drop_prefix, in: x}
-      norm:  {op: rms_norm}
+      norm:  {op: $norm_op}
       moved: {op: modulate, in: [_, m.shift, m.scale]}
       out:   {op: linear, width: $patch ** 2 * $channels, init: zero}
       image: {op: unpatchify, patch: $patch}
 
   time_mlp:
-    params: {width: int}
+    doc: A sinusoid of the time through two linear layers.
+    params: {width: int, features: 256, scale: 1.0, period: 10000.0, init: normal}
     inputs: [t]
     nodes:
-      code: {op: sinusoid, width: 256}
-      fc1:  {op: linear, width: $width, init: normal}
+      code: {op: sinusoid, width: $features, scale: $scale, period: $period}
+      fc1:  {op: linear, width: $width, init: $init}
       act:  {op: silu}
-      fc2:  {op: linear, width: $width, init: normal}
+      fc2:  {op: linear, width: $width, init: $init}
+
+  condition:
+    doc: What blocks are modulated by.
+    inputs: [time, label?]
+    nodes:
+      sum: {op: add, in: [time, label], when: $label.present}
+      act: {op: silu}

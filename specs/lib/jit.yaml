@@ -1,15 +1,19 @@
 doc: JiT (Li and He, arXiv 2511.13720), a flat transformer on large patches. The defaults are B/16.
-imports: [blocks, repa]
+extends: base
+imports: [repa]
 
 params:
-  image_size:     {type: size, default: 256, doc: "A side in pixels, or [height, width]"}
-  channels:       {default: 3, min: 1, doc: Of the image}
-  classes:        {default: 1000, min: 0, doc: 0 is a model without labels}
   patch:          {type: int, default: min($image_size) / 16, min: 1, doc: A patch's side in pixels}
   width:          {default: 768, min: 1, doc: Of each token}
   heads:          {default: 12, min: 1, doc: Of attention}
   depths:         {default: [12], min: 1, doc: The blocks in each stage}
-  bottleneck:     {default: 128, min: 1, doc: The patch embedding's inner width}
+  bottleneck:     {default: 128, min: 0, doc: The patch embedding's inner width; 0 is none}
+  norm:           {type: module, default: rms_norm, doc: In each block and the head}
+  attention:      {type: module, default: attention, doc: In each block}
+  mlp:            {type: module, default: swiglu, doc: In each block}
+  block_op:
+    default: {op: jit_block, heads: $heads, norm: $norm, attention: $attention, mlp: $mlp}
+    doc: The block itself
   dropout:        {default: 0.0, min: 0, max: 0.99, doc: In the `dropped` blocks}
   dropped:
     type: ints
@@ -24,15 +28,10 @@ params:
     choices: {conv: repa_conv, linear: repa_linear, mlp: repa_mlp}
     doc: From that block to the teacher's width
 
-inputs:
-  z: {type: image, size: $image_size, channels: $channels}
-  t: time
-  y: {type: label, classes: $classes}
-
 nodes:
   label: {op: label_table, in: y, width: $width}
   time:  {op: time_mlp, in: t, width: $width}
-  cond:  {op: add, in: [time, label]}
+  cond:  {op: condition, in: [time, label]}
   embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: $width}
   context:
     op: add_prefix
@@ -41,12 +40,11 @@ nodes:
     before_block: $context_start
     when: $context_tokens > 0
   body:
-    op: jit_block
+    op: $block_op
     in: [embed, cond]
     repeat: sum($depths)
-    heads: $heads
     dropout: $dropout if $block in $dropped else 0
-  head: {op: jit_head, in: [body, cond], patch: $patch, channels: $channels}
+  head: {op: jit_head, in: [body, cond], patch: $patch, channels: $channels, norm_op: $norm}
   tap:  {op: drop_prefix, in: "blocks.after[$repa_depth]"}
   repa: {op: $repa_projector, width: $repa_width}
 
@@ -55,10 +53,6 @@ outputs:
   repa: {from: repa, when: $repa_depth > 0}
 
 train:
-  epochs: 600
-  warmup_epochs: 5
-  noise_scale: min($image_size) / 256
   ema: [0.9999, 0.9996]
-
-sample:
-  cfg: 2.9
+  losses:
+    repa: {kind: repa, output: repa, weight: 0.01, grid: [$embed.rows, $embed.cols]}

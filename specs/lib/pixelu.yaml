@@ -32,17 +32,15 @@ nodes:
         repeat: {level: $levels}
         nodes:
           stage:
-            op: jit_block
+            op: $block_op
             in: [_, cond]
             repeat: $depths[$level]
-            heads: $heads
             dropout: $dropout if $block in $dropped else 0
           shrink: {op: $downsample}
       middle:
-        op: jit_block
+        op: $block_op
         in: [_, cond]
         repeat: $depths[$levels]
-        heads: $heads
         dropout: $dropout if $block in $dropped else 0
       up:
         repeat: {level: $levels}
@@ -56,7 +54,7 @@ nodes:
               skip: down[-1 - $level].stage[-1 - $i]?  # last in, first out; ? is absent past the end
             repeat: $depths[$levels + 1 + $level]
             fusion: $skip
-            heads: $heads
+            block_op: $block_op
             dropout: $dropout if $block in $dropped else 0
 
 train:

@@ -4,12 +4,12 @@ imports: [blocks]
 modules:
   skip_block:
     doc: A block that first fuses a skip, if it gets one. The skip is zero at prefix tokens.
-    params: {fusion: module, heads: int, dropout: 0.0}
+    params: {fusion: module, block_op: module, dropout: 0.0}
     inputs: [x, cond, skip?]
     nodes:
       padded: {op: zero_prefix, in: skip, prefix: $x.prefix, when: $skip.present}
       fuse:   {op: $fusion, in: [x, padded], when: $skip.present}
-      block:  {op: jit_block, in: [_, cond], heads: $heads, dropout: $dropout}
+      block:  {op: $block_op, in: [_, cond], dropout: $dropout}
 
   add_linear:
     inputs: [x, skip]
@@ -18,15 +18,17 @@ modules:
       out: {op: linear, width: $x.width}
 
   concat_linear:
+    params: {init: xavier}
     inputs: [x, skip]
     nodes:
       both: {op: concat, in: [x, skip]}
-      out:  {op: linear, width: $x.width}
+      out:  {op: linear, width: $x.width, init: $init}
 
   down_unshuffle:
+    params: {width: $x.width}
     nodes:
       grid:  {op: drop_prefix}
-      conv:  {op: conv, width: $x.width / 4, bias: false}
+      conv:  {op: conv, width: $width / 4, bias: false}
       fold:  {op: unshuffle}
       whole: {op: copy_prefix, in: [_, x]}
 
@@ -43,8 +45,9 @@ modules:
       whole: {op: copy_prefix, in: [_, x]}
 
   up_shuffle:
+    params: {width: $x.width}
     nodes:
       grid:   {op: drop_prefix}
-      conv:   {op: conv, width: 4 * $x.width, bias: false}
+      conv:   {op: conv, width: 4 * $width, bias: false}
       spread: {op: shuffle}
       whole:  {op: copy_prefix, in: [_, x]}

@@ -34,6 +34,7 @@ def _differences(spec: Spec) -> list[str]:
     from fvcore.nn import FlopCountAnalysis
 
     model = build(spec).eval().requires_grad_(False)
+    traced = _AllOutputs(model, list(spec.graph.outputs))
     modules, differences = dict(model.named_modules()), []
     nodes = {".".join(map(str, path)): (path_text(path), node) for path, node in spec.graph.walk()}
     nodes = {key: named for key, named in nodes.items() if key in modules}  # the rest are formulas
@@ -44,15 +45,18 @@ def _differences(spec: Spec) -> list[str]:
 
     def compare_shapes(name: str, node: Node, module: nn.Module, inputs: Any, output: Any) -> None:
         tensors = output if isinstance(output, tuple) else (output,)
+        traced.made += tensors
         real = [tuple(int(size) for size in tensor.shape[1:]) for tensor in tensors]
         compare(name, "shapes", [kind.shape for kind in node.outputs.values()], real)
 
     for key, (name, node) in nodes.items():
         modules[key].register_forward_hook(partial(compare_shapes, name, node))
     inputs = torch.randn(1, *spec.image.shape), torch.rand(1), torch.zeros(1, dtype=torch.long)
-    analysis = FlopCountAnalysis(_AllOutputs(model, list(spec.graph.outputs)), inputs)
-    handlers: dict[str, Callable[..., Any] | None] = {f"aten::{op}": None for op in _NOT_PRODUCTS}
-    handlers["aten::scaled_dot_product_attention"] = _fused_attention_macs
+    analysis = FlopCountAnalysis(traced, inputs)
+    handlers: dict[str, Callable[..., Counter[str]]] = {
+        **{f"aten::{op}": lambda *_: Counter() for op in _NOT_PRODUCTS},
+        "aten::scaled_dot_product_attention": _fused_attention_macs,
+    }
     analysis.set_op_handle(**handlers).unsupported_ops_warnings(False)
     macs = analysis.uncalled_modules_warnings(False).by_module()
     for key, (name, node) in nodes.items():
@@ -64,12 +68,15 @@ def _differences(spec: Spec) -> list[str]:
 
 
 class _AllOutputs(nn.Module):
+    """Also returns whatever is put in `made`: the tracer drops work whose result nobody reads."""
+
     def __init__(self, model: nn.Module, names: list[str]) -> None:
         super().__init__()
         self.model, self.names = model, names
+        self.made: list[Tensor] = []
 
     def forward(self, z: Tensor, t: Tensor, y: Tensor) -> tuple[Tensor, ...]:
-        return tuple(outputs_of(self.model, z, t, y, self.names).values())
+        return (*outputs_of(self.model, z, t, y, self.names).values(), *self.made)
 
 
 def _fused_attention_macs(inputs: list[Any], outputs: list[Any]) -> Counter[str]:

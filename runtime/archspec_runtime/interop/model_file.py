@@ -1,16 +1,15 @@
 """Loading and saving models. A file brings weights and a spec, and never code."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from archspec import InputError, Spec, build
 from archspec.graph.stored import stored_text
+from archspec.nn.linear import uninitialised
 from archspec_runtime.interop.checkpoints import newest_checkpoint
 from archspec_runtime.interop.weights_file import ONLY_SET, Header, WeightsFile
 
@@ -54,7 +53,7 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
     held, needed = sum(tensor.numel() for tensor in weights.values()), spec.graph.cost.params
     if held < needed:  # before building, since a small file could describe a vast model
         raise InputError(f"{source} holds {held:,} values, but its spec needs {needed:,}")
-    with _SkipInitialisation():
+    with uninitialised():
         model = build(spec)
     try:
         model.load_state_dict(weights)
@@ -73,24 +72,3 @@ def _set_name(file: WeightsFile, ema: float | str | None) -> str:
         held = ", ".join(choices) or "one set of weights only"
         raise InputError(f"{file.path} has no EMA `{ema}`\n  hint: it holds {held}")
     return choices[str(ema)]
-
-
-class _SkipInitialisation(TorchFunctionMode):
-    """Random initial weights take seconds to draw for a large model, only to be overwritten."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in _RANDOM_FILLS:
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
-
-
-_RANDOM_FILLS = (
-    torch.Tensor.uniform_,
-    torch.Tensor.normal_,
-    nn.init.uniform_,
-    nn.init.normal_,
-    nn.init.kaiming_uniform_,
-)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.api import load_stored
-from archspec_runtime.files import atomic
+from archspec.files import atomic
 
 FORMAT = 1
 ONLY_SET = ""

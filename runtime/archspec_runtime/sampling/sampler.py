@@ -37,7 +37,7 @@ def sample(
 
     `noise` is the starting point as it is. Without it, image i starts from noise that follows from
     `seed` and i, or from torch's global generator. `settings` replace fields of the spec's `sample:`
-    section: solver, steps, cfg, cfg_interval, floor, precision and compile.
+    section, such as solver, steps, cfg, cfg_interval, internal and precision.
     """
     spec, device = spec_of(model), next(model.parameters()).device
     labels = checked_labels(torch.as_tensor(labels), spec)
@@ -111,8 +111,9 @@ class Sampler:
         return sum(counts)
 
     def _is_guided(self, t: float) -> bool:
-        low, high = self.recipe.cfg_interval
-        return self.recipe.cfg != 1 and self.spec.classes > 0 and t < high and (t > low or low == 0)
+        return (
+            self.recipe.cfg != 1 and self.spec.classes > 0 and _within(t, self.recipe.cfg_interval)
+        )
 
     def _velocity(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
         if self._is_guided(t):
@@ -124,7 +125,16 @@ class Sampler:
         return (x - z) / max(1 - t, self.recipe.floor)
 
     def _clean(self, z: Tensor, t: float, labels: Tensor) -> Tensor:
-        times = z.new_full((len(z),), t)
+        """The predicted image, moved away from the early prediction by internal guidance."""
+        recipe, times = self.recipe, z.new_full((len(z),), t)
+        is_internal = recipe.internal and _within(t, recipe.internal_interval)
+        names = [PREDICTION, recipe.internal_output] if is_internal else [PREDICTION]
         with self.execution.autocast():
-            outputs = outputs_of(self.model, z, times, labels, [PREDICTION])
-        return clean(outputs[PREDICTION], z, times, self.spec.train)
+            outputs = outputs_of(self.model, z, times, labels, names)
+        x, *early = (clean(outputs[name], z, times, self.spec.train) for name in names)
+        return x + recipe.internal * (x - early[0]) if early else x
+
+
+def _within(t: float, interval: tuple[float, float]) -> bool:
+    low, high = interval
+    return t < high and (t > low or low == 0)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from archspec import InputError
+from archspec.files import atomic
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import MODES, to_picture
-from archspec_runtime.files import atomic
 from archspec_runtime.progress import progress
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 

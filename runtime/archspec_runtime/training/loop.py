@@ -20,6 +20,7 @@ from archspec_runtime.sampling.labels import even_labels
 from archspec_runtime.sampling.sampler import Sampler, sample_recipe
 from archspec_runtime.sampling.writers import write_samples
 from archspec_runtime.training.metrics import Diverged, Metrics, plot_loss
+from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run, claimed, default_folder
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.setup import execution_for, with_data
@@ -41,6 +42,7 @@ def train(
     spec, dataset = with_data(load(spec, **overrides))
     schedule = Schedule.of(spec.train, len(dataset))
     run = Run(Path(out) if out else default_folder(spec, dataset), spec, dataset)
+    objective = Objective(spec, chosen)
     with claimed(run.folder):
         if checkpoint := newest_checkpoint(run.folder):
             run.check_resumes(checkpoint)
@@ -48,7 +50,9 @@ def train(
         if step >= schedule.steps:
             say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
             return run.folder
-        trainer = Trainer(spec, schedule, execution_for(spec, schedule, chosen, checkpoint))
+        trainer = Trainer(
+            spec, schedule, execution_for(spec, schedule, chosen, checkpoint), objective
+        )
         if checkpoint:
             trainer.restore({name: checkpoint.read(name) for name in checkpoint.header.sets}, step)
         _announce(run, trainer)

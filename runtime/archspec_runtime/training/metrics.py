@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from archspec import InputError
-from archspec_runtime.files import atomic, write_text
+from archspec.files import atomic, write_text
 
 Row = dict[str, float]
 

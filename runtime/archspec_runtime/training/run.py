@@ -3,7 +3,6 @@
 import fcntl
 import json
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from typing import Any
 import torch
 
 from archspec import InputError, Spec
+from archspec.files import file_stem, write_text
 from archspec.graph.stored import architecture, digest, stored_text
 from archspec.spec.diagnostics import shown
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.execution import Execution
-from archspec_runtime.files import write_text
 from archspec_runtime.interop.checkpoints import checkpoint_path, checkpoints
 from archspec_runtime.interop.weights_file import Header, WeightsFile
 from archspec_runtime.training.trainer import Trainer
@@ -30,10 +29,8 @@ _LOCK = ".lock"
 def default_folder(spec: Spec, dataset: Dataset) -> Path:
     """`runs/NAME-HASH`, where the hash covers all that a step computes from."""
     recipe = spec.train.model_dump(exclude=HARMLESS, exclude_defaults=True)
-    name = re.sub(r"[^\w.-]+", "_", spec.name).lstrip(".")
-    return Path(
-        "runs", f"{name}-{digest(architecture(spec.graph), recipe, dataset.fingerprint)[:8]}"
-    )
+    content = digest(architecture(spec.graph), recipe, dataset.fingerprint)
+    return Path("runs", f"{file_stem(spec.name)}-{content[:8]}")
 
 
 @contextmanager

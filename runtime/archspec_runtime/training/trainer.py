@@ -18,14 +18,16 @@ _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Trainer:
-    def __init__(self, spec: Spec, schedule: Schedule, execution: Execution) -> None:
+    def __init__(
+        self, spec: Spec, schedule: Schedule, execution: Execution, objective: Objective
+    ) -> None:
         self.spec, self.recipe, self.schedule, self.execution = (
             spec,
             spec.train,
             schedule,
             execution,
         )
-        self.objective = Objective(spec)
+        self.objective = objective
         self.step = 0
         torch.manual_seed(word(self.recipe.seed, Stream.WEIGHTS))
         self.model = execution.prepare(build(spec), spec.graph)
@@ -58,9 +60,9 @@ class Trainer:
         self.optimizer.zero_grad()
         for _ in range(self.recipe.accumulation):
             with self.execution.autocast():
-                share = self.objective(self.model, next(batches)).sum(1) / self.recipe.batch_size
-            share.sum().backward()
-            terms.append(share.detach())
+                share = self.objective(self.model, next(batches)) / self.recipe.batch_size
+            self.objective.total(share).sum().backward()
+            terms.append(share.detach().sum(1))
         trained = [param for param in self.params.values() if param.grad is not None]
         norm = torch.nn.utils.get_total_norm([param.grad for param in trained], foreach=None)
         if self.recipe.grad_clip:
@@ -76,7 +78,7 @@ class Trainer:
         by_term = {
             f"loss_{name}": loss for name, loss in zip(self.objective.terms, losses, strict=True)
         }
-        return {"loss": losses.sum(), **by_term, "grad_norm": norm}
+        return {"loss": self.objective.total(losses[:, None])[0], **by_term, "grad_norm": norm}
 
     def state(self) -> dict[str, Weights]:
         """Everything that a checkpoint holds, in named sets that are keyed by node path."""

@@ -1,12 +1,13 @@
 """Writing files so that a reader sees the old one or the whole new one, never a part."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archspec import InputError
+from archspec.spec.diagnostics import InputError
 
 
 @contextmanager
@@ -28,6 +29,11 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def file_stem(name: str) -> str:
+    """A name from a spec, which may hold anything, as one harmless part of a path."""
+    return re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[:100] or "_"
 
 
 def refuse_existing(path: Path, force: bool) -> None:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint generated
+
+demo: .venv/installed
+	$(BIN)/archspec compile
+	$(BIN)/archspec train
+
+test: .venv/installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# These train on Debian's dataset-fashion-mnist, and download a small DINOv2.
+test-slow: .venv/installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/archspec compile --check
+
+# Every committed file that archspec itself writes.
+generated: .venv/installed
+	$(BIN)/archspec compile
+	$(BIN)/archspec schema > specs/schema.json
+	$(BIN)/archspec schema --reference > docs/reference.md
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

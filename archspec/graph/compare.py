@@ -1,0 +1,92 @@
+"""What differs between two specs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from archspec.graph.checked import Spec
+from archspec.graph.ir import Graph, path_text
+from archspec.graph.stages import Stage, stages
+from archspec.graph.types import dimensions
+from archspec.spec.diagnostics import shown
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    what: str
+    params: int
+    macs: int
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """The entries that differ at any depth, by dotted name, as they would be written."""
+    before, after = dict(_flat(old)), dict(_flat(new))
+    pairs = {name: (before.get(name, "-"), after.get(name, "-")) for name in before | after}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def setting_changes(before: Spec, after: Spec) -> dict[str, tuple[str, str]]:
+    """A module whose fields follow from other parameters would only repeat their changes."""
+    old, new = before.document.params, after.document.params
+    same = {name for name in old.keys() & new if old[name].default == new[name].default}
+    echoes = {name for name in same if isinstance(old[name].default, dict)}
+
+    def settings(spec: Spec) -> dict[str, Any]:
+        params = {name: value for name, value in spec.graph.params.items() if name not in echoes}
+        return {**params, "train": spec.train.model_dump(), "sample": spec.sample.model_dump()}
+
+    return differences(settings(before), settings(after))
+
+
+def stage_changes(before: Graph, after: Graph) -> Iterator[Change]:
+    old, new = _by_name(before), _by_name(after)
+    for name in old | new:
+        a, b = old.get(name), new.get(name)
+        if not (a and b):
+            what = f"added: {b.work}" if b else f"removed: {a and a.work}"
+        elif a.work != b.work:
+            what = f"{a.work} -> {b.work}"
+        elif changed := differences(_facts(a, old), _facts(b, new)):
+            fact, (was, now) = next(iter(changed.items()))
+            what = f"{fact}: {was} -> {now}"
+        else:
+            continue
+        params, macs = (
+            (getattr(b.cost, figure) if b else 0) - (getattr(a.cost, figure) if a else 0)
+            for figure in ("params", "macs")
+        )
+        yield Change(name, what, params, macs)
+
+
+def _by_name(graph: Graph) -> dict[str, Stage]:
+    """A repeat that a splice cuts in two is one stage here."""
+    joined: dict[str, Stage] = {}
+    for stage in stages(graph):
+        earlier = joined[stage.name].nodes if stage.name in joined else ()
+        joined[stage.name] = Stage(stage.path, earlier + stage.nodes)
+    return joined
+
+
+def _facts(stage: Stage, others: dict[str, Stage]) -> dict[str, Any]:
+    """All that fixes what a stage computes, the most telling first."""
+    ends = {other.nodes[-1].path: name for name, other in others.items()}
+    facts: dict[str, Any] = {"output": dimensions(stage.nodes[-1].edges[0].type)}
+    for node in stage.nodes:
+        inner = node.callee.walk(node.path) if isinstance(node.callee, Graph) else ()
+        for path, part in [(node.path, node), *inner]:
+            fields = {} if isinstance(part.callee, Graph) else part.callee.model_dump()
+            reads = [
+                ends.get(e.source) or path_text(e.source) or e.port for e in part.inputs.values()
+            ]
+            name = path_text(path[len(stage.path) - 1 :])
+            facts[name] = {"op": part.callee.name, **fields, "in": reads}
+    return facts
+
+
+def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, shown(value)

@@ -1,0 +1,47 @@
+"""A graph with its repeats folded: what diagrams and comparisons show."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from archspec.graph.ir import Graph, Node, Path, path_text
+from archspec.graph.op import Cost
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A node, or consecutive iterations of a repeat."""
+
+    path: Path
+    nodes: tuple[Node, ...]
+
+    @property
+    def name(self) -> str:
+        return path_text(self.path)
+
+    @property
+    def cost(self) -> Cost:
+        return sum((node.cost for node in self.nodes), Cost())
+
+    @property
+    def ops(self) -> list[str]:
+        return list(dict.fromkeys(node.callee.name for node in self.nodes))
+
+    @property
+    def iterations(self) -> int:
+        return len({node.path[: len(self.path) + 1] for node in self.nodes})
+
+    @property
+    def work(self) -> str:
+        """`8 x jit_block`."""
+        return f"{self.iterations} x " * (self.iterations > 1) + ", ".join(self.ops)
+
+
+def stages(graph: Graph) -> list[Stage]:
+    """A repeated group is folded whole, unless it holds blocks: those are what one wants to see."""
+    open_repeats = {b.path[:end] for b in graph.blocks for end in range(1, len(b.path) - 1)}
+
+    def folded(node: Node) -> Path:
+        repeats = (node.path[:at] for at, step in enumerate(node.path) if isinstance(step, int))
+        return next((path for path in repeats if path not in open_repeats), node.path)
+
+    return [Stage(path, tuple(nodes)) for path, nodes in groupby(graph.nodes, folded)]

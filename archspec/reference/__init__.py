@@ -1,0 +1,1 @@
+"""The language described from its own classes, for people and for editors."""

@@ -1,0 +1,3 @@
+doc: A small DDT for 32-pixel images.
+extends: [lib/ddt_decoder, lib/ddt_trunk, lib/tiny]
+params: {patch: 4, width: 96, heads: 3, depths: [3, 1]}

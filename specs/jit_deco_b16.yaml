@@ -1,0 +1,2 @@
+doc: JiT-B/16's trunk with DeCo's decoder.
+extends: lib/deco_decoder

@@ -1,0 +1,14 @@
+doc: The trunk that DDT, DeCo and PixelDiT share. Extend it after one of their decoders.
+extends: decoupled
+
+params:
+  width: 1152
+  heads: 16
+  bottleneck: 0
+  context_tokens: 0
+  attention: {op: attention, qkv_bias: false, rope_span: 16}
+  mlp: {op: swiglu, bias: false}
+
+nodes:
+  time:  {op: time_mlp, in: t, width: $width, period: 10}
+  embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: $width, sincos: false}

@@ -1,0 +1,94 @@
+"""Each pattern of attention against dense attention under a mask, or against a plain loop."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from archspec.nn import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys
+
+GRID, HEADS = (4, 8), 2
+SHAPE = {"heads": HEADS, "grid": GRID}
+PLACES = list(itertools.product(*map(range, GRID)))
+
+
+def qkv():
+    return torch.randn(3, 32, 48, generator=torch.Generator().manual_seed(0)).requires_grad_()
+
+
+def masked(x, allowed):
+    q, k, v = x.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+    mask = torch.tensor([[allowed(query, key) for key in PLACES] for query in PLACES])
+    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+
+
+def assert_same_both_ways(ours, theirs, *inputs):
+    torch.testing.assert_close(ours, theirs)
+    weights = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (ours, theirs)))
+
+
+def test_sparse_attention_over_all_keys_is_dense_attention():
+    options = {**SHAPE, "qk_norm": "rms", "rope": "axial"}
+    sparse, dense, x = AttendKeys(16, top_k=32, **options), Attend(16, **options), qkv()
+    sparse.q_norm, sparse.k_norm = dense.q_norm, dense.k_norm
+    keys = torch.rand(3, HEADS, 32, 32).argsort()
+    assert_same_both_ways(sparse(x, keys), dense(x), x, *dense.parameters())
+
+
+def test_a_sparse_block_hands_on_its_keys_best_first_and_uses_the_first_ones():
+    x, keys = qkv(), torch.rand(3, HEADS, 32, 32).argsort()
+    _, ranked = AttendKeys(16, top_k=12, rank=True, **SHAPE)(x, keys)
+    _, scores = Attend(16, scores=True, **SHAPE)(x)
+    for at in itertools.product(range(3), range(HEADS), range(32)):
+        assert ranked[at].tolist() == sorted(keys[at][:12].tolist(), key=lambda k: -scores[at][k])
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("window", [2, 4])
+def test_windows(window, shifted):
+    def tile(place):
+        return [(side - shifted * window // 2) // window for side in place]
+
+    x, layer = qkv(), AttendWindows(16, window=window, shifted=shifted, **SHAPE)
+    assert_same_both_ways(layer(x), masked(x, lambda q, k: tile(q) == tile(k)), x)
+    with torch.no_grad():  # the fused kernel
+        torch.testing.assert_close(layer(x), masked(x, lambda q, k: tile(q) == tile(k)))
+
+
+def test_neighbourhoods_keep_their_size_at_the_edges():
+    def is_near(query, key):
+        centres = [min(max(at, 1), side - 2) for at, side in zip(query, GRID, strict=True)]
+        return all(abs(a - b) <= 1 for a, b in zip(centres, key, strict=True))
+
+    x = qkv()
+    assert_same_both_ways(AttendNeighbours(16, side=3, **SHAPE)(x), masked(x, is_near), x)
+
+
+@pytest.mark.parametrize(
+    ("whole", "single"), [(4, 0), (0, 16), (3, 4)], ids=["all", "one", "hybrid"]
+)
+def test_child_keys_follow_the_rule(whole, single):
+    scores = torch.randn(2, HEADS, 32, 32)
+    found = ChildKeys(GRID, whole, single)(scores)
+    for image, head, row, col in itertools.product(range(2), range(HEADS), range(8), range(16)):
+        own = scores[image, head, row // 2 * 8 + col // 2].tolist()
+        best = sorted(PLACES, key=lambda place: -own[PLACES.index(place)])
+        keys = [(2 * r + a, 2 * c + b) for r, c in best[:whole] for a in (0, 1) for b in (0, 1)]
+        keys += [(2 * r + row % 2, 2 * c + col % 2) for r, c in best[whole : whole + single]]
+        assert sorted(found[image, head, row * 16 + col].tolist()) == sorted(
+            r * 16 + c for r, c in keys
+        )
+
+
+def test_scores_leave_out_the_prefix():
+    x = torch.randn(1, 35, 48)
+    _, scores = Attend(16, prefix=3, scores=True, **SHAPE)(x)
+    torch.testing.assert_close(scores, Attend(16, scores=True, **SHAPE)(x[:, 3:])[1])
+
+
+def test_rope_over_a_span():
+    angles = Attend(16, rope="axial", rope_span=16, **SHAPE).rope.cos.view(*GRID, 4)
+    torch.testing.assert_close(angles[:, 0, 0], torch.linspace(0, 16, 4).cos())
+    torch.testing.assert_close(angles[0, :, 3], (torch.linspace(0, 16, 8) / 100).cos())

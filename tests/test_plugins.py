@@ -1,0 +1,52 @@
+"""The worked example of docs/extending.md. Each command has a process of its own, as for a user."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def command(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_a_plugin_is_checked_counted_compiled_trained_and_sampled():
+    shutil.copy(EXAMPLES / "my_plugin.py", ".")
+    script = f"""
+from archspec.cli import app
+spec = {str(EXAMPLES / "mixer.yaml")!r}
+for line in (
+    ["check", spec, "--trace"],
+    ["compile", spec],
+    ["train", spec, "--steps=20", "--batch-size=4", "--set=sample.steps=1", "--out=run"],
+    ["sample", "run", "--n=2", "--steps=2", "--out=grid.png"],
+):
+    assert not app([*line, "--plugin", "my_plugin.py"], standalone_mode=False)
+from generated.mixer import Mixer2
+"""
+    done = command("-c", script)
+    assert done.returncode == 0 and "as traced" in done.stdout, done.stderr
+    assert "TokenMixLayer(tokens=tokens, rank=16)" in Path("generated/mixer.py").read_text()
+    first, last = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    assert last["loss"] < first["loss"] and Path("grid.png").exists()
+    # Neither the spec nor the checkpoint loads the file that lies beside them.
+    refused = command("-m", "archspec", "sample", "run", "--out=again.png")
+    assert refused.returncode == 1 and "unknown op `token_mix`" in refused.stderr
+    assert "--plugin FILE" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gone.py", "no such Python file"), ("my-ops.py", "cannot import"), ("json.py", "rename it")],
+)
+def test_a_wrong_plugin(cli, write, monkeypatch, name, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write("", "my-ops.py"), write("", "json.py")
+    status, _, err = cli("check", "jit_tiny", "--plugin", name)
+    assert status == 1 and message in err
