@@ -38,7 +38,7 @@ def load_stored(text: str, source: str) -> Spec:
 
 
 def build(spec: SpecLike, /, **overrides: Any) -> Any:
-    """A freshly initialised `nn.Module`, with its checked spec as `.spec`. Keywords as for `load`."""
+    """A new `nn.Module`, with its checked spec as `.spec`. Keywords as for `load`."""
     from archspec.codegen.source import define, generate  # jinja2 is slow to import
 
     checked = load(spec, **overrides)

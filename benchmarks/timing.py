@@ -1,13 +1,13 @@
 """Timing several contestants fairly on a machine whose speed drifts."""
 
 import time
-from collections.abc import Callable
 from statistics import median
+from typing import Any
 
 import torch
 
 
-def interleaved(tasks: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def interleaved(tasks: dict[str, Any], rounds: int) -> dict[str, float]:
     """Each task's median seconds. They take turns, after a first round that compiles and warms."""
     seconds: dict[str, list[float]] = {name: [] for name in tasks}
     for _ in range(1 + rounds):

@@ -141,7 +141,7 @@ class UpNearest(nn.Module):
         return self.conv(x)
 
 
-class ResBlockWithSkip2(nn.Module):
+class ResBlockWithSkipAndAttn(nn.Module):
     def __init__(self, norm1_width: int) -> None:
         super().__init__()
         self.norm1 = GroupNorm(norm1_width, groups=32)
@@ -188,7 +188,7 @@ class DdpmUnet(nn.Module):
                 shrink=Conv(128, 128, grid=(32, 32), stride=2),
             ),
             Group(
-                stage=nn.ModuleList([ResBlockWithShort()] + [ResBlockWithAttn(grid=(16, 16))]),
+                stage=nn.ModuleList([ResBlockWithShort(), ResBlockWithAttn(grid=(16, 16))]),
                 shrink=Conv(256, 256, grid=(16, 16), stride=2),
             ),
             Group(
@@ -200,8 +200,7 @@ class DdpmUnet(nn.Module):
             ),
         ])
         self.middle = nn.ModuleList(
-            [ResBlockWithAttn(grid=(4, 4))]
-            + [ResBlock(width=256, grid=(4, 4))]
+            [ResBlockWithAttn(grid=(4, 4)), ResBlock(width=256, grid=(4, 4))]
         )
         self.up = nn.ModuleList([
             Group(
@@ -218,15 +217,18 @@ class DdpmUnet(nn.Module):
             ),
             Group(
                 stage=nn.ModuleList(
-                    [ResBlockWithSkip2(norm1_width=512) for _ in range(2)]
-                    + [ResBlockWithSkip2(norm1_width=384)]
+                    [ResBlockWithSkipAndAttn(norm1_width=512) for _ in range(2)]
+                    + [ResBlockWithSkipAndAttn(norm1_width=384)]
                 ),
                 grow=UpNearest(grid=(16, 16), conv_grid=(32, 32)),
             ),
             Group(
                 stage=nn.ModuleList(
                     [ResBlockWithSkip(norm1_width=384, width=128, grid=(32, 32))]
-                    + [ResBlockWithSkip(norm1_width=256, width=128, grid=(32, 32)) for _ in range(2)]
+                    + [
+                        ResBlockWithSkip(norm1_width=256, width=128, grid=(32, 32))
+                        for _ in range(2)
+                    ]
                 ),
             ),
         ])
@@ -239,42 +241,38 @@ class DdpmUnet(nn.Module):
         cond = F.silu(x)
         x = self.pixels(z)  # (B, 32x32, 3)
         x = self.embed(x)  # (B, 32x32, 128)
-        skip = x
-        skips = []
+        skips0 = [x]
         for block in self.down[0].stage:  # blocks 0 to 1
             x = block(x, cond)
-            skips.append(x)
+            skips0.append(x)
         x = self.down[0].shrink(x)  # (B, 16x16, 128)
-        skip2 = x
-        skips2 = []
+        skips1 = [x]
         for block in self.down[1].stage:  # blocks 2 to 3
             x = block(x, cond)
-            skips2.append(x)
+            skips1.append(x)
         x = self.down[1].shrink(x)  # (B, 8x8, 256)
-        skip3 = x
-        skips3 = []
+        skips2 = [x]
         for block in self.down[2].stage:  # blocks 4 to 5
             x = block(x, cond)
-            skips3.append(x)
+            skips2.append(x)
         x = self.down[2].shrink(x)  # (B, 4x4, 256)
-        skip4 = x
-        skips4 = []
+        skips3 = [x]
         for block in self.down[3].stage:  # blocks 6 to 7
             x = block(x, cond)
-            skips4.append(x)
+            skips3.append(x)
         for block in self.middle:  # blocks 8 to 9
             x = block(x, cond)
-        for block, skip5 in zip(self.up[0].stage, [skips4[1], skips4[0], skip4], strict=True):
-            x = block(x, cond, skip5)
+        for block, skip in zip(self.up[0].stage, reversed(skips3), strict=True):  # blocks 10 to 12
+            x = block(x, cond, skip)
         x = self.up[0].grow(x)  # (B, 8x8, 256)
-        for block, skip5 in zip(self.up[1].stage, [skips3[1], skips3[0], skip3], strict=True):
-            x = block(x, cond, skip5)
+        for block, skip in zip(self.up[1].stage, reversed(skips2), strict=True):  # blocks 13 to 15
+            x = block(x, cond, skip)
         x = self.up[1].grow(x)  # (B, 16x16, 256)
-        for block, skip5 in zip(self.up[2].stage, [skips2[1], skips2[0], skip2], strict=True):
-            x = block(x, cond, skip5)
+        for block, skip in zip(self.up[2].stage, reversed(skips1), strict=True):  # blocks 16 to 18
+            x = block(x, cond, skip)
         x = self.up[2].grow(x)  # (B, 32x32, 256)
-        for block, skip5 in zip(self.up[3].stage, [skips[1], skips[0], skip], strict=True):
-            x = block(x, cond, skip5)
+        for block, skip in zip(self.up[3].stage, reversed(skips0), strict=True):  # blocks 19 to 21
+            x = block(x, cond, skip)
         prediction = self.head(x)  # (B, 3, 32, 32)
         if outputs is None:
             return prediction

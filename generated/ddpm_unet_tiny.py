@@ -89,7 +89,7 @@ class UnetAttention(nn.Module):
         return x + self.out(h)
 
 
-class ResBlockWithShort2(nn.Module):
+class ResBlockWithShortAndAttn(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm1 = GroupNorm(32, groups=4)
@@ -128,7 +128,7 @@ class ResBlockWithAttn(nn.Module):
         return self.attn(x)
 
 
-class ResBlockWithSkip(nn.Module):
+class ResBlockWithSkipAndAttn(nn.Module):
     def __init__(self, norm1_width: int) -> None:
         super().__init__()
         self.norm1 = GroupNorm(norm1_width, groups=4)
@@ -161,7 +161,7 @@ class UpNearest(nn.Module):
         return self.conv(x)
 
 
-class ResBlockWithSkip2(nn.Module):
+class ResBlockWithSkip(nn.Module):
     def __init__(self, norm1_width: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
         self.norm1 = GroupNorm(norm1_width, groups=4)
@@ -211,29 +211,35 @@ class DdpmUnetTiny(nn.Module):
                 shrink=Conv(32, 32, grid=(16, 16), stride=2),
             ),
             Group(
-                stage=nn.ModuleList([ResBlockWithShort2()]),
+                stage=nn.ModuleList([ResBlockWithShortAndAttn()]),
             ),
         ])
-        self.middle = nn.ModuleList([ResBlockWithAttn()] + [ResBlock(width=64, grid=(8, 8))])
+        self.middle = nn.ModuleList([ResBlockWithAttn(), ResBlock(width=64, grid=(8, 8))])
         self.up = nn.ModuleList([
             Group(
                 stage=nn.ModuleList(
-                    [ResBlockWithSkip(norm1_width=128)]
-                    + [ResBlockWithSkip(norm1_width=96)]
+                    [
+                        ResBlockWithSkipAndAttn(norm1_width=128),
+                        ResBlockWithSkipAndAttn(norm1_width=96)
+                    ]
                 ),
                 grow=UpNearest(grid=(8, 8), width=64, conv_grid=(16, 16)),
             ),
             Group(
                 stage=nn.ModuleList(
-                    [ResBlockWithSkip2(norm1_width=96, width=32, grid=(16, 16))]
-                    + [ResBlockWithSkip2(norm1_width=48, width=32, grid=(16, 16))]
+                    [
+                        ResBlockWithSkip(norm1_width=96, width=32, grid=(16, 16)),
+                        ResBlockWithSkip(norm1_width=48, width=32, grid=(16, 16))
+                    ]
                 ),
                 grow=UpNearest(grid=(16, 16), width=32, conv_grid=(32, 32)),
             ),
             Group(
                 stage=nn.ModuleList(
-                    [ResBlockWithSkip2(norm1_width=48, width=16, grid=(32, 32))]
-                    + [ResBlockWithSkip2(norm1_width=32, width=16, grid=(32, 32))]
+                    [
+                        ResBlockWithSkip(norm1_width=48, width=16, grid=(32, 32)),
+                        ResBlockWithSkip(norm1_width=32, width=16, grid=(32, 32))
+                    ]
                 ),
             ),
         ])
@@ -248,27 +254,27 @@ class DdpmUnetTiny(nn.Module):
         cond = F.silu(x)
         x = self.pixels(z)  # (B, 32x32, 3)
         x = self.embed(x)  # (B, 32x32, 16)
-        skip = x
+        skips0 = [x]
         x = self.down[0].stage[0](x, cond)  # block 0
-        skip2 = x
+        skips0.append(x)
         x = self.down[0].shrink(x)  # (B, 16x16, 16)
-        skip3 = x
+        skips1 = [x]
         x = self.down[1].stage[0](x, cond)  # block 1, (B, 16x16, 32)
-        skip4 = x
+        skips1.append(x)
         x = self.down[1].shrink(x)  # (B, 8x8, 32)
-        skip5 = x
+        skips2 = [x]
         x = self.down[2].stage[0](x, cond)  # block 2, (B, 8x8, 64)
-        skip6 = x
+        skips2.append(x)
         for block in self.middle:  # blocks 3 to 4
             x = block(x, cond)
-        for block, skip7 in zip(self.up[0].stage, [skip6, skip5], strict=True):  # blocks 5 to 6
-            x = block(x, cond, skip7)
+        for block, skip in zip(self.up[0].stage, reversed(skips2), strict=True):  # blocks 5 to 6
+            x = block(x, cond, skip)
         x = self.up[0].grow(x)  # (B, 16x16, 64)
-        for block, skip7 in zip(self.up[1].stage, [skip4, skip3], strict=True):  # blocks 7 to 8
-            x = block(x, cond, skip7)
+        for block, skip in zip(self.up[1].stage, reversed(skips1), strict=True):  # blocks 7 to 8
+            x = block(x, cond, skip)
         x = self.up[1].grow(x)  # (B, 32x32, 32)
-        for block, skip7 in zip(self.up[2].stage, [skip2, skip], strict=True):  # blocks 9 to 10
-            x = block(x, cond, skip7)
+        for block, skip in zip(self.up[2].stage, reversed(skips0), strict=True):  # blocks 9 to 10
+            x = block(x, cond, skip)
         prediction = self.head(x)  # (B, 3, 32, 32)
         if outputs is None:
             return prediction

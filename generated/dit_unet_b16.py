@@ -110,26 +110,26 @@ class JitBlock(nn.Module):
 
 
 class DownUnshuffle(nn.Module):
-    def __init__(self, x_width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        width = 2 * x_width
-        self.conv = Conv(x_width, width // 4, grid=grid, bias=False)
+        in_width = width // 2
+        self.conv = Conv(in_width, width // 4, grid=grid, bias=False)
         self.fold = Unshuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, x_width // 2)
+        x = self.conv(x)  # (B, N, in_width // 2)
         return self.fold(x)  # (B, N, width)
 
 
 class UpShuffle(nn.Module):
-    def __init__(self, x_width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        width = x_width // 2
-        self.conv = Conv(x_width, 4 * width, grid=grid, bias=False)
+        in_width = 2 * width
+        self.conv = Conv(in_width, 4 * width, grid=grid, bias=False)
         self.spread = Shuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, 2 * x_width)
+        x = self.conv(x)  # (B, N, 2 * in_width)
         return self.spread(x)  # (B, N, width)
 
 
@@ -171,26 +171,26 @@ class DitUnetB16(nn.Module):
                     stage=nn.ModuleList(
                         JitBlock(width=512, heads=8, grid=(16, 16)) for _ in range(5)
                     ),
-                    shrink=DownUnshuffle(x_width=512, grid=(16, 16)),
+                    shrink=DownUnshuffle(width=1024, grid=(16, 16)),
                 ),
                 Group(
                     stage=nn.ModuleList(
                         JitBlock(width=1024, heads=16, grid=(8, 8)) for _ in range(4)
                     ),
-                    shrink=DownUnshuffle(x_width=1024, grid=(8, 8)),
+                    shrink=DownUnshuffle(width=2048, grid=(8, 8)),
                 ),
             ]),
             middle=nn.ModuleList(JitBlock(width=2048, heads=32, grid=(4, 4)) for _ in range(4)),
             up=nn.ModuleList([
                 Group(
-                    grow=UpShuffle(x_width=2048, grid=(4, 4)),
+                    grow=UpShuffle(width=1024, grid=(4, 4)),
                     fuse=ConcatLinear(width=1024),
                     stage=nn.ModuleList(
                         JitBlock(width=1024, heads=16, grid=(8, 8)) for _ in range(4)
                     ),
                 ),
                 Group(
-                    grow=UpShuffle(x_width=1024, grid=(8, 8)),
+                    grow=UpShuffle(width=512, grid=(8, 8)),
                     fuse=ConcatLinear(width=512),
                     stage=nn.ModuleList(
                         JitBlock(width=512, heads=8, grid=(16, 16)) for _ in range(5)

@@ -109,26 +109,26 @@ class JitBlock(nn.Module):
 
 
 class DownUnshuffle(nn.Module):
-    def __init__(self, x_width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        width = 2 * x_width
-        self.conv = Conv(x_width, width // 4, grid=grid, bias=False)
+        in_width = width // 2
+        self.conv = Conv(in_width, width // 4, grid=grid, bias=False)
         self.fold = Unshuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, x_width // 2)
+        x = self.conv(x)  # (B, N, in_width // 2)
         return self.fold(x)  # (B, N, width)
 
 
 class UpShuffle(nn.Module):
-    def __init__(self, x_width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        width = x_width // 2
-        self.conv = Conv(x_width, 4 * width, grid=grid, bias=False)
+        in_width = 2 * width
+        self.conv = Conv(in_width, 4 * width, grid=grid, bias=False)
         self.spread = Shuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, 2 * x_width)
+        x = self.conv(x)  # (B, N, 2 * in_width)
         return self.spread(x)  # (B, N, width)
 
 
@@ -168,22 +168,22 @@ class DitUnetTiny(nn.Module):
             down=nn.ModuleList([
                 Group(
                     stage=nn.ModuleList([JitBlock(width=64, heads=2, grid=(8, 8))]),
-                    shrink=DownUnshuffle(x_width=64, grid=(8, 8)),
+                    shrink=DownUnshuffle(width=128, grid=(8, 8)),
                 ),
                 Group(
                     stage=nn.ModuleList([JitBlock(width=128, heads=4, grid=(4, 4))]),
-                    shrink=DownUnshuffle(x_width=128, grid=(4, 4)),
+                    shrink=DownUnshuffle(width=256, grid=(4, 4)),
                 ),
             ]),
             middle=nn.ModuleList([JitBlock(width=256, heads=8, grid=(2, 2))]),
             up=nn.ModuleList([
                 Group(
-                    grow=UpShuffle(x_width=256, grid=(2, 2)),
+                    grow=UpShuffle(width=128, grid=(2, 2)),
                     fuse=ConcatLinear(width=128),
                     stage=nn.ModuleList([JitBlock(width=128, heads=4, grid=(4, 4))]),
                 ),
                 Group(
-                    grow=UpShuffle(x_width=128, grid=(4, 4)),
+                    grow=UpShuffle(width=64, grid=(4, 4)),
                     fuse=ConcatLinear(width=64),
                     stage=nn.ModuleList([JitBlock(width=64, heads=2, grid=(8, 8))]),
                 ),

@@ -83,10 +83,10 @@ class Attention(nn.Module):
 
 
 class Swiglu(nn.Module):
-    def __init__(self, x_width: int, hidden: int) -> None:
+    def __init__(self, in_width: int, width: int) -> None:
         super().__init__()
-        width = 3 * hidden // 8
-        self.up = Linear(x_width, 2 * hidden)
+        hidden = 8 * width // 3
+        self.up = Linear(in_width, 2 * hidden)
         self.drop = nn.Dropout(0.0)
         self.down = Linear(hidden, width)
 
@@ -97,13 +97,13 @@ class Swiglu(nn.Module):
 
 
 class JitBlock(nn.Module):
-    def __init__(self, width: int, prefix: int, hidden: int) -> None:
+    def __init__(self, width: int, prefix: int) -> None:
         super().__init__()
         self.mod = Linear(768, 6 * width, init="zero")
         self.norm1 = RMSNorm(width)
         self.attn = Attention(width=width, prefix=prefix)
         self.norm2 = RMSNorm(width)
-        self.ffn = Swiglu(x_width=width, hidden=hidden)
+        self.ffn = Swiglu(in_width=width, width=width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 6 * width)
@@ -138,7 +138,7 @@ class JitBlockWithScores(nn.Module):
         self.norm1 = RMSNorm(768)
         self.attn = AttentionWithScores()
         self.norm2 = RMSNorm(768)
-        self.ffn = Swiglu(x_width=768, hidden=2048)
+        self.ffn = Swiglu(in_width=768, width=768)
 
     def forward(self, x: Tensor, cond: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 4608)
@@ -165,7 +165,7 @@ class Refine(nn.Module):
         return self.out(x)  # (B, 32x32, 192)
 
 
-class AttentionWithKeys(nn.Module):
+class AttentionWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(192, 576)
@@ -177,31 +177,31 @@ class AttentionWithKeys(nn.Module):
 
     def forward(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         x = self.qkv(x)  # (B, 32x32, 576)
-        x, keys2 = self.mix(x, keys)  # (B, 32x32, 192)
+        x, keys = self.mix(x, keys)  # (B, 32x32, 192)
         x = self.drop(self.out(x))
-        return x, keys2
+        return x, keys
 
 
-class JitBlockWithKeys(nn.Module):
+class JitBlockWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(768, 1152, init="zero")
         self.norm1 = RMSNorm(192)
-        self.attn = AttentionWithKeys()
+        self.attn = AttentionWithKeysAndNewKeys()
         self.norm2 = RMSNorm(192)
-        self.ffn = Swiglu(x_width=192, hidden=512)
+        self.ffn = Swiglu(in_width=192, width=192)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 1152)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 192)
-        h, keys2 = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
+        h, keys = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         x = x + gate2[:, None] * h
-        return x, keys2
+        return x, keys
 
 
-class AttentionWithKeys2(nn.Module):
+class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(192, 576)
@@ -215,14 +215,14 @@ class AttentionWithKeys2(nn.Module):
         return self.drop(self.out(x))
 
 
-class JitBlockWithKeys2(nn.Module):
+class JitBlockWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(768, 1152, init="zero")
         self.norm1 = RMSNorm(192)
-        self.attn = AttentionWithKeys2()
+        self.attn = AttentionWithKeys()
         self.norm2 = RMSNorm(192)
-        self.ffn = Swiglu(x_width=192, hidden=512)
+        self.ffn = Swiglu(in_width=192, width=192)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 1152)
@@ -287,17 +287,17 @@ class PixsgrB16(nn.Module):
         self.cond = Condition()
         self.embed = JitEmbed()
         self.body = Group(
-            thin=nn.ModuleList(JitBlock(width=192, prefix=0, hidden=512) for _ in range(2)),
-            expand=Swiglu(x_width=192, hidden=2048),
+            thin=nn.ModuleList(JitBlock(width=192, prefix=0) for _ in range(2)),
+            expand=Swiglu(in_width=192, width=768),
             wide=nn.ModuleList(
-                [JitBlock(width=768, prefix=0, hidden=2048) for _ in range(2)]
-                + [JitBlock(width=768, prefix=32, hidden=2048) for _ in range(7)]
+                [JitBlock(width=768, prefix=0) for _ in range(2)]
+                + [JitBlock(width=768, prefix=32) for _ in range(7)]
                 + [JitBlockWithScores()]
             ),
             grid=DropPrefix(prefix=32),
             refine=Refine(),
             keys=ChildKeys(grid=(16, 16), whole=12, single=16),
-            sparse=nn.ModuleList([JitBlockWithKeys()] + [JitBlockWithKeys2()]),
+            sparse=nn.ModuleList([JitBlockWithKeysAndNewKeys(), JitBlockWithKeys()]),
         )
         self.context = AddPrefix(768, tokens=32)
         self.head = ConvHead()
@@ -323,8 +323,8 @@ class PixsgrB16(nn.Module):
         x = self.body.grid(x)  # (B, 16x16, 768)
         x = self.body.refine(x, z)  # (B, 32x32, 192)
         keys = self.body.keys(scores)  # (B, 12, 1024, 64)
-        x, keys2 = self.body.sparse[0](x, cond, keys)  # block 12
-        x = self.body.sparse[1](x, cond, keys2)  # block 13
+        x, keys = self.body.sparse[0](x, cond, keys)  # block 12
+        x = self.body.sparse[1](x, cond, keys)  # block 13
         prediction = self.head(x)  # (B, 3, 256, 256)
         if outputs is None:
             return prediction

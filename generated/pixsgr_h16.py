@@ -83,9 +83,10 @@ class Attention(nn.Module):
 
 
 class Swiglu(nn.Module):
-    def __init__(self, x_width: int, hidden: int, dropout: float, width: int) -> None:
+    def __init__(self, in_width: int, dropout: float, width: int) -> None:
         super().__init__()
-        self.up = Linear(x_width, 2 * hidden)
+        hidden = 8 * width // 3
+        self.up = Linear(in_width, 2 * hidden)
         self.drop = nn.Dropout(dropout)
         self.down = Linear(hidden, width)
 
@@ -96,13 +97,13 @@ class Swiglu(nn.Module):
 
 
 class JitBlock(nn.Module):
-    def __init__(self, width: int, prefix: int, dropout: float, hidden: int) -> None:
+    def __init__(self, width: int, prefix: int, dropout: float) -> None:
         super().__init__()
         self.mod = Linear(1280, 6 * width, init="zero")
         self.norm1 = RMSNorm(width)
         self.attn = Attention(width=width, prefix=prefix, dropout=dropout)
         self.norm2 = RMSNorm(width)
-        self.ffn = Swiglu(x_width=width, hidden=hidden, dropout=dropout, width=width)
+        self.ffn = Swiglu(in_width=width, dropout=dropout, width=width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 6 * width)
@@ -137,7 +138,7 @@ class JitBlockWithScores(nn.Module):
         self.norm1 = RMSNorm(1280)
         self.attn = AttentionWithScores()
         self.norm2 = RMSNorm(1280)
-        self.ffn = Swiglu(x_width=1280, hidden=3413, dropout=0.0, width=1280)
+        self.ffn = Swiglu(in_width=1280, dropout=0.0, width=1280)
 
     def forward(self, x: Tensor, cond: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 7680)
@@ -165,7 +166,7 @@ class Refine(nn.Module):
         return self.out(x)  # (B, 32x32, 320)
 
 
-class AttentionWithKeys(nn.Module):
+class AttentionWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(320, 960)
@@ -177,31 +178,31 @@ class AttentionWithKeys(nn.Module):
 
     def forward(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         x = self.qkv(x)  # (B, 32x32, 960)
-        x, keys2 = self.mix(x, keys)  # (B, 32x32, 320)
+        x, keys = self.mix(x, keys)  # (B, 32x32, 320)
         x = self.drop(self.out(x))
-        return x, keys2
+        return x, keys
 
 
-class JitBlockWithKeys(nn.Module):
+class JitBlockWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(1280, 1920, init="zero")
         self.norm1 = RMSNorm(320)
-        self.attn = AttentionWithKeys()
+        self.attn = AttentionWithKeysAndNewKeys()
         self.norm2 = RMSNorm(320)
-        self.ffn = Swiglu(x_width=320, hidden=853, dropout=0.0, width=320)
+        self.ffn = Swiglu(in_width=320, dropout=0.0, width=320)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 1920)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 320)
-        h, keys2 = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
+        h, keys = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         x = x + gate2[:, None] * h
-        return x, keys2
+        return x, keys
 
 
-class AttentionWithKeys2(nn.Module):
+class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(320, 960)
@@ -215,14 +216,14 @@ class AttentionWithKeys2(nn.Module):
         return self.drop(self.out(x))
 
 
-class JitBlockWithKeys2(nn.Module):
+class JitBlockWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(1280, 1920, init="zero")
         self.norm1 = RMSNorm(320)
-        self.attn = AttentionWithKeys2()
+        self.attn = AttentionWithKeys()
         self.norm2 = RMSNorm(320)
-        self.ffn = Swiglu(x_width=320, hidden=853, dropout=0.0, width=320)
+        self.ffn = Swiglu(in_width=320, dropout=0.0, width=320)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 1920)
@@ -287,21 +288,19 @@ class PixsgrH16(nn.Module):
         self.cond = Condition()
         self.embed = JitEmbed()
         self.body = Group(
-            thin=nn.ModuleList(
-                JitBlock(width=320, prefix=0, dropout=0.0, hidden=853) for _ in range(4)
-            ),
-            expand=Swiglu(x_width=320, hidden=3413, dropout=0.0, width=1280),
+            thin=nn.ModuleList(JitBlock(width=320, prefix=0, dropout=0.0) for _ in range(4)),
+            expand=Swiglu(in_width=320, dropout=0.0, width=1280),
             wide=nn.ModuleList(
-                [JitBlock(width=1280, prefix=0, dropout=0.0, hidden=3413) for _ in range(4)]
-                + [JitBlock(width=1280, prefix=0, dropout=0.2, hidden=3413) for _ in range(2)]
-                + [JitBlock(width=1280, prefix=32, dropout=0.2, hidden=3413) for _ in range(14)]
-                + [JitBlock(width=1280, prefix=32, dropout=0.0, hidden=3413) for _ in range(7)]
+                [JitBlock(width=1280, prefix=0, dropout=0.0) for _ in range(4)]
+                + [JitBlock(width=1280, prefix=0, dropout=0.2) for _ in range(2)]
+                + [JitBlock(width=1280, prefix=32, dropout=0.2) for _ in range(14)]
+                + [JitBlock(width=1280, prefix=32, dropout=0.0) for _ in range(7)]
                 + [JitBlockWithScores()]
             ),
             grid=DropPrefix(prefix=32),
             refine=Refine(),
             keys=ChildKeys(grid=(16, 16), whole=12, single=16),
-            sparse=nn.ModuleList([JitBlockWithKeys()] + [JitBlockWithKeys2()]),
+            sparse=nn.ModuleList([JitBlockWithKeysAndNewKeys(), JitBlockWithKeys()]),
         )
         self.context = AddPrefix(1280, tokens=32)
         self.head = ConvHead()
@@ -327,8 +326,8 @@ class PixsgrH16(nn.Module):
         x = self.body.grid(x)  # (B, 16x16, 1280)
         x = self.body.refine(x, z)  # (B, 32x32, 320)
         keys = self.body.keys(scores)  # (B, 16, 1024, 64)
-        x, keys2 = self.body.sparse[0](x, cond, keys)  # block 32
-        x = self.body.sparse[1](x, cond, keys2)  # block 33
+        x, keys = self.body.sparse[0](x, cond, keys)  # block 32
+        x = self.body.sparse[1](x, cond, keys)  # block 33
         prediction = self.head(x)  # (B, 3, 256, 256)
         if outputs is None:
             return prediction

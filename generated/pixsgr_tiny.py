@@ -80,9 +80,10 @@ class Attention(nn.Module):
 
 
 class Swiglu(nn.Module):
-    def __init__(self, x_width: int, hidden: int, width: int) -> None:
+    def __init__(self, in_width: int, width: int) -> None:
         super().__init__()
-        self.up = Linear(x_width, 2 * hidden)
+        hidden = 8 * width // 3
+        self.up = Linear(in_width, 2 * hidden)
         self.drop = nn.Dropout(0.0)
         self.down = Linear(hidden, width)
 
@@ -93,13 +94,13 @@ class Swiglu(nn.Module):
 
 
 class JitBlock(nn.Module):
-    def __init__(self, width: int, prefix: int, hidden: int) -> None:
+    def __init__(self, width: int, prefix: int) -> None:
         super().__init__()
         self.mod = Linear(96, 6 * width, init="zero")
         self.norm1 = RMSNorm(width)
         self.attn = Attention(width=width, prefix=prefix)
         self.norm2 = RMSNorm(width)
-        self.ffn = Swiglu(x_width=width, hidden=hidden, width=width)
+        self.ffn = Swiglu(in_width=width, width=width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 6 * width)
@@ -134,7 +135,7 @@ class JitBlockWithScores(nn.Module):
         self.norm1 = RMSNorm(96)
         self.attn = AttentionWithScores()
         self.norm2 = RMSNorm(96)
-        self.ffn = Swiglu(x_width=96, hidden=256, width=96)
+        self.ffn = Swiglu(in_width=96, width=96)
 
     def forward(self, x: Tensor, cond: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 576)
@@ -162,7 +163,7 @@ class Refine(nn.Module):
         return self.out(x)  # (B, 16x16, 32)
 
 
-class AttentionWithKeys(nn.Module):
+class AttentionWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(32, 96)
@@ -174,31 +175,31 @@ class AttentionWithKeys(nn.Module):
 
     def forward(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         x = self.qkv(x)  # (B, 16x16, 96)
-        x, keys2 = self.mix(x, keys)  # (B, 16x16, 32)
+        x, keys = self.mix(x, keys)  # (B, 16x16, 32)
         x = self.drop(self.out(x))
-        return x, keys2
+        return x, keys
 
 
-class JitBlockWithKeys(nn.Module):
+class JitBlockWithKeysAndNewKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(96, 192, init="zero")
         self.norm1 = RMSNorm(32)
-        self.attn = AttentionWithKeys()
+        self.attn = AttentionWithKeysAndNewKeys()
         self.norm2 = RMSNorm(32)
-        self.ffn = Swiglu(x_width=32, hidden=85, width=32)
+        self.ffn = Swiglu(in_width=32, width=32)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         h = self.mod(cond)  # (B, 192)
         shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 32)
-        h, keys2 = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
+        h, keys = self.attn(modulate(self.norm1(x), shift1, scale1), keys)
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         x = x + gate2[:, None] * h
-        return x, keys2
+        return x, keys
 
 
-class AttentionWithKeys2(nn.Module):
+class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(32, 96)
@@ -212,14 +213,14 @@ class AttentionWithKeys2(nn.Module):
         return self.drop(self.out(x))
 
 
-class JitBlockWithKeys2(nn.Module):
+class JitBlockWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mod = Linear(96, 192, init="zero")
         self.norm1 = RMSNorm(32)
-        self.attn = AttentionWithKeys2()
+        self.attn = AttentionWithKeys()
         self.norm2 = RMSNorm(32)
-        self.ffn = Swiglu(x_width=32, hidden=85, width=32)
+        self.ffn = Swiglu(in_width=32, width=32)
 
     def forward(self, x: Tensor, cond: Tensor, keys: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 192)
@@ -272,16 +273,16 @@ class PixsgrTiny(nn.Module):
         self.cond = Condition()
         self.embed = JitEmbed()
         self.body = Group(
-            thin=nn.ModuleList([JitBlock(width=32, prefix=0, hidden=85)]),
-            expand=Swiglu(x_width=32, hidden=256, width=96),
+            thin=nn.ModuleList([JitBlock(width=32, prefix=0)]),
+            expand=Swiglu(in_width=32, width=96),
             wide=nn.ModuleList(
-                [JitBlock(width=96, prefix=4, hidden=256) for _ in range(2)]
+                [JitBlock(width=96, prefix=4) for _ in range(2)]
                 + [JitBlockWithScores()]
             ),
             grid=DropPrefix(prefix=4),
             refine=Refine(),
             keys=ChildKeys(grid=(8, 8), whole=3, single=4),
-            sparse=nn.ModuleList([JitBlockWithKeys()] + [JitBlockWithKeys2()]),
+            sparse=nn.ModuleList([JitBlockWithKeysAndNewKeys(), JitBlockWithKeys()]),
         )
         self.context = AddPrefix(96, tokens=4)
         self.head = ConvHead()
@@ -304,8 +305,8 @@ class PixsgrTiny(nn.Module):
         x = self.body.grid(x)  # (B, 8x8, 96)
         x = self.body.refine(x, z)  # (B, 16x16, 32)
         keys = self.body.keys(scores)  # (B, 2, 256, 16)
-        x, keys2 = self.body.sparse[0](x, cond, keys)  # block 4
-        x = self.body.sparse[1](x, cond, keys2)  # block 5
+        x, keys = self.body.sparse[0](x, cond, keys)  # block 4
+        x = self.body.sparse[1](x, cond, keys)  # block 5
         prediction = self.head(x)  # (B, 3, 32, 32)
         if outputs is None:
             return prediction

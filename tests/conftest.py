@@ -1,3 +1,4 @@
+import os
 import textwrap
 
 import pytest
@@ -10,7 +11,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-torch.set_num_threads(1)  # the models are tiny, and pytest runs a process on each core
+# The models are tiny, and pytest runs a process on each core.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

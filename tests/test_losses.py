@@ -118,7 +118,7 @@ def test_a_teacher_of_another_width_names_the_setting(cli, teacher_file):
     ("setting", "message"),
     [
         ("train.losses.flow.weight=0", "every loss is switched off"),
-        ("train.losses.flow.kind=huber", "`pseudo_huber`?"),
+        ("train.losses.flow.kind=huber", "mse, pseudo_huber"),
         ("train.losses.repa.teachr=x", "`teacher`?"),
         ("train.losses.flow.output=erly", "unknown output `erly`"),
         ("train.losses.repa.output=prediction", "needs a grid of tokens"),

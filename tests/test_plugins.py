@@ -28,7 +28,7 @@ for line in (
     ["sample", "run", "--n=2", "--steps=2", "--out=grid.png"],
 ):
     assert not app([*line, "--plugin", "my_plugin.py"], standalone_mode=False)
-from generated.mixer import Mixer2
+from generated.mixer import Mixer
 """
     done = command("-c", script)
     assert done.returncode == 0 and "as traced" in done.stdout, done.stderr

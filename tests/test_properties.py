@@ -25,6 +25,7 @@ EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}  # a drawn graph may square un
 PIXELU = YAML(typ="safe").load(
     stored_text(archspec.load("pixelu_tiny", repa_depth=2, context_tokens=2))
 )
+PIXELU_SOURCE = generate(load_data(PIXELU).graph)
 
 
 def assert_sound(spec):
@@ -173,7 +174,7 @@ def test_no_text_becomes_code(path, text, as_key):
         return
     source = generate(spec.graph)
     # The spec's name becomes the class's, letters and digits only. Nothing else may differ.
-    plain = generate(load_data(PIXELU).graph)
+    plain = PIXELU_SOURCE
     assert source.class_name.isalnum()
     assert (
         source.text.replace(f"class {source.class_name}(", f"class {plain.class_name}(")

@@ -1,7 +1,6 @@
 """`draw`, `diff` and `schema`."""
 
 import json
-from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -40,7 +39,7 @@ def test_drawing_a_block_and_a_name_that_holds_markup(cli, write):
     assert {"attn", "res2"} <= set(texts("block.svg"))
     assert "`body[0]`?" in cli("draw", "jit_b16", "--node=bodi[0]")[2]
     cli("draw", write('name: ../<b>&"\nextends: jit_tiny'))
-    assert '../<b>&"' in texts(next(Path().glob("*.svg")))
+    assert '../<b>&"' in texts("_b_.svg")
 
 
 def test_a_diff_shows_the_setting_the_stages_and_the_cost(cli):

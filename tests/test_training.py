@@ -199,7 +199,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone(write):
     write("mine", "run/notes.txt")
     with pytest.raises(archspec.InputError, match="is not a run"):
         run()
-    assert os.listdir("run") == ["notes.txt"]
+    assert list(Path("run").iterdir()) == [Path("run/notes.txt")]
 
 
 def test_the_data_sets_the_classes(capsys):

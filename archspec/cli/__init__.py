@@ -8,7 +8,7 @@ from archspec.cli import models, specs
 from archspec.spec.diagnostics import InputError
 
 app = typer.Typer(
-    help="Pixel-diffusion architectures as typed YAML graphs: check, count, compile, train, sample.",
+    help="Pixel-diffusion architectures as typed YAML graphs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -39,9 +39,8 @@ def check(
 
             check_by_tracing(spec)
         cost = spec.graph.cost
-        print(
-            f"{spec.name}: ok, {cost.params:,} parameters, {cost.macs:,} MACs{', as traced' * trace}"
-        )
+        figures = f"{cost.params:,} parameters, {cost.macs:,} MACs"
+        print(f"{spec.name}: ok, {figures}{', as traced' * trace}")
 
     _for_each(specs, settings, check_one)
 

@@ -123,4 +123,5 @@ def _short(text: str) -> str:
 
 
 def _choices(doc: str, choices: object) -> str:
-    return ": ".join(filter(None, [doc, isinstance(choices, list | dict) and ", ".join(choices)]))
+    words = ", ".join(choices) if isinstance(choices, list | dict) else ""
+    return ": ".join(filter(None, [doc, words]))

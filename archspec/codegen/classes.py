@@ -45,8 +45,10 @@ class Classes:
             imports.use(dotted)
         for dotted in [e.target for e in emitted if isinstance(e, Layer)]:
             imports.use(dotted)
-        for cls in self:
-            cls.name = names.fresh(class_name(f"{cls.graph.name} {self._distinction(cls)}"))
+        *self._modules, whole = self
+        whole.name = names.fresh(class_name(model.name))
+        for cls in sorted(self._modules, key=lambda cls: len(self._extras(cls))):
+            cls.name = names.fresh(self._name(cls, names))
         for cls in self:
             self._construct(cls)
 
@@ -71,14 +73,18 @@ class Classes:
         emitted = self._emitted[node] = node.callee.emit(**node.input_types)
         return emitted if isinstance(emitted, Formula) else (emitted.target, *emitted.arguments)
 
-    def _distinction(self, cls: Class) -> str:
-        """What this class has that the plainest one of the same module lacks: `with skip`."""
-        siblings = [other.graph for other in self if other.graph.name == cls.graph.name]
-        plainest = min(siblings, key=lambda graph: (len(graph.inputs), graph.size))
-        for parts in (_ports, _node_names):
-            if extra := [part for part in parts(cls.graph) if part not in parts(plainest)]:
-                return f"with {extra[0]}"
-        return ""
+    def _name(self, cls: Class, names: Names) -> str:
+        """`ResBlock`, `ResBlockWithSkip`, `ResBlockWithSkipAndAttn`: as short as stays distinct."""
+        if not (extras := self._extras(cls)):
+            return class_name(cls.graph.name)
+        short = class_name(f"{cls.graph.name} with {extras[0]}")
+        return short + class_name(f"and {extras[-1]}") * (short in names.taken)
+
+    def _extras(self, cls: Class) -> list[str]:
+        """What this class has that the plainest one of the same module lacks."""
+        siblings = [other.graph for other in self._modules if other.graph.name == cls.graph.name]
+        common = _parts(min(siblings, key=lambda graph: (len(graph.inputs), graph.size)))
+        return [part for part in _parts(cls.graph) if part not in common]
 
     def _layer(self, node: Node) -> tuple[str, dict[int | str, object]]:
         """The class that a node constructs, by its local name, and the arguments."""
@@ -115,7 +121,7 @@ class _Arguments:
             for size in ("width", "grid", "prefix"):
                 column = tuple(getattr(graph.inputs[port], size, None) for graph in cls.instances)
                 is_plain = position == 0 and size not in cls.graph.params
-                self.known[size if is_plain else f"{port}_{size}"] = column
+                self.known[size if is_plain else f"{port if position else 'in'}_{size}"] = column
         params = {p: tuple(graph.params[p] for graph in cls.instances) for p in cls.graph.params}
         self.known = {n: c for n, c in (params | self.known).items() if not _is_constant(c)}
 
@@ -147,7 +153,9 @@ class _Arguments:
     def derive(self) -> None:
         """Turn a width that follows from an earlier one, as 8 * width // 3, into a local."""
         bases: dict[str, Column] = {}
-        for name, column in self.cls.widths.items():
+        declared = [self.local[name] for name in self.known if name in self.local]
+        for name in [name for name in declared if name in self.cls.widths]:
+            column = self.cls.widths[name]
             if text := _multiple(column, bases) or _fraction(column, bases):
                 self.cls.derived[name] = text
                 del self.cls.arguments[name]
@@ -189,9 +197,6 @@ def _wiring(edges: dict[str, Edge]) -> Hashable:
     return tuple((name, edge.source, edge.port) for name, edge in edges.items())
 
 
-def _ports(graph: Graph) -> list[str]:
-    return [*graph.inputs, *graph.outputs]
-
-
-def _node_names(graph: Graph) -> list[str]:
-    return [str(node.path[-1]) for _, node in graph.walk()]
+def _parts(graph: Graph) -> list[str]:
+    outputs = [f"new {name}" if name in graph.inputs else name for name in graph.outputs]
+    return [*graph.inputs, *outputs, *(str(node.path[-1]) for node in graph.nodes)]

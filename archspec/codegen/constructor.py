@@ -1,5 +1,6 @@
 """The body of a class's `__init__`: its layers, nested so that checkpoint keys are node paths."""
 
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -46,14 +47,31 @@ def _lines(start: str, tree: Tree | str, end: str, indent: int, imports: Imports
     if not all(isinstance(item, str) for item in items):
         members = [_lines("", item, ",", indent + 4, imports) for item in items]
         return _wrapped(f"{start}nn.ModuleList([", [x for m in members for x in m], "])" + end)
-    runs = [(call, len(list(same))) for call, same in groupby(items)]
-    parts = [f"{call} for _ in range({count})" if count > 1 else f"{call}" for call, count in runs]
-    whole = parts[0] if len(runs) == 1 and len(items) > 1 else " + ".join(f"[{p}]" for p in parts)
+    parts = list(_list_parts(items))
+    whole = " + ".join(f"[{', '.join(part)}]" for part in parts)
+    if is_uniform := len(set(items)) == 1 < len(items):
+        whole = parts[0][0]
     if indent + len(line := f"{start}nn.ModuleList({whole}){end}") <= WIDTH:
         return [line]
-    return _wrapped(
-        f"{start}nn.ModuleList(", whole.replace("] + [", "]\n+ [").split("\n"), ")" + end
-    )
+    inner = []
+    for number, part in enumerate(parts):
+        opening, closing = ("", "") if is_uniform else ("+ [" if number else "[", "]")
+        if indent + 4 + len(line := f"{opening}{', '.join(part)}{closing}") <= WIDTH:
+            inner.append(line)
+        else:
+            pieces = ",\n".join(part).replace(" for _ in", "\nfor _ in").split("\n")
+            inner += pieces if is_uniform else _wrapped(opening, pieces, closing)
+    return _wrapped(f"{start}nn.ModuleList(", inner, ")" + end)
+
+
+def _list_parts(calls: list[Any]) -> Iterator[list[str]]:
+    """A comprehension for each run of equal calls, and a plain list for the calls between."""
+    runs = [(call, len(list(same))) for call, same in groupby(calls)]
+    for is_single, group in groupby(runs, key=lambda run: run[1] == 1):
+        if is_single:
+            yield [call for call, _ in group]
+        else:
+            yield from ([f"{call} for _ in range({count})"] for call, count in group)
 
 
 def _wrapped(opening: str, inner: list[str], closing: str) -> list[str]:

@@ -12,7 +12,7 @@ from archspec.codegen.names import WIDTH, Names, attribute, literal
 from archspec.codegen.schedule import Read, Schedule, Step, carried
 from archspec.graph.ir import PREDICTION, Edge, Node, Path
 from archspec.graph.op import MAIN, Op, ports
-from archspec.graph.types import Image, Label, Tokens, dimensions
+from archspec.graph.types import Image, Keys, Label, Scores, Tokens, dimensions
 
 _LONGEST_NESTED = 44  # characters of a call that is written inside the next one
 
@@ -219,10 +219,24 @@ class Forward:
         elif is_trunk and free and (reads or outputs or edge in self.schedule.listed):
             name = free[0]
             self.busy[name] = max(until, position)
+        elif not is_main and self._is_spent(edge.port, position):
+            name = edge.port
         else:
             name = self.names.fresh(_stem(edge.source) if is_main else edge.port)
         self.near[edge] = name
         return name
+
+    def _is_spent(self, variable: str, position: int) -> bool:
+        """Whether `variable` has held keys or scores, and nothing will read those again."""
+        held = [edge for edge, name in self.near.items() if name == variable]
+        return (
+            bool(held)
+            and all(
+                isinstance(edge.type, Keys | Scores) and self.schedule.last_use(edge) <= position
+                for edge in held
+            )
+            and variable not in self.busy
+        )
 
     def _keep(self, node: Node) -> None:
         """Give each output that is read far away a variable that no later step overwrites."""
@@ -242,10 +256,11 @@ class Forward:
         repeat = node.path[:-1]
         if repeat in self.schedule.lists and repeat not in self.lists:
             edges, port = self.schedule.lists[repeat]
-            name = self.names.fresh(f"{port}s")
+            levels = "_".join(str(step) for step in repeat if isinstance(step, int))
+            name = self.names.fresh(f"{port}s{levels * (len(self.schedule.lists) > 1)}")
             self.lists[repeat] = name, edges
             self.far |= {edge: f"{name}[{index}]" for index, edge in enumerate(edges)}
-            self._write(f"{name} = []")
+            self._write(f"{name} = [{'' if edges[0] in node.edges else self.near[edges[0]]}]")
 
     def _append(self, node: Node, variable: str) -> None:
         if node.path[:-1] in self.lists:
@@ -253,7 +268,7 @@ class Forward:
 
     def _sequence(self, edges: list[Edge], values: list[str]) -> str:
         """`values` as a slice of a list where they are one, else spelt out."""
-        name, listed = self.lists.get(edges[0].source[:-1], ("", []))
+        name, listed = next(((n, e) for n, e in self.lists.values() if edges[0] in e), ("", []))
         if all(edge in listed for edge in edges):
             start, stop = min(map(listed.index, edges)), max(map(listed.index, edges)) + 1
             if listed[start:stop] in (edges, edges[::-1]):
@@ -269,7 +284,9 @@ class Forward:
     def _comment(self, step: Step) -> str:
         first, last = step.nodes[0].block, step.nodes[-1].block
         blocks = f"block {first}" if first == last else f"blocks {first} to {last}"
-        return ", ".join(filter(None, [first is not None and blocks, self._shape(step.nodes[-1])]))
+        return ", ".join(
+            filter(None, ["" if first is None else blocks, self._shape(step.nodes[-1])])
+        )
 
     def _shape(self, node: Node) -> str:
         """The output's shape, if it is news, with the class's arguments where instances differ."""

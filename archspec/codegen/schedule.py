@@ -89,17 +89,32 @@ class Schedule:
 
     def _lists(self, order: list[Node]) -> dict[Path, tuple[list[Edge], str]]:
         """The repeats whose iterations other repeats read, with the name that those read it by."""
-        repeats: dict[Path, list[Edge]] = defaultdict(list)
+        repeats: dict[Path, list[Node]] = defaultdict(list)
         for node in order:
             if isinstance(node.path[-1], int):
-                repeats[node.path[:-1]].append(node.edges[0])
-        return {
-            path: (edges, read.port)
-            for path, edges in repeats.items()
-            for edge in edges[:-1]
-            for read in self.reads[edge]
-            if not read.is_first and path != read.node.path[:-1] in repeats
-        }
+                repeats[node.path[:-1]].append(node)
+        lists = {}
+        for path, nodes in repeats.items():
+            edges = [node.edges[0] for node in nodes]
+            start = next(iter(nodes[0].inputs.values()), edges[0])
+            near = [read for read in self.reads[start] if read.node is nodes[0] and read.is_first]
+            skips = [read for read in self.reads[start] if read not in near]
+            # What goes into the repeat heads its list, if those that read it read the list too.
+            readers = {read.node.path[:-1] for edge in edges for read in self.reads[edge]} - {path}
+            if (
+                self._next.get(start.source) == nodes[0].path
+                and isinstance(start.source[-1], str)
+                and skips
+                and all(
+                    not read.is_first and read.node.path[:-1] in readers & set(repeats)
+                    for read in skips
+                )
+            ):
+                edges.insert(0, start)
+            for read in (read for edge in edges[:-1] for read in self.reads[edge]):
+                if not read.is_first and path != read.node.path[:-1] in repeats:
+                    lists[path] = edges, read.port
+        return lists
 
     def _continues(self, step: Step, node: Node) -> bool:
         last = step.nodes[-1]

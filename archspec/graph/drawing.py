@@ -47,7 +47,8 @@ def _module_at(model: Graph, name: str) -> Graph:
 class _Diagram:
     def __init__(self, graph: Graph, diagram: Any) -> None:
         self.graph, self.diagram, self.stages = graph, diagram, stages(graph)
-        self.ids: dict[Box, str] = {b: f"n{i}" for i, b in enumerate([*graph.inputs, *self.stages])}
+        boxes: list[Box] = [*graph.inputs, *self.stages]
+        self.ids = {box: f"n{number}" for number, box in enumerate(boxes)}
         self.holder = {node.path: stage for stage in self.stages for node in stage.nodes}
         grids = {_grid(s) for s in self.stages if _is_blocks(s)}
         self.grids = sorted(grids, reverse=True)

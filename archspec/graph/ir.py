@@ -1,4 +1,4 @@
-"""The typed graph. Groups and repeats are laid out flat; a module instance is a graph of its own."""
+"""The typed graph. Groups and repeats lie flat in it; a module instance is a graph of its own."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -50,7 +50,7 @@ class Layer:
         self.target = (
             target if isinstance(target, str) else f"{target.__module__}.{target.__name__}"
         )
-        self.arguments: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}
+        self.arguments: dict[int | str, object] = dict([*enumerate(args), *kwargs.items()])
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def each(*tasks: Callable[[], Any]) -> list[Any]:
 def each_of(items: Iterable[T], task: Callable[[T], Any]) -> dict[T, Any]:
     """As `each`, with one task for each item."""
     items = list(items)
-    results = each(*(lambda item=item: task(item) for item in items))  # type: ignore[misc]
+    results = each(*(lambda item=item: task(item) for item in items))
     return dict(zip(items, results, strict=True))
 
 

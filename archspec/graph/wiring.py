@@ -212,7 +212,7 @@ class Wiring:
             return {MAIN: next(iter(inputs.values()))}
         self.size += 1
         self.nodes.append(Node(path, op, inputs, {p: kind for p, kind in outputs.items() if kind}))
-        return {port: kind and Edge(path, port, kind) for port, kind in outputs.items()}
+        return {port: Edge(path, port, kind) if kind else None for port, kind in outputs.items()}
 
     def _call_module(
         self,

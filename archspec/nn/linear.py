@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -31,7 +32,7 @@ class _Initialised:
 
     init: str
     weight: Tensor
-    bias: Tensor | None
+    bias: Any
 
     def reset_parameters(self) -> None:
         if not _initialise.get():

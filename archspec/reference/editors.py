@@ -80,9 +80,9 @@ def _keys(cls: type[Checked], **known: Schema) -> Schema:
 
 def _fields(cls: type[Checked]) -> Schema:
     """Each field takes its own type, or text: an expression, or a number in quotes."""
-    fields = {}
+    fields: Schema = {}
     for name, field in documented_schema(cls).items():
-        notes = {key: field[key] for key in ("description", "default") if key in field}
+        notes: Schema = {key: field[key] for key in ("description", "default") if key in field}
         if "enum" in field:
             options = [{"enum": field["enum"]}, {"type": "string", "pattern": "[$]|^(true|false)$"}]
             fields[name] = {**notes, "anyOf": options}

@@ -156,7 +156,7 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
     ast.In: lambda a, b: a in _items(b),
     ast.NotIn: lambda a, b: a not in _items(b),
 }
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Any] = {
     "len": lambda items: len(_items(items)),
     "sum": lambda items: sum(_numbers(items)),
     "min": lambda *values: min(_numbers(*values)),

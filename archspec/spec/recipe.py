@@ -61,41 +61,70 @@ HARMLESS |= {"log_every", "sample_every", "checkpoint_every"}
 
 class Train(Checked):
     data: str | None = Field(None, coerce_numbers_to_str=True)
+    """A data set's name or path."""
     flip: Switch = "auto"
+    """Mirror half of the images. `auto` does so unless they may hold writing: digits, IDX files."""
     seed: Natural = 0
+    """For the weights, the order, the flips, the times and the noise."""
 
     steps: Count | None = None
+    """Optimiser steps in all. Setting it replaces an inherited `epochs`, and the reverse."""
     epochs: Positive | None = None
+    """Passes over the data."""
     batch_size: Count = 1024
+    """Images in each step, over all devices."""
     accumulation: Count = 1
+    """How many parts each device takes its share of a batch in. More parts need less memory."""
 
     predict: Literal["x", "v", "noise"] = "x"
+    """What the network's image outputs stand for."""
     time_mean: Real = -0.8
+    """Of logit(t), which is normal."""
     time_std: NonNegative = 0.8
+    """Of logit(t)."""
     noise_scale: Positive = 1.0
+    """The noise's standard deviation."""
     floor: Floor = 0.05
+    """The least 1 - t that an error is divided by."""
     label_dropout: Share = 0.1
+    """The share of labels that become the null label."""
     losses: Annotated[dict[Name, AnyLoss], BeforeValidator(_with_flow)] = Field(
         default_factory=dict, validate_default=True
     )
+    """The terms, by name. `flow`, an `mse` on the prediction, is there from the start."""
 
     lr: Positive = 2e-4
+    """AdamW's rate after the warm-up."""
     schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` falls to `min_lr` at the last step."""
     min_lr: NonNegative = 0.0
+    """Where the cosine ends."""
     warmup_steps: Natural | None = None
+    """The rate rises linearly over these."""
     warmup_epochs: NonNegative | None = None
+    """The same, in passes over the data."""
     betas: tuple[Decay, Decay] = (0.9, 0.95)
+    """AdamW's."""
     weight_decay: NonNegative = 0.0
+    """On matrices and tables, not on biases or gains."""
     grad_clip: NonNegative = 0.0
+    """The largest norm of the whole gradient. 0 is off."""
     ema: Several[Decay] = (0.9999,)
+    """A moving average of the weights is kept for each decay. Sampling uses the first."""
 
     precision: Precision = "auto"
+    """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
     compile: Switch = "auto"
+    """torch.compile on each block. `auto` does so when the run will repay it."""
 
     log_every: Count = 100
+    """Steps for each row of metrics.jsonl."""
     sample_every: Natural = 10_000
+    """Steps between sample grids. With 0, only the last step has one."""
     checkpoint_every: Count = 5_000
+    """Steps between checkpoints."""
     keep_checkpoints: Count = 3
+    """How many of the newest are kept."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -111,12 +140,22 @@ class Train(Checked):
 
 class Sample(Checked):
     solver: Annotated[str, AfterValidator(_solver)] = "heun"
+    """`euler`, `heun`, or your own."""
     steps: Count = 50
+    """Even steps from t = 0 to 1."""
     cfg: NonNegative = 1.0
+    """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
     cfg_interval: Interval = (0.1, 1.0)
+    """Guidance acts where low < t < high, and at t = 0 too if low is 0."""
     internal: NonNegative = 0.0
+    """The scale s of internal guidance, x + s (x - early), on each branch before CFG."""
     internal_interval: Interval = (0.0, 1.0)
+    """As `cfg_interval`, for internal guidance."""
     internal_output: Name = "early"
+    """The output that holds the early prediction."""
     floor: Share = 0.05
+    """The least 1 - t in v = (x - z) / (1 - t). 0.05 leaves 1.7% of the noise, as JiT does."""
     precision: Precision = "auto"
+    """As for training."""
     compile: Switch = "auto"
+    """As for training."""

@@ -1,4 +1,4 @@
-"""How a plain model is run fast: the device, the precision and compilation, applied from outside."""
+"""How a plain model is run fast: device, precision and compilation, applied from outside."""
 
 import copy
 import ctypes

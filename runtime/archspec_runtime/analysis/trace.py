@@ -15,8 +15,8 @@ from archspec.graph.ir import Node, path_text
 from archspec_runtime.flow import outputs_of
 
 # fvcore counts these, but a MAC here belongs to a matrix product or a convolution.
-_NOT_PRODUCTS = ("layer_norm", "group_norm", "batch_norm", "instance_norm", "adaptive_avg_pool2d")
-_NOT_PRODUCTS += ("upsample_nearest2d", "upsample_bilinear2d", "grid_sampler")
+_NOT_PRODUCTS = ["layer_norm", "group_norm", "batch_norm", "instance_norm", "adaptive_avg_pool2d"]
+_NOT_PRODUCTS += ["upsample_nearest2d", "upsample_bilinear2d", "grid_sampler"]
 
 
 def check_by_tracing(spec: Spec) -> None:

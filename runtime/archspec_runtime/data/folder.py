@@ -14,7 +14,17 @@ from archspec_runtime.data.dataset import Dataset, Pixels
 from archspec_runtime.data.pictures import decoded
 from archspec_runtime.progress import say
 
-EXTENSIONS = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm")
+EXTENSIONS: tuple[str, ...] = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+)
 EXTENSIONS += (".tif", ".tiff", ".webp")
 _FINGERPRINTED = 32  # files whose bytes, besides all names, tell one data set from another
 

@@ -29,12 +29,11 @@ class VisionTransformer(nn.Module):
             raise InputError(f"there is no file {weights_file}")
         source = {"file": str(Path(weights_file).expanduser())} if weights_file else None
         try:
-            self.net: Any = timm.create_model(
-                name, True, pretrained_cfg_overlay=source, num_classes=0
-            )
+            net: Any = timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=0)
         except Exception as error:  # from the network, the cache or the file: each has its own
             origin = weights_file or f"https://huggingface.co/timm/{name}"
             raise InputError(f"cannot load {name} from {origin} ({_gist(error)})") from None
+        self.net: Any = net
         patch = self.net.patch_embed.patch_size
         self.size = grid[0] * patch[0], grid[1] * patch[1]
         self.net.set_input_size(self.size)

@@ -36,8 +36,8 @@ def sample(
     """An image for each label, in float32 on the model's device, about [-1, 1] and not clamped.
 
     `noise` is the starting point as it is. Without it, image i starts from noise that follows from
-    `seed` and i, or from torch's global generator. `settings` replace fields of the spec's `sample:`
-    section, such as solver, steps, cfg, cfg_interval, internal and precision.
+    `seed` and i, or from torch's global generator. `settings` replace fields of the spec's
+    `sample:` section, such as solver, steps, cfg, cfg_interval, internal and precision.
     """
     spec, device = spec_of(model), next(model.parameters()).device
     labels = checked_labels(torch.as_tensor(labels), spec)

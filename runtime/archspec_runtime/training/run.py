@@ -14,8 +14,8 @@ import torch
 
 from archspec import InputError, Spec
 from archspec.files import file_stem, write_text
+from archspec.graph.compare import differences
 from archspec.graph.stored import architecture, digest, stored_text
-from archspec.spec.diagnostics import shown
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.execution import Execution
@@ -61,8 +61,8 @@ class Run:
     def check_resumes(self, checkpoint: WeightsFile) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
         old, new = checkpoint.spec(), self.spec
-        recipes = (spec.train.model_dump(exclude=HARMLESS) for spec in (old, new))
-        changes = _changes(*recipes, prefix="train.")
+        settings = [{"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new)]
+        changes = _changes(settings[0], settings[1])
         if (before := architecture(old.graph)) != (after := architecture(new.graph)):
             node = min(set(before) ^ set(after), key=[*before, *after].index).partition(" ")[0]
             changes += _changes(old.graph.params, new.graph.params) or [f"the model, at {node}"]
@@ -128,9 +128,5 @@ def _processor() -> str:
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
-    return [
-        f"{prefix}{key}: {shown(old.get(key))} then, {shown(new.get(key))} now"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    ]
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [f"{name}: {was} then, {now} now" for name, (was, now) in differences(old, new).items()]

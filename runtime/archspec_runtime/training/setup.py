@@ -28,9 +28,8 @@ def with_data(spec: Spec) -> tuple[Spec, Dataset]:
         dataset.pixels(index, spec.image)
     classes, param = len(dataset.class_names), spec.document.params.get("classes")
     if spec.classes not in (0, classes) and param and param.where().line:
-        say(
-            f"The data has {classes or 'no'} classes, so `classes` is {classes}, not {spec.classes}."
-        )
+        found = f"The data has {classes or 'no'} classes"
+        say(f"{found}, so `classes` is {classes}, not {spec.classes}.")
         spec = load_with(spec, [Override("classes", classes, Place(spec.train.data))])
     if 0 < spec.classes < classes:
         raise InputError(
