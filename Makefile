@@ -26,6 +26,8 @@ generated: .venv/installed
 	$(BIN)/archspec compile
 	$(BIN)/archspec schema > specs/schema.json
 	$(BIN)/archspec schema --reference > docs/reference.md
+	for spec in pixelu_h16 pixsgr_b16 ddpm_unet; do \
+		$(BIN)/archspec draw $$spec --out docs/images/$$spec.svg --force; done
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

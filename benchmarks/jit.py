@@ -6,7 +6,6 @@ python -m benchmarks.jit [small] [odd] [b16]
 import sys
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ import torch
 import archspec
 from archspec_runtime.data.batches import Batch
 from archspec_runtime.execution import Execution, pick_device
+from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.schedule import Schedule
@@ -57,10 +57,11 @@ def run(name: str, case: Case) -> None:
     x, noise = torch.randn(2, size, *spec.image.shape, device=device)
     y, t = torch.randint(spec.classes, (size,), device=device), torch.rand(size, device=device)
     theirs = baseline.Trainer(peer, bf16=execution.precision == "bf16")
-    ours = Trainer(spec, Schedule.of(spec.train, size), execution, Objective(spec, device))
+    schedule, objective = Schedule.of(spec.train, size), Objective(spec, device)
+    ours = Trainer(archspec.build(spec), objective, schedule, execution, Ranks(device))
     steps = {
         "baseline": partial(theirs.step, x, y, t, noise),
-        "archspec": partial(ours.advance, repeat(Batch(x, y, t, noise))),
+        "archspec": partial(ours.advance, Batch(x, y, t, noise)),
     }
     print(f"{name}: {execution}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     report(f"{name}, training step, batch {size}", interleaved(steps, 3 * case.rounds))

@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from archspec.cli import main
+from archspec_runtime.training.trainer import Trainer
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -46,3 +47,21 @@ def cli(capsys):
         return (1, out, err + code) if isinstance(code, str) else (code, out, err)
 
     return run
+
+
+@pytest.fixture
+def after_step(monkeypatch):
+    """Call `action(trainer)` once a trainer has taken this step."""
+
+    def install(step, action):
+        advance = Trainer.advance
+
+        def advance_and_act(trainer, batches):
+            values = advance(trainer, batches)
+            if trainer.step == step:
+                action(trainer)
+            return values
+
+        monkeypatch.setattr(Trainer, "advance", advance_and_act)
+
+    return install

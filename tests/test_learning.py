@@ -9,7 +9,7 @@ from support import FASHION, TINY
 import archspec
 from archspec_runtime import load_model, sample, train
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.sampling.writers import to_pixels
+from archspec_runtime.sampling.shards import to_pixels
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:lbfgs failed")]
 

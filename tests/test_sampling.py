@@ -10,8 +10,9 @@ from support import MICRO, randomised
 import archspec
 from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.flow import clean, noised
+from archspec_runtime.sampling.shards import to_pixels
 from archspec_runtime.sampling.solvers import SOLVERS
-from archspec_runtime.sampling.writers import to_pixels
+from archspec_runtime.seeds import shuffled
 
 EXACT = {"steps": 4, "precision": "fp32"}
 
@@ -115,6 +116,8 @@ def test_each_kind_of_output_holds_the_same_samples(cli):
         flags = "--n=20", "--steps=2", "--seed=3", "--out", out
         assert cli("sample", "m.safetensors", *flags)[:2] == (0, f"{out}\n")
     images, labels = np.load("s.npz").values()
+    assert labels.tolist() != sorted(labels) == sorted(list(range(10)) * 2)
+    images, labels = (array[np.argsort(shuffled(20, 0))] for array in (images, labels))
     assert labels.tolist() == list(range(10)) * 2
     assert np.array_equal(
         images, to_pixels(sample(load_model("m.safetensors"), labels, seed=3, steps=2))
@@ -128,7 +131,7 @@ def test_classes_by_name_or_number(cli):
     model.class_names = ("cat", "dog", "eel")
     save_model(model, "m.safetensors")
     cli("sample", "m.safetensors", "--n=3", "--steps=1", "--class=dog", "--class=2", "--out=s.npz")
-    assert np.load("s.npz")["arr_1"].tolist() == [1, 2, 1]
+    assert sorted(np.load("s.npz")["arr_1"]) == [1, 1, 2]
     assert "did you mean `dog`" in cli("sample", "m.safetensors", "--class=dgo", "--out=t.npz")[2]
 
 

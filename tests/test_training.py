@@ -6,60 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image as Pillow
-from support import MICRO, MICRO_FLAGS, TINY
+from runs import column, photos, run, state
+from support import MICRO_FLAGS, TINY
 
 import archspec
 from archspec_runtime import load_model, train
 from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
-from archspec_runtime.training.loop import Stopped
-from archspec_runtime.training.metrics import read_rows
 from archspec_runtime.training.schedule import Schedule, ema_decay
-from archspec_runtime.training.trainer import Trainer
-
-RECIPE = {"steps": 12, "batch_size": 8, "schedule": "constant", "warmup_steps": 2, "log_every": 1}
-
-
-def run(out="run", params=None, **recipe):
-    changes = MICRO | (params or {})
-    return train("pixelu_tiny", out, "cpu", **changes, train=RECIPE | recipe, sample={"steps": 1})
-
-
-def state(folder):
-    file = newest_checkpoint(Path(folder))
-    return {name: file.read(name) for name in file.header.sets}
-
-
-def column(folder, name="loss"):
-    return [row[name] for row in read_rows(Path(folder, "metrics.jsonl"))]
-
-
-def photos(folder, classes, each=3):
-    rng = np.random.default_rng(0)
-    for name in classes:
-        Path(folder, name).mkdir(parents=True, exist_ok=True)
-        for index in range(each):
-            pixels = rng.integers(256, size=(9, 14, 3), dtype=np.uint8)
-            Pillow.fromarray(pixels).save(Path(folder, name, f"{index}.png"))
-    return folder
-
-
-@pytest.fixture
-def after_step(monkeypatch):
-    """Call `action(trainer)` once a trainer has taken this step."""
-
-    def install(step, action):
-        advance = Trainer.advance
-
-        def advance_and_act(trainer, batches):
-            values = advance(trainer, batches)
-            if trainer.step == step:
-                action(trainer)
-            return values
-
-        monkeypatch.setattr(Trainer, "advance", advance_and_act)
-
-    return install
+from archspec_runtime.training.stopping import Stopped
 
 
 def test_the_run_folder(cli):
@@ -100,9 +54,10 @@ def test_seven_steps_and_five_more_are_twelve(precision):
     assert column("parts") == column("whole")
 
 
-def test_ctrl_c_saves_and_the_same_call_carries_on(after_step):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_saves_and_the_same_call_carries_on(after_step, number):
     run("whole", schedule="cosine", log_every=4)
-    after_step(6, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    after_step(6, lambda _: os.kill(os.getpid(), number))
     with pytest.raises(Stopped, match="Saved step 6"):
         run("parts", schedule="cosine", log_every=4)
     run("parts", schedule="cosine", log_every=4)
@@ -163,7 +118,7 @@ def test_a_side_output_without_a_loss_is_left_out(after_step):
 
 def test_divergence_keeps_the_last_good_checkpoint(after_step):
     after_step(5, lambda trainer: trainer.model.head.out.bias.data.fill_(float("nan")))
-    with pytest.raises(archspec.InputError, match="stopped being finite by step 8"):
+    with pytest.raises(archspec.InputError, match="stopped being finite at step 6"):
         run(checkpoint_every=4, keep_checkpoints=1, log_every=100)
     assert [path.stem for path in checkpoints(Path("run"))] == ["step-00000004"]
 
@@ -216,7 +171,7 @@ def test_the_data_sets_the_classes(capsys):
     ("flags", "message"),
     [
         (["--set=classes=4"], "the model has 4 classes, but digits has 10"),
-        (["--data=nowhere"], "there is no folder nowhere"),
+        (["--data=nowhere"], "there is no file or folder nowhere"),
         (["--steps=0"], "--steps 0: `steps` cannot be 0"),
         (["--device=tpu"], "no device `tpu`"),
         (["jit_b16"], "add --data"),
@@ -232,12 +187,12 @@ def test_an_unreadable_image_is_named_and_costs_no_step(after_step):
     after_step(1, lambda _: Path("photos/b/1.png").write_bytes(b"junk"))
     with pytest.raises(archspec.InputError, match=r"photos/b/1\.png: cannot read") as caught:
         run(data="photos", steps=50)
-    assert f"from step {newest_checkpoint(Path('run')).header.step}" in str(caught.value)
+    assert f"Saved step {newest_checkpoint(Path('run')).header.step}" in str(caught.value)
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_each_family_trains_resumes_and_samples(name):
-    recipe = {"batch_size": 2, "precision": "bf16"}
+    recipe = {"batch_size": 2, "val_images": 2, "precision": "bf16"}
     for steps in (1, 2):
         train(name, "run", image_size=16, train=recipe | {"steps": steps}, sample={"steps": 1})
     assert column("run", "step") == [1, 2] and len(list(Path("run/samples").iterdir())) == 2

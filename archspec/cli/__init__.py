@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from archspec.cli import models, specs
-from archspec.spec.diagnostics import InputError
+from archspec.cli import data, models, specs
+from archspec.spec.diagnostics import InputError, Told, explained
 
 app = typer.Typer(
     help="Pixel-diffusion architectures as typed YAML graphs.",
@@ -24,15 +24,25 @@ for command in (
     specs.schema,
     models.train,
     models.sample,
+    models.export,
     models.import_jit,
+    data.pack,
 ):
     app.command()(command)
 
 
+_OPTIONAL = ("pyarrow", "tensorboard")
+
+
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="archspec")
-    except InputError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        app(arguments, prog_name="archspec", obj=arguments)
+    except Told:
+        sys.exit(1)
+    except (InputError, OSError) as error:
+        sys.exit(explained(error))
+    except ModuleNotFoundError as error:
+        if error.name not in _OPTIONAL:
+            raise
+        sys.exit(f"this needs {error.name}: run `{sys.executable} -m pip install {error.name}`")

@@ -1,24 +1,34 @@
 """Commands that run models. Each imports the runtime, and so torch, only once it is called."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from archspec.api import load_with
-from archspec.cli.options import Device, Force, Plugins, Settings, SpecName, overrides
+from archspec.cli.options import (
+    DATA_HELP,
+    Device,
+    Devices,
+    Ema,
+    Force,
+    ModelPath,
+    Plugins,
+    Settings,
+    SpecName,
+    overrides,
+    result,
+    sample_overrides,
+    spread,
+)
 from archspec.files import refuse_existing
-from archspec.spec.diagnostics import InputError
-
-STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
+from archspec.launch import STOPPED
 
 
 def train(
+    context: Context,
     spec: SpecName = "pixelu_tiny",
-    data: Annotated[
-        str | None, Option(help="`digits`, a folder of images, or a folder of IDX files.")
-    ] = None,
+    data: Annotated[str | None, Option(help=DATA_HELP)] = None,
     out: Annotated[
         Path | None,
         Option(
@@ -26,30 +36,42 @@ def train(
         ),
     ] = None,
     steps: Annotated[int | None, Option(help="Optimiser steps in all.")] = None,
-    batch_size: Annotated[int | None, Option(help="Images in each step, in all.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images in each step, on all devices.")] = None,
     seed: Annotated[int | None, Option(help="For the weights, the order and the noise.")] = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Start from whichever of its weights fit.")
+    ] = None,
+    freeze: Annotated[
+        list[str] | None, Option(metavar="NODE", help="Leave this node as it is. Repeatable.")
+    ] = None,
+    max_minutes: Annotated[float | None, Option(help="Save and stop within this time.")] = None,
     settings: Settings = None,
     plugins: Plugins = None,
     device: Device = "auto",
+    devices: Devices = 1,
 ) -> None:
     """Train a model, or carry on training it. Prints the run folder.
 
     Example: archspec train pixelu_tiny --data photos --steps 2000
     """
     changes = overrides(settings, "train", data=data, steps=steps, batch_size=batch_size, seed=seed)
+    changes += overrides(None, "train", init=init, freeze=freeze, max_minutes=max_minutes)
     checked = load_with(spec, changes)  # a mistake in the spec need not wait for torch
-    from archspec_runtime.training.loop import Stopped
-    from archspec_runtime.training.loop import train as train_model
+    spread(context, devices)
+    from archspec_runtime import Stopped
+    from archspec_runtime import train as train_model
+    from archspec_runtime.progress import say
 
     try:
-        print(train_model(checked, out, device))
+        result(train_model(checked, out, device))
     except Stopped as stopped:
-        print(stopped, file=sys.stderr)
+        say(str(stopped))
         raise Exit(STOPPED) from None
 
 
 def sample(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .safetensors file.")],
+    context: Context,
+    model: ModelPath,
     out: Annotated[Path, Option(help="A .png grid, a folder of PNGs, or ADM's .npz.")],
     n: Annotated[int, Option("--n", min=1, max=10**7, help="How many images.")] = 60,
     classes: Annotated[
@@ -60,37 +82,59 @@ def sample(
     steps: Annotated[int | None, Option(help="Solver steps.")] = None,
     cfg: Annotated[float | None, Option(help="The guidance scale; 1 is none.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise.")] = 0,
-    ema: Annotated[
-        str | None, Option(help="One of the run's `train.ema`, or `raw`. [default: the first]")
-    ] = None,
+    ema: Ema = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images drawn at a time.")] = None,
     settings: Settings = None,
     plugins: Plugins = None,
     device: Device = "auto",
+    devices: Devices = 1,
     force: Force = False,
 ) -> None:
-    """Draw images from a model. Settings default to its spec's `sample:` section.
+    """Draw images from a model, or carry on drawing them. Its spec's `sample:` gives the defaults.
 
     Example: archspec sample runs/first --out grid.png --cfg 3 --set sample.cfg_interval=0,1
     """
-    changes = overrides(settings, "sample", solver=solver, steps=steps, cfg=cfg)
-    for change in changes:
-        if not change.name.startswith("sample."):
-            raise InputError(f"{change.place}: a trained model takes only `sample.` settings")
+    changes = sample_overrides(settings, solver=solver, steps=steps, cfg=cfg)
+    spread(context, devices)
     from archspec_runtime import load_model
-    from archspec_runtime.execution import pick_device
+    from archspec_runtime.ranks import joined
     from archspec_runtime.sampling.labels import even_labels, named_classes
-    from archspec_runtime.sampling.sampler import Sampler, sample_recipe
+    from archspec_runtime.sampling.sampler import sample_recipe
+    from archspec_runtime.sampling.shards import Job
     from archspec_runtime.sampling.writers import write_samples
 
-    refuse_existing(out, force)
+    with joined(device) as ranks:
+        loaded = ranks.each(lambda: load_model(model, ema))
+        labels = ranks.each(lambda: even_labels(named_classes(loaded, classes), n))
+        recipe = ranks.each(lambda: sample_recipe(loaded.spec, changes))
+        write_samples(out, Job(loaded, recipe, labels, seed, batch_size), ranks, force)
+    result(out)
+
+
+def export(
+    model: ModelPath,
+    out: Annotated[
+        Path,
+        Option(
+            help="A .safetensors file; a .py file that needs only torch; or a diffusers folder."
+        ),
+    ],
+    ema: Ema = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    force: Force = False,
+) -> None:
+    """Write a model in a form that can leave its run. --set changes its `sample:` defaults.
+
+    Example: archspec export runs/first --out first.safetensors
+    """
+    changes = sample_overrides(settings)
+    from archspec_runtime import load_model
+    from archspec_runtime.interop.export import export_model
+
     loaded = load_model(model, ema)
-    labels = even_labels(named_classes(loaded, classes), n)
-    sampler = Sampler(
-        loaded, sample_recipe(loaded.spec, changes), pick_device(device), n, batch_size
-    )
-    write_samples(out, sampler, labels, seed)
-    print(out)
+    loaded.spec = load_with(loaded.spec, changes)
+    print(*export_model(loaded, out, force), sep="\n")
 
 
 def import_jit(

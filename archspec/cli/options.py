@@ -3,13 +3,19 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
 
+from archspec.launch import launch, place_in_job
 from archspec.plugins import load_plugin
-from archspec.spec.diagnostics import Place
+from archspec.spec.diagnostics import InputError, Place, shown
 from archspec.spec.overrides import Override
 
 _SPEC_HELP = "A path, or the name of a spec in ./specs or among the shipped ones."
+
+DATA_HELP = (
+    "A folder of images, IDX files or shards, a packed set, a .npz or .npy file, "
+    "or digits, mnist, fashion-mnist or cifar10."
+)
 
 
 def _load_plugins(paths: list[Path] | None) -> list[Path] | None:
@@ -41,13 +47,40 @@ Plugins = Annotated[
     ),
 ]
 Device = Annotated[str, Option(help="auto, cuda, cuda:N, mps or cpu.")]
+Devices = Annotated[
+    int, Option(min=1, max=256, help="How many devices of this machine to use, a process for each.")
+]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .safetensors file.")]
+Ema = Annotated[
+    str | None, Option(help="One of the run's `train.ema`, or `raw`. [default: the first]")
+]
 Force = Annotated[bool, Option("--force", help="Replace the output file if it exists.")]
 
 
 def overrides(settings: list[str] | None, section: str = "", **flags: Any) -> list[Override]:
     """Each `--set`, then the flags that are short for fields of a recipe section."""
     return [Override.parse(text) for text in settings or []] + [
-        Override(f"{section}.{name}", value, Place(f"--{name.replace('_', '-')} {value}"))
+        Override(f"{section}.{name}", value, Place(f"--{name.replace('_', '-')} {shown(value)}"))
         for name, value in flags.items()
         if value is not None
     ]
+
+
+def spread(context: Context, devices: int) -> None:
+    """Run this same command once for each device and exit, unless this is one of those."""
+    if devices > 1 and not place_in_job():
+        raise Exit(launch(context.obj, devices))
+
+
+def sample_overrides(settings: list[str] | None, **flags: Any) -> list[Override]:
+    changes = overrides(settings, "sample", **flags)
+    for change in changes:
+        if not change.name.startswith("sample."):
+            raise InputError(f"{change.place}: a trained model takes only `sample.` settings")
+    return changes
+
+
+def result(text: object) -> None:
+    """Print it once for the whole job."""
+    if (place_in_job() or (0,))[0] == 0:
+        print(text)

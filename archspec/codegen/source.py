@@ -3,6 +3,7 @@
 import hashlib
 import linecache
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -24,8 +25,9 @@ class Source:
     class_name: str
 
 
-def generate(graph: Graph) -> Source:
-    names = Names()
+def generate(graph: Graph, taken: Iterable[str] = ()) -> Source:
+    """The source leaves the names in `taken` to whatever else will be in its file."""
+    names = Names(taken)
     imports = Imports(names)
     imports.use("archspec.nn.select")
     classes = Classes(graph, names, imports)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from archspec.graph.blame import blame
 from archspec.graph.elaborate import elaborate, model_scope
-from archspec.graph.ir import PREDICTION, Graph
+from archspec.graph.ir import PREDICTION, Graph, node_key, path_text
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.types import Image, Label, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
@@ -95,7 +95,7 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
 
 
 def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
-    """Where the recipe does not fit the model's outputs."""
+    """Where the recipe does not fit the model."""
     document, outputs = spec.document, spec.graph.outputs
     for name, loss in spec.train.losses.items():
         place = document.train.where("losses", name, "output")
@@ -110,6 +110,15 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     if not spec.losses:
         fault = Fault("every loss is switched off", "give one a `weight` above 0")
         yield fault, document.train.where("losses", "flow", "weight")
+    paths = [path for path, _ in spec.graph.walk()] if spec.train.freeze else []
+    nodes = {
+        node_key(path[:end]): path_text(path[:end])
+        for path in paths
+        for end in range(1, len(path) + 1)
+    }
+    for name in spec.train.freeze:
+        if node_key(name) not in nodes:
+            yield unknown("node", name, nodes.values()), document.train.where("freeze")
     early = spec.sample.internal_output
     if spec.sample.internal and not any(
         loss.output == early and loss.reads == "image" for loss in spec.losses.values()

@@ -39,8 +39,7 @@ def draw(model: Graph, node: str | None, kind: str) -> bytes:
 def _module_at(model: Graph, name: str) -> Graph:
     modules = {path_text(p): n.callee for p, n in model.walk() if isinstance(n.callee, Graph)}
     if name not in modules:
-        fault = unknown("module node", name, modules)
-        raise InputError(f"{fault.message}\n  hint: {fault.hint[:400]}")
+        raise unknown("module node", name, modules).alone()
     return modules[name]
 
 

@@ -21,6 +21,12 @@ def path_text(path: Path) -> str:
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")
 
 
+def node_key(path: Path | str) -> str:
+    """As a checkpoint and `get_submodule` name it: `body.down.0.stage.2`."""
+    text = path if isinstance(path, str) else path_text(path)
+    return text.replace("[", ".").replace("]", "")
+
+
 @dataclass(frozen=True)
 class Edge:
     source: Path  # empty for an input of the graph
@@ -38,8 +44,7 @@ class Node:
 
     @property
     def key(self) -> str:
-        """Its name in a checkpoint, and for `get_submodule`."""
-        return ".".join(map(str, self.path))
+        return node_key(self.path)
 
     @property
     def input_types(self) -> dict[str, EdgeType]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+_MOST_CHOICES = 60
+
 
 @dataclass(frozen=True)
 class Place:
@@ -37,6 +39,10 @@ class InputError(Exception):
     """A mistake in what the user supplied. Its text is the whole report."""
 
 
+class Told(InputError):
+    """An error of a whole job, which another of its processes reports."""
+
+
 class SpecError(InputError):
     """Every independent problem that was found in a spec."""
 
@@ -58,6 +64,10 @@ class Fault(ValueError):
         super().__init__(message)
         self.message, self.hint, self.field = message, hint, field
 
+    def alone(self) -> InputError:
+        """As an error that has no place in a spec."""
+        return InputError(f"{self.message}\n  hint: {self.hint}")
+
     def at(self, place: Place) -> Problem:
         return Problem(place, self.message, self.hint, field=self.field)
 
@@ -70,7 +80,8 @@ def unknown(
     if close := get_close_matches(str(name), names, n=1):
         hint = f"did you mean `{close[0]}`?"
     else:
-        hint = f"choose from {', '.join(names)}" if names else "there are none here: remove it"
+        some = ", ".join(names[:_MOST_CHOICES]) + ", ..." * (len(names) > _MOST_CHOICES)
+        hint = f"choose from {some}" if names else "there are none here: remove it"
     if plugin:
         hint += f"{'' if close else '.'} One of your own needs --plugin FILE"
     return Fault(f"unknown {kind} `{name}`{owner and f' for {owner}'}", hint)
@@ -91,3 +102,10 @@ def shown(value: object) -> str:
         case dict():
             return f"{{{', '.join(f'{key}: {shown(item)}' for key, item in value.items())}}}"
     return str(value)
+
+
+def explained(error: Exception) -> str:
+    """An InputError or an OSError, as the user sees it."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from archspec.spec.diagnostics import InputError, Place, Problem, SpecError, unknown
+from archspec.spec.diagnostics import Place, Problem, SpecError, unknown
 from archspec.spec.document import Document, misspellings
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
@@ -34,8 +34,7 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
     folders = [Path(), LOCAL, SHIPPED]
     if path := _find(os.fspath(spec), folders):
         return _load(path, ())
-    fault = unknown("spec", os.fspath(spec), _names(folders[1:]))
-    raise InputError(f"{fault.message}\n  hint: {fault.hint}")
+    raise unknown("spec", os.fspath(spec), _names(folders[1:])).alone()
 
 
 def read_stored(text: str, source: str) -> Document:

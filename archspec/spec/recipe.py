@@ -52,25 +52,35 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 # Two ways to say one thing: setting either replaces an inherited other.
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
 # Text that is taken as written, even with a `$` in it.
-PATHS = {"data", "weights_file"}
+PATHS = {"data", "val_data", "init", "weights_file"}
 # A run may resume with these changed: they leave what each step computes as it is, up to rounding.
 # The data is compared by content, so its path may change.
-HARMLESS = {"steps", "epochs", "data", "accumulation", "compile", "keep_checkpoints"}
-HARMLESS |= {"log_every", "sample_every", "checkpoint_every"}
+HARMLESS = {"steps", "epochs", "max_minutes", "data", "val_data", "val_images", "val_every"}
+HARMLESS |= {"accumulation", "compile", "activation_checkpointing", "parallel", "workers"}
+HARMLESS |= {"log_every", "tensorboard", "sample_every", "checkpoint_every", "keep_checkpoints"}
 
 
 class Train(Checked):
     data: str | None = Field(None, coerce_numbers_to_str=True)
     """A data set's name or path."""
+    val_data: str | None = Field(None, coerce_numbers_to_str=True)
+    """For the validation loss. Without it, the data's own held-out split, or else the data."""
     flip: Switch = "auto"
     """Mirror half of the images. `auto` does so unless they may hold writing: digits, IDX files."""
     seed: Natural = 0
     """For the weights, the order, the flips, the times and the noise."""
 
+    init: str | None = Field(None, coerce_numbers_to_str=True)
+    """A model or a run to take the first weights from, wherever name and shape agree."""
+    freeze: Several[str] = ()
+    """Nodes whose weights stay as they are, such as `embed` or `body.down[0]`."""
+
     steps: Count | None = None
     """Optimiser steps in all. Setting it replaces an inherited `epochs`, and the reverse."""
     epochs: Positive | None = None
     """Passes over the data."""
+    max_minutes: Positive | None = None
+    """Save and stop before one call has taken this long."""
     batch_size: Count = 1024
     """Images in each step, over all devices."""
     accumulation: Count = 1
@@ -116,9 +126,21 @@ class Train(Checked):
     """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
     compile: Switch = "auto"
     """torch.compile on each block. `auto` does so when the run will repay it."""
+    activation_checkpointing: bool = False
+    """Compute each block again in the backward pass: a third more work, and far less memory."""
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    """`fsdp` spreads the weights, the optimiser and the averages over the devices."""
+    workers: Natural | None = None
+    """Processes that read data for each device. Without it, as many as help."""
 
     log_every: Count = 100
     """Steps for each row of metrics.jsonl."""
+    tensorboard: bool = False
+    """Also log to the run's `tensorboard` folder."""
+    val_every: Natural = 1_000
+    """Steps between validation losses. The last step has one too, unless this is 0."""
+    val_images: Count = 512
+    """How many images the validation loss is taken on, with fixed times and noise."""
     sample_every: Natural = 10_000
     """Steps between sample grids. With 0, only the last step has one."""
     checkpoint_every: Count = 5_000

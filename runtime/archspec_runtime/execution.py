@@ -6,21 +6,25 @@ import math
 import os
 import platform
 import shutil
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from archspec import InputError
 from archspec.graph.ir import Graph
 from archspec.spec.recipe import Precision, Switch
 
 # What compiling saves for each value that a block's ops write in one forward pass, in seconds.
-# The CPU's is measured (docs/performance.md); the GPU's follows from an A100's memory bandwidth.
-_SECONDS_SAVED = {"cpu": 2.5e-10, "cuda": 4e-12}
-_SECONDS_TO_COMPILE = 8.0  # for one kind of block, forward only, with a cold cache
+# The CPU's is measured on small transformers; the GPU's is an estimate from memory bandwidth.
+_SECONDS_SAVED = {"cpu": 2e-10, "cuda": 4e-12}
+_SECONDS_TO_COMPILE = 8.0  # for one kind of block, with a cold cache
+_PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989}
+_PEAK_TFLOPS |= {"A100": 312, "L40S": 362}
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,11 @@ class Execution:
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
-    def prepare(self, model: nn.Module, graph: Graph) -> nn.Module:
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """For a few passes in another mode, which would not repay compiling again."""
+        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
+
+    def prepare(self, model: nn.Module, graph: Graph, recompute: bool = False) -> nn.Module:
         """Move `model` to the device and compile its blocks, in place. Its keys stay the same."""
         model.to(self.device)
         if self.device.type == "cpu":
@@ -58,7 +66,11 @@ class Execution:
             config = torch._dynamo.config
             config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph))
             for block in graph.blocks:
-                model.get_submodule(block.key).compile(dynamic=False)
+                module = model.get_submodule(block.key)
+                module.forward = torch.compile(module.forward, dynamic=False)
+        if recompute:
+            for module in (model.get_submodule(block.key) for block in graph.blocks):
+                module.forward = partial(checkpoint, module.forward, use_reentrant=False)
         return model
 
     def for_inference(self, model: nn.Module, graph: Graph) -> nn.Module:
@@ -84,6 +96,14 @@ def pick_device(name: str = "auto") -> torch.device:
             f"there is no device `{name}` here\n  hint: choose from {', '.join(names)}"
         )
     return torch.device(kinds[0] if name == "auto" else name)
+
+
+def peak_flops(execution: Execution) -> float | None:
+    """The device's dense bf16 rate as its maker gives it, if that is known and in use."""
+    if execution.device.type != "cuda" or execution.precision != "bf16":
+        return None
+    name = torch.cuda.get_device_name(execution.device)
+    return next((1e12 * peak for model, peak in _PEAK_TFLOPS.items() if model in name), None)
 
 
 def can_compile(device: torch.device) -> bool:
@@ -112,7 +132,7 @@ def _repays(graph: Graph, device: torch.device, passes: int) -> bool:
         if not isinstance(node.callee, Graph)
         for kind in node.outputs.values()
     )
-    return passes * values * _SECONDS_SAVED[device.type] > _SECONDS_TO_COMPILE * (2 + _kinds(graph))
+    return passes * values * _SECONDS_SAVED[device.type] > _SECONDS_TO_COMPILE * (1 + _kinds(graph))
 
 
 def _keep_freed_memory() -> None:

@@ -4,11 +4,10 @@ Whatever a network predicts is turned into a prediction of x, and all else works
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from archspec.spec.recipe import Train
 
 
 def per_image(values: Tensor) -> Tensor:
@@ -19,8 +18,8 @@ def noised(x: Tensor, noise: Tensor, t: Tensor) -> Tensor:
     return torch.lerp(noise, x, per_image(t))
 
 
-def clean(output: Tensor, z: Tensor, t: Tensor, recipe: Train) -> Tensor:
-    """The x that a network's output stands for, in float32."""
+def clean(output: Tensor, z: Tensor, t: Tensor, recipe: Any) -> Tensor:
+    """The x that a network's output stands for, in float32. `recipe` is a `train:` section."""
     output, t = output.float(), per_image(t)
     if recipe.predict == "v":
         return z + (1 - t) * output

@@ -18,7 +18,7 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Gives `update(done, status)`."""
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     left = TimeRemainingColumn(elapsed_when_finished=True)
@@ -32,7 +32,13 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
         if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
             time_left = "" if seconds is None else f"{timedelta(seconds=round(seconds))} left"
-            say("  ".join(filter(None, [f"{title} {done}/{total}", status, time_left])))
+            say(
+                "  ".join(
+                    filter(
+                        None, [f"{title} {done}{f'/{total}' if total else ''}", status, time_left]
+                    )
+                )
+            )
 
-    with bar if console.is_terminal else nullcontext():
+    with bar if console.is_terminal and not console.quiet else nullcontext():
         yield update

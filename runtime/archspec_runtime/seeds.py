@@ -39,3 +39,8 @@ def gaussian(seeds: list[int], shape: tuple[int, ...], device: torch.device) -> 
     for array, seed in zip(noise, seeds, strict=True):
         array.normal_(generator=generator.manual_seed(seed))
     return noise
+
+
+def shuffled(count: int, key: int) -> NDArray[np.int64]:
+    """A permutation. numpy keeps its raw bits the same across versions, but not its shuffles."""
+    return np.argsort(np.random.Philox(key=key).random_raw(count), kind="stable")

@@ -1,4 +1,4 @@
-doc: The convolutional U-Net of DDPM (Ho et al., arXiv 2006.11239). The defaults are CIFAR-10's.
+doc: The convolutional U-Net of DDPM (Ho et al.). The defaults are CIFAR-10's.
 extends: base
 
 params:

@@ -1,4 +1,4 @@
-doc: DDT's decoder (Wang et al., arXiv 2504.05741), the trunk's kind of block modulated token by token.
+doc: DDT's decoder (Wang et al.), the trunk's kind of block modulated token by token.
 extends: decoupled
 
 nodes:

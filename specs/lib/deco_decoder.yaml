@@ -1,4 +1,4 @@
-doc: DeCo's decoder (Ma et al., arXiv 2511.19365), a small MLP on each pixel with its own condition.
+doc: DeCo's decoder (Ma et al.), a small MLP on each pixel with its own condition.
 extends: decoupled
 
 params:

@@ -1,4 +1,4 @@
-doc: DiT (Peebles and Xie, arXiv 2212.09748) on pixels, with no variance output. The defaults are B/2.
+doc: DiT (Peebles and Xie) on pixels, with no variance output. The defaults are B/2.
 extends: jit
 
 params:

@@ -1,4 +1,4 @@
-doc: PixelDiT's decoder (Yu et al., arXiv 2511.20645), blocks on pixels that attend patch by patch.
+doc: PixelDiT's decoder (Yu et al.), blocks on pixels that attend patch by patch.
 extends: decoupled
 
 params:

@@ -15,6 +15,8 @@ train:
   time_std: 1.5
   ema: [0.9999]
   log_every: 10
+  val_every: 500
+  val_images: 256
   sample_every: 0
   checkpoint_every: 500
 

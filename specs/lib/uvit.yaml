@@ -1,5 +1,5 @@
 doc: >-
-  U-ViT (Bao et al., arXiv 2209.12152): the label and the time are tokens, nothing is modulated, and
+  U-ViT (Bao et al.): the label and the time are tokens, nothing is modulated, and
   long skips join blocks at one resolution. The defaults are S/2.
 extends: pixelu
 

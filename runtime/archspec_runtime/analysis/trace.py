@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import InputError, Spec, build
-from archspec.graph.ir import Node, path_text
+from archspec.graph.ir import Node, node_key, path_text
 from archspec_runtime.flow import outputs_of
 
 # fvcore counts these, but a MAC here belongs to a matrix product or a convolution.
@@ -36,7 +36,7 @@ def _differences(spec: Spec) -> list[str]:
     model = build(spec).eval().requires_grad_(False)
     traced = _AllOutputs(model, list(spec.graph.outputs))
     modules, differences = dict(model.named_modules()), []
-    nodes = {".".join(map(str, path)): (path_text(path), node) for path, node in spec.graph.walk()}
+    nodes = {node_key(path): (path_text(path), node) for path, node in spec.graph.walk()}
     nodes = {key: named for key, named in nodes.items() if key in modules}  # the rest are formulas
 
     def compare(name: str, what: str, counted: object, real: object) -> None:

@@ -1,76 +1,122 @@
-"""Data sets that are arrays of pixels: the embedded digits, and IDX files."""
+"""Data sets that are arrays of pixels: in memory, or in a `.npy` file that stays on disk."""
 
-import gzip
 import hashlib
 import math
+import os
+import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.graph.types import Image
-from archspec_runtime.data.dataset import Dataset, Pixels
+from archspec_runtime.data.dataset import SPLIT_NAMES, Dataset, Pixels, Split, numbered
 from archspec_runtime.data.pictures import from_array
+
+_FINGERPRINTED = 256  # images on disk whose bytes, besides all labels, tell one set from another
+_IMAGE_KEYS = ("images", "image", "x", "arr_0", "data")
+_LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets")
+
+
+@dataclass
+class _OnDisk:
+    """A memory map's images, read one by one: pages that are mapped would count as our memory."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return self.path.open("rb", buffering=0)
+
+    def __getitem__(self, index: int) -> Pixels:
+        size = math.prod(self.shape[1:])
+        content = os.pread(self._file.fileno(), size, self.offset + int(index) * size)
+        if len(content) < size:
+            raise InputError(f"{self.path} ends before image {index}")
+        return np.frombuffer(content, np.uint8).reshape(self.shape[1:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OnDisk, (self.path, self.offset, self.shape)
 
 
 @dataclass(kw_only=True)
 class Arrays(Dataset):
-    images: Pixels
+    images: Pixels | _OnDisk
 
     @classmethod
-    def of(cls, images: Pixels, labels: NDArray[np.integer] | None, may_flip: bool) -> "Arrays":
-        classes = 0 if labels is None else int(labels.max()) + 1
-        numbers = np.zeros(len(images), np.int64) if labels is None else labels.astype(np.int64)
+    def of(
+        cls, images: Any, labels: Any, source: object, names: tuple[str, ...] = (), *, flip: bool
+    ) -> "Arrays":
+        if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size:
+            found = f"{source} holds {images.dtype} values of shape {images.shape}"
+            raise InputError(
+                f"{found}\n  hint: images are uint8, (count, height, width[, channels])"
+            )
+        numbers, names = numbered(labels, len(images), names, source)
         content = hashlib.sha256(repr(images.shape).encode() + numbers.tobytes())
-        content.update(np.ascontiguousarray(images).data)
+        if isinstance(images, np.memmap) and images.flags.c_contiguous:
+            images = _OnDisk(Path(str(images.filename)), images.offset, images.shape)
+            for index in range(0, len(numbers), -(-len(numbers) // _FINGERPRINTED)):
+                content.update(images[index].data)
+        else:
+            content.update(np.ascontiguousarray(images).data)
+        fingerprint = content.hexdigest()
         return cls(
-            images=images if images.ndim == 4 else images[..., None],
-            labels=numbers,
-            class_names=tuple(map(str, range(classes))),
-            fingerprint=content.hexdigest(),
-            may_flip=may_flip,
-            needs_decoding=False,
+            images=images, labels=numbers, class_names=names, fingerprint=fingerprint, may_flip=flip
         )
 
     def pixels(self, index: int, shape: Image) -> Pixels:
-        return from_array(self.images[index], shape)
+        pixels = np.atleast_3d(self.images[index])
+        is_planar = pixels.shape[0] in (1, 3, 4, shape.channels) and pixels.shape[2] > 4
+        if is_planar and pixels.shape[2] != shape.channels:
+            pixels = pixels.transpose(1, 2, 0)
+        return from_array(pixels, shape)
 
 
-def digits() -> Arrays:
-    """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak), 8x8 with 17 grey levels."""
-    from sklearn.datasets import load_digits
-
-    data = load_digits()
-    return Arrays.of((data.images * 255 / 16).round().astype(np.uint8), data.target, False)
-
-
-def idx_image_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*images?idx3-ubyte*") if path.is_file())
+def npy(path: Path) -> Arrays:
+    """Its labels lie beside it, with `labels` in place of `images`, or `NAME_labels.npy`."""
+    names = [path.name.replace("images", "labels"), f"{path.stem}_labels.npy"]
+    beside = [path.with_name(name) for name in names if name != path.name]
+    labels = next((load_array(other) for other in beside if other.is_file()), None)
+    return Arrays.of(load_array(path), labels, path, flip=True)
 
 
-def idx(folder: Path) -> Arrays:
-    """The training split of a folder laid out like MNIST. It may hold writing, so no flips."""
-    files = idx_image_files(folder)
-    path = next((file for file in files if "train" in file.name), files[0])
-    images = _read_idx(path, dimensions=3)
-    stem = path.name.partition("images")[0]
-    label_files = sorted(p for p in folder.iterdir() if p.name.startswith(f"{stem}labels"))
-    labels = _read_idx(label_files[0], dimensions=1) if label_files else None
-    if labels is not None and len(labels) != len(images):
-        message = f"{label_files[0]} has {len(labels)} labels for the {len(images)} images"
-        raise InputError(f"{message} of {path.name}")
-    return Arrays.of(images, labels, may_flip=False)
+def load_array(path: Path) -> Any:
+    with _reading(path):
+        return np.load(path, mmap_mode="r")
 
 
-def _read_idx(path: Path, dimensions: int) -> Pixels:
+def npz(path: Path, split: Split) -> Arrays | None:
+    """Takes ADM's `arr_0` and `arr_1`, Keras's `x_train` and `y_train`, `images` and `labels`..."""
+    forms = [form for name in SPLIT_NAMES[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
+    with _reading(path), np.load(path) as archive:
+        keys = {key.lower(): key for key in archive}
+        for form in forms + ["{}"] * (split == "train"):
+            images, labels = (
+                next((archive[keys[key]] for key in map(form.format, known) if key in keys), None)
+                for known in (_IMAGE_KEYS, _LABEL_KEYS)
+            )
+            if images is not None:
+                names = tuple(archive["class_names"].astype(str)) if "class_names" in keys else ()
+                return Arrays.of(images, labels, path, tuple(map(str, names)), flip=True)
+    if split == "train":
+        raise InputError(
+            f"{path} holds {', '.join(keys)}\n  hint: name the arrays images and labels"
+        )
+    return None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        shape = np.frombuffer(content, ">u4", dimensions, offset=4).tolist()
-        if content[:4] != bytes([0, 0, 8, dimensions]) or not math.prod(shape):
-            raise ValueError(f"it is not an array of bytes with {dimensions} dimensions")
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{path}: cannot read this IDX file ({error})") from None
+        yield
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a whole array file without pickles ({error})") from None

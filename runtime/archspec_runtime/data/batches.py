@@ -5,9 +5,8 @@ and label dropout, follows from the seed alone, so a run can resume anywhere and
 of any size.
 """
 
-import os
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -18,8 +17,10 @@ from torch import Tensor
 from torch.utils import data
 
 from archspec import InputError, Spec
+from archspec.launch import STOP_SIGNALS
+from archspec.spec.recipe import Train
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.seeds import Stream, gaussian, uniform, word, words
+from archspec_runtime.seeds import Stream, gaussian, shuffled, uniform, word, words
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Batch:
     t: Tensor
     noise: Tensor
 
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def parts(self, count: int) -> Iterator["Batch"]:
+        return map(Batch, *(x.tensor_split(count) for x in (self.x, self.y, self.t, self.noise)))
+
 
 Loaded = tuple[Tensor, Tensor, Tensor, list[int]]  # uint8 pixels, y, t, and the noise's seeds
 
@@ -36,10 +43,10 @@ Loaded = tuple[Tensor, Tensor, Tensor, list[int]]  # uint8 pixels, y, t, and the
 class Examples(data.Dataset[Loaded | InputError]):
     """Indexed by a range of positions."""
 
-    def __init__(self, dataset: Dataset, spec: Spec) -> None:
-        self.dataset, self.image, self.recipe = dataset, spec.image, spec.train
-        self.classes = spec.classes
-        self.flip = dataset.may_flip if spec.train.flip == "auto" else spec.train.flip
+    def __init__(self, dataset: Dataset, spec: Spec, recipe: Train | None = None) -> None:
+        self.dataset, self.image, self.classes = dataset, spec.image, spec.classes
+        self.recipe = recipe or spec.train
+        self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
 
     def __getitem__(self, positions: range) -> Loaded | InputError:
         recipe, count = self.recipe, len(self.dataset)
@@ -58,8 +65,9 @@ class Examples(data.Dataset[Loaded | InputError]):
         t = logits.sigmoid().float()
         return torch.from_numpy(pixels), torch.from_numpy(labels), t, bits[:, 3].tolist()
 
-    def batches(self, spans: Iterable[range], device: torch.device) -> Iterator[Batch]:
-        workers = min(16, _cores() - 1) if self.dataset.needs_decoding else 0
+    def batches(
+        self, spans: Iterable[range], device: torch.device, workers: int = 0
+    ) -> Generator[Batch, None, None]:
         loader = data.DataLoader(
             self,
             batch_size=None,
@@ -79,14 +87,10 @@ class Examples(data.Dataset[Loaded | InputError]):
 
 @lru_cache(maxsize=2)
 def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
-    keys = np.random.Philox(key=word(seed, Stream.ORDER, epoch)).random_raw(count)
-    return np.argsort(keys, kind="stable")  # numpy fixes its raw bits, but not its shuffles
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return shuffled(count, word(seed, Stream.ORDER, epoch))
 
 
 def _leave_signals_to_parent(worker: int) -> None:
-    """Ctrl-C reaches every process, and the trainer still needs this step's batch to stop."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Ctrl-C and Slurm signal every process, and the trainer needs this step's batch to stop."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,23 +1,41 @@
-"""What every source of images gives the trainer."""
+"""What every source of images gives: a data set to index, or records to read in order."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from archspec import InputError
 from archspec.graph.types import Image
 
 Pixels = NDArray[np.uint8]  # (height, width, channels), or a stack of those
+Labels = NDArray[np.int64]
+Split = Literal["train", "val"]
+Record = tuple[Callable[[Image], Pixels], int | str | None]  # an image yet to be read, its class
+
+# What folders, files and arrays of each split are called, the preferred name first.
+SPLIT_NAMES = {"train": ("train",), "val": ("val", "validation", "valid", "test", "t10k")}
+MAX_CLASSES = 1_000_000
 
 
 @dataclass(kw_only=True)
-class Dataset(ABC):
-    labels: NDArray[np.int64]  # all zero without classes
-    class_names: tuple[str, ...]  # empty without classes
+class Source(ABC):
+    class_names: tuple[str, ...]  # empty without classes, or where only the records can tell
+    may_flip: bool = True  # whether a mirror image is as good an example
+
+    @abstractmethod
+    def records(self) -> Iterator[Record]: ...
+
+
+@dataclass(kw_only=True)
+class Dataset(Source):
+    labels: Labels  # all zero without classes
     fingerprint: str  # of the content, wherever it is kept
-    may_flip: bool  # whether a mirror image is as good an example
-    needs_decoding: bool  # whether reading is worth worker processes
+    needs_decoding: bool = False  # whether reading is worth worker processes
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -25,3 +43,37 @@ class Dataset(ABC):
     @abstractmethod
     def pixels(self, index: int, shape: Image) -> Pixels:
         """An image, brought to this size and these channels."""
+
+    def records(self) -> Iterator[Record]:
+        for index, label in enumerate(self.labels):
+            yield partial(self.pixels, index), int(label) if self.class_names else None
+
+
+def numbered(
+    labels: NDArray[np.generic] | None, count: int, names: tuple[str, ...], source: object
+) -> tuple[Labels, tuple[str, ...]]:
+    """Labels as people store them, as numbers from 0 with a name for each."""
+    if labels is None:
+        return np.zeros(count, np.int64), ()
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(f"{source} has {count} images, but labels of shape {labels.shape}")
+    labels = labels.ravel()
+    if labels.dtype.kind in "SU":
+        words = labels.astype(str).tolist()
+        names = tuple(in_order({*names, *words}))
+        numbers = {name: number for number, name in enumerate(names)}
+        return np.array([numbers[word] for word in words], np.int64), names
+    if labels.dtype.kind not in "biuf" or (labels != (whole := labels.astype(np.int64))).any():
+        raise InputError(f"{source}: labels must be whole numbers or names")
+    if (whole == -1).all():  # as test sets have it
+        return np.zeros(count, np.int64), ()
+    most = len(names) or MAX_CLASSES
+    if whole.min() < 0 or whole.max() >= most:
+        found = f"{source} has labels from {whole.min()} to {whole.max()}"
+        raise InputError(f"{found}\n  hint: they must be from 0 to {most - 1}")
+    return whole, names or tuple(map(str, range(whole.max() + 1)))
+
+
+def in_order(names: set[str]) -> list[str]:
+    """By name, or by number if all are numbers."""
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)

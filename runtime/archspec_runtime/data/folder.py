@@ -10,22 +10,10 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.graph.types import Image
-from archspec_runtime.data.dataset import Dataset, Pixels
-from archspec_runtime.data.pictures import decoded
+from archspec_runtime.data.dataset import Dataset, Pixels, in_order
+from archspec_runtime.data.pictures import EXTENSIONS, decoded
 from archspec_runtime.progress import say
 
-EXTENSIONS: tuple[str, ...] = (
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-)
-EXTENSIONS += (".tif", ".tiff", ".webp")
 _FINGERPRINTED = 32  # files whose bytes, besides all names, tell one data set from another
 
 
@@ -39,12 +27,11 @@ class Folder(Dataset):
         return decoded(path, str(path), shape)
 
 
-def image_folder(root: Path) -> Folder:
+def image_folder(root: Path, files: list[str]) -> Folder:
     """Classes are the subfolders in order of name, or of number if all names are numbers."""
-    files = _images_in(root)
     loose = [name for name in files if "/" not in name]
     nested = [name for name in files if "/" in name]
-    names = sorted({name.partition("/")[0] for name in nested})
+    names = in_order({name.partition("/")[0] for name in nested})
     if not files:
         raise InputError(f"{root} holds no images\n  hint: these count: {' '.join(EXTENSIONS)}")
     if loose and nested:
@@ -54,8 +41,6 @@ def image_folder(root: Path) -> Folder:
                 "  hint: put every image in a class's subfolder, or none of them"
             )
         say(f"Leaving out {len(loose)} images that are in no class's folder, such as {loose[0]}.")
-    if all(name.isdecimal() for name in names):
-        names.sort(key=int)
     files, numbers = nested or loose, {name: number for number, name in enumerate(names)}
     content = hashlib.sha256(os.fsencode("\n".join(files)))
     for name in files[:: -(-len(files) // _FINGERPRINTED)]:
@@ -66,12 +51,11 @@ def image_folder(root: Path) -> Folder:
         labels=np.array([numbers.get(name.partition("/")[0], 0) for name in files], np.int64),
         class_names=tuple(names),
         fingerprint=content.hexdigest(),
-        may_flip=True,
         needs_decoding=True,
     )
 
 
-def _images_in(root: Path) -> list[str]:
+def files_in(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Relative paths, sorted. Hidden files and what archivers leave behind are passed over."""
     found = []
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
@@ -83,7 +67,7 @@ def _images_in(root: Path) -> list[str]:
             and not Path(real).is_relative_to(os.path.realpath(Path(folder, name)))  # a link up
         ]
         prefix = f"{Path(folder).relative_to(root).as_posix()}/".removeprefix("./")
-        found += [prefix + n for n in names if n.lower().endswith(EXTENSIONS) and n[0] != "."]
+        found += [prefix + n for n in names if n.lower().endswith(suffixes) and n[0] != "."]
     return sorted(found)
 
 

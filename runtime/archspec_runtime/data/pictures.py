@@ -5,12 +5,14 @@ from typing import IO
 
 import numpy as np
 from PIL import Image as Pillow
-from PIL import ImageOps
+from PIL import ImageOps, UnidentifiedImageError
 
 from archspec import InputError
 from archspec.graph.types import Image
 from archspec_runtime.data.dataset import Pixels
 
+EXTENSIONS: tuple[str, ...] = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png")
+EXTENSIONS += (".ppm", ".tif", ".tiff", ".webp")
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -20,6 +22,8 @@ def decoded(file: Path | IO[bytes], name: str, shape: Image) -> Pixels:
         with Pillow.open(file) as picture:
             ImageOps.exif_transpose(picture, in_place=True)
             return fitted(picture, shape)
+    except UnidentifiedImageError:
+        raise InputError(f"{name}: cannot read this image (no format that Pillow knows)") from None
     except (OSError, SyntaxError, ValueError, Pillow.DecompressionBombError) as error:
         raise InputError(f"{name}: cannot read this image ({error})") from None
 

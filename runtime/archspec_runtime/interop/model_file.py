@@ -21,7 +21,7 @@ def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> 
     the first of `train.ema`, unless `ema` is another of them, or "raw" for the trained weights.
     """
     file = open_model(Path(path))
-    model = with_weights(file.spec(), file.read(_set_name(file, ema)), str(file.path))
+    model = with_weights(file.spec(), sampled_weights(file, ema), str(file.path))
     model.class_names = tuple(file.header.class_names)
     return model
 
@@ -63,12 +63,12 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
     return model.eval()
 
 
-def _set_name(file: WeightsFile, ema: float | str | None) -> str:
+def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[str, Tensor]:
     sets = [name for name in file.header.sets if name in (ONLY_SET, "raw") or name[:4] == "ema "]
     choices = {name.removeprefix("ema "): name for name in sets}
     if ema is None and sets:
-        return sets[0]
+        return file.read(sets[0])
     if str(ema) not in choices:
         held = ", ".join(choices) or "one set of weights only"
         raise InputError(f"{file.path} has no EMA `{ema}`\n  hint: it holds {held}")
-    return choices[str(ema)]
+    return file.read(choices[str(ema)])

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.api import load_stored
-from archspec.files import atomic
+from archspec.files import atomic, refuse_newer
 
 FORMAT = 1
 ONLY_SET = ""
@@ -47,9 +47,7 @@ class WeightsFile:
             raise InputError(f"{path} is not a whole safetensors file ({error}){advice}") from None
         except (KeyError, ValidationError):
             raise InputError(f"{path} is not an archspec model: it holds no spec") from None
-        if header.format > FORMAT:
-            message = f"{path} has format {header.format}, and this release reads up to {FORMAT}"
-            raise InputError(f"{message}\n  hint: upgrade archspec")
+        refuse_newer(path, header.format, FORMAT)
         return cls(path, header)
 
     @classmethod
@@ -65,7 +63,10 @@ class WeightsFile:
         metadata = {"archspec": header.model_copy(update={"sets": list(sets)}).model_dump_json()}
         with atomic(path) as partial:
             try:
+                partial.touch()
+                usual = partial.stat().st_mode  # safetensors would keep the file from others
                 save_file(tensors, partial, metadata)
+                partial.chmod(usual)
             except SafetensorError as error:
                 raise OSError(errno.EIO, str(error), str(path)) from None
 

@@ -18,8 +18,7 @@ def named_classes(model: nn.Module, wanted: Sequence[str] | None = None) -> list
         return list(range(len(names)))
     for name in wanted:
         if name not in names and not name.isdecimal():
-            fault = unknown("class", name, names)
-            raise InputError(f"{fault.message}\n  hint: {fault.hint[:400]}")
+            raise unknown("class", name, names).alone()
     labels = [names.index(name) if name in names else int(name[:18]) for name in wanted]
     return checked_labels(torch.tensor(labels), spec).tolist()
 

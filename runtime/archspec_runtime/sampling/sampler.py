@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec
 from archspec.api import load_with
-from archspec.graph.ir import PREDICTION
 from archspec.spec.overrides import Override
 from archspec.spec.recipe import Sample
 from archspec_runtime.execution import Execution
-from archspec_runtime.flow import clean, outputs_of
 from archspec_runtime.interop.model_file import spec_of
+from archspec_runtime.sampling.guidance import Guided, even_times
 from archspec_runtime.sampling.labels import checked_labels
 from archspec_runtime.sampling.solvers import SOLVERS
 from archspec_runtime.seeds import Stream, gaussian, words
@@ -78,13 +77,14 @@ class Sampler:
     ) -> None:
         self.spec, self.recipe = spec_of(model), recipe
         graph = self.spec.graph
-        self.times = [step / recipe.steps for step in range(recipe.steps + 1)]
+        self.times = even_times(recipe.steps)
         widest = max(math.prod(k.shape) for _, node in graph.walk() for k in node.outputs.values())
         most = batch_size or max(1, _BATCH_VALUES[device.type] // widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
+        self.guided = Guided(model, recipe, self.spec.train, self.spec.classes)
         passes = count * self.passes()
         self.execution = Execution.choose(graph, device, recipe.precision, recipe.compile, passes)
-        self.model = self.execution.for_inference(model, graph)
+        self.guided.model = self.execution.for_inference(model, graph)
 
     @torch.no_grad()
     def __call__(self, labels: Tensor, noise: Tensor) -> Tensor:
@@ -96,45 +96,20 @@ class Sampler:
         if self.execution.compiled:  # a short last batch would be compiled anew
             fill = torch.arange(self.batch_size) % count
             labels, noise = labels[fill], noise[fill]
-        velocity = partial(self._velocity, labels.to(device))
-        return SOLVERS[self.recipe.solver](velocity, noise.to(device).float(), self.times)[:count]
+        velocity, solve = (
+            partial(self.guided.velocity, labels.to(device)),
+            SOLVERS[self.recipe.solver],
+        )
+        with self.execution.autocast():
+            return solve(velocity, noise.to(device).float(), self.times)[:count]
 
     def passes(self) -> int:
         """How often the network sees each image."""
         counts: list[int] = []
 
         def velocity(z: Tensor, t: float) -> Tensor:
-            counts.append(1 + self._is_guided(t))
+            counts.append(1 + self.guided.uses_cfg(t))
             return z
 
         SOLVERS[self.recipe.solver](velocity, torch.zeros(1, *self.spec.image.shape), self.times)
         return sum(counts)
-
-    def _is_guided(self, t: float) -> bool:
-        return (
-            self.recipe.cfg != 1 and self.spec.classes > 0 and _within(t, self.recipe.cfg_interval)
-        )
-
-    def _velocity(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
-        if self._is_guided(t):
-            both = torch.cat([labels, torch.full_like(labels, self.spec.classes)])
-            conditional, null = self._clean(torch.cat([z, z]), t, both).chunk(2)
-            x = null + self.recipe.cfg * (conditional - null)
-        else:
-            x = self._clean(z, t, labels)
-        return (x - z) / max(1 - t, self.recipe.floor)
-
-    def _clean(self, z: Tensor, t: float, labels: Tensor) -> Tensor:
-        """The predicted image, moved away from the early prediction by internal guidance."""
-        recipe, times = self.recipe, z.new_full((len(z),), t)
-        is_internal = recipe.internal and _within(t, recipe.internal_interval)
-        names = [PREDICTION, recipe.internal_output] if is_internal else [PREDICTION]
-        with self.execution.autocast():
-            outputs = outputs_of(self.model, z, times, labels, names)
-        x, *early = (clean(outputs[name], z, times, self.spec.train) for name in names)
-        return x + recipe.internal * (x - early[0]) if early else x
-
-
-def _within(t: float, interval: tuple[float, float]) -> bool:
-    low, high = interval
-    return t < high and (t > low or low == 0)

@@ -1,42 +1,41 @@
 """Samples as files: a grid, a folder of PNGs, or ADM's `.npz`."""
 
 import math
+import shutil
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from archspec import InputError
-from archspec.files import atomic
-from archspec_runtime.data.dataset import Pixels
+from archspec.files import atomic, locked, refuse_existing
+from archspec_runtime.data.packed import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
-from archspec_runtime.progress import progress
-from archspec_runtime.sampling.sampler import Sampler, seeded_noise
+from archspec_runtime.interop.model_file import spec_of
+from archspec_runtime.ranks import Ranks
+from archspec_runtime.sampling.shards import Images, Job
+from archspec_runtime.seeds import shuffled
 
 MAX_IN_GRID = 4096
 
-Writer = Callable[[Path, Iterator[Pixels], list[int]], None]
+Writer = Callable[[Path, Images, Sequence[int]], None]
 
 
-def to_pixels(images: Tensor) -> Pixels:
-    """Scale, clip and round in float32, as (images, height, width, channels)."""
-    if not images.isfinite().all():
-        raise InputError("the model gave values that are not finite; its weights may have diverged")
-    pixels = ((images.float() + 1) * 127.5).clamp(0, 255).round().to(torch.uint8)
-    return pixels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-
-
-def drawn(sampler: Sampler, labels: list[int], seed: int) -> Iterator[Pixels]:
-    """Each sample in turn. Sample i depends on the seed, i and its label alone."""
-    with progress("sampling", len(labels)) as update:
-        for start in range(0, len(labels), sampler.batch_size):
-            span = range(start, min(start + sampler.batch_size, len(labels)))
-            noise = seeded_noise(sampler.spec, seed, span)
-            yield from to_pixels(sampler(torch.tensor(labels[start : span.stop]), noise))
-            update(span.stop, "")
+def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> None:
+    """The shards wait in a hidden folder beside `path` until that is whole."""
+    channels, place = spec_of(job.model).image.channels, path.resolve()
+    write = ranks.each(lambda: writer_for(path, len(job.labels), channels))
+    ranks.first(lambda: refuse_existing(path, force, is_folder=write is _write_folder))
+    work, busy = place.with_name(f".shards-{place.name}"), f"another process is writing {path}"
+    with ExitStack() as held:
+        ranks.first(lambda: held.enter_context(locked(work / ".lock", if_held=busy)))
+        if (images := job.on_disk(work / ranks.first(job.identity), ranks)) is not None:
+            with atomic(path) as partial:
+                write(partial, images, job.labels)
+            held.close()
+            shutil.rmtree(work)
 
 
 def writer_for(path: Path, count: int, channels: int) -> Writer:
@@ -55,15 +54,9 @@ def writer_for(path: Path, count: int, channels: int) -> Writer:
     return _write_grid if suffix == ".png" else _write_folder
 
 
-def write_samples(path: Path, sampler: Sampler, labels: list[int], seed: int) -> None:
-    write = writer_for(path, len(labels), sampler.spec.image.channels)
-    with atomic(path) as partial:
-        write(partial, drawn(sampler, labels, seed), labels)
-
-
-def _write_grid(path: Path, images: Iterator[Pixels], labels: list[int]) -> None:
+def _write_grid(path: Path, images: Images, labels: Sequence[int]) -> None:
     """With a few classes, each column is one class."""
-    tiles, classes = np.stack(list(images)), len(set(labels))
+    tiles, classes = np.stack([images[i] for i in range(len(labels))]), len(set(labels))
     columns = math.ceil(math.sqrt(len(tiles)))
     if classes <= 20:
         columns = classes * max(1, round(columns / classes))
@@ -74,21 +67,19 @@ def _write_grid(path: Path, images: Iterator[Pixels], labels: list[int]) -> None
     to_picture(grid[gap:, gap:]).save(path, "PNG")
 
 
-def _write_folder(path: Path, images: Iterator[Pixels], labels: list[int]) -> None:
+def _write_folder(path: Path, images: Images, labels: Sequence[int]) -> None:
     path.mkdir()
-    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
-        to_picture(image).save(path / f"{index:06d}_class{label}.png")
+    for index, label in enumerate(labels):
+        to_picture(images[index]).save(path / f"{index:06d}_class{label}.png")
 
 
-def _write_npz(path: Path, images: Iterator[Pixels], labels: list[int]) -> None:
-    """`arr_0` is written as the images come, so that they are never all in memory."""
+def _write_npz(path: Path, images: Images, labels: Sequence[int]) -> None:
+    """Shuffled, since the Inception score of a set in class order is far too low."""
+    order = shuffled(len(labels), 0)
     with zipfile.ZipFile(path, "w") as archive:
         with archive.open("arr_0.npy", "w", force_zip64=True) as stream:
-            for index, image in enumerate(images):
-                if index == 0:
-                    shape = (len(labels), *image.shape)
-                    header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-                    np.lib.format.write_array_header_1_0(stream, header)
-                stream.write(image.tobytes())
+            write_npy_header(stream, len(labels), images[0].shape)
+            for index in order:
+                stream.write(images[index].tobytes())
         with archive.open("arr_1.npy", "w") as stream:
-            np.save(stream, np.array(labels, np.int64))
+            np.save(stream, np.array(labels, np.int64)[order])

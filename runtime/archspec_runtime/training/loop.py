@@ -1,149 +1,100 @@
 """The training loop."""
 
-import os
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from archspec import InputError
-from archspec.api import SpecLike, load
-from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.pictures import MODES
-from archspec_runtime.execution import pick_device
-from archspec_runtime.interop.checkpoints import newest_checkpoint
-from archspec_runtime.interop.model_file import with_weights
-from archspec_runtime.progress import progress, say
-from archspec_runtime.sampling.labels import even_labels
-from archspec_runtime.sampling.sampler import Sampler, sample_recipe
-from archspec_runtime.sampling.writers import write_samples
-from archspec_runtime.training.metrics import Diverged, Metrics, plot_loss
-from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.run import Run, claimed, default_folder
-from archspec_runtime.training.schedule import Schedule
-from archspec_runtime.training.setup import execution_for, with_data
+from archspec.launch import cores, ranks_on_node
+from archspec_runtime.data.batches import Batch, Examples
+from archspec_runtime.execution import peak_flops
+from archspec_runtime.progress import progress
+from archspec_runtime.training.metrics import Log, Meter
+from archspec_runtime.training.preview import write_preview
+from archspec_runtime.training.run import Run
+from archspec_runtime.training.stopping import Stopped
 from archspec_runtime.training.trainer import Trainer
+from archspec_runtime.training.validation import Validation
 
 
-class Stopped(Exception):
-    """The run was asked to stop, and has saved a checkpoint to carry on from."""
+class Loop:
+    """Every rank runs this in step with the others. Only the first writes files."""
 
+    def __init__(self, run: Run, trainer: Trainer, validation: Validation, meter: Meter) -> None:
+        self.run, self.trainer, self.validation, self.meter = run, trainer, validation, meter
+        self.ranks, self.recipe, self.saved_step = trainer.ranks, trainer.recipe, trainer.step
+        self.status = ""
+        self.ranks.first(self._open_log)
 
-def train(
-    spec: SpecLike,
-    out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    **overrides: Any,
-) -> Path:
-    """Train in the run folder `out`, or carry on there. Keywords as for `archspec.load`."""
-    chosen = pick_device(device)
-    spec, dataset = with_data(load(spec, **overrides))
-    schedule = Schedule.of(spec.train, len(dataset))
-    run = Run(Path(out) if out else default_folder(spec, dataset), spec, dataset)
-    objective = Objective(spec, chosen)
-    with claimed(run.folder):
-        if checkpoint := newest_checkpoint(run.folder):
-            run.check_resumes(checkpoint)
-        step = (checkpoint and checkpoint.header.step) or 0
-        if step >= schedule.steps:
-            say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
-            return run.folder
-        trainer = Trainer(
-            spec, schedule, execution_for(spec, schedule, chosen, checkpoint), objective
-        )
-        if checkpoint:
-            trainer.restore({name: checkpoint.read(name) for name in checkpoint.header.sets}, step)
-        _announce(run, trainer)
-        run.describe(trainer.execution, step)
-        resumed = checkpoint.header.progress if checkpoint else {}
-        _loop(run, trainer, Metrics(run.folder / "metrics.jsonl", step, resumed))
-    return run.folder
+    def train(self, should_stop: Callable[[], bool]) -> None:
+        trainer, recipe, steps = self.trainer, self.recipe, self.trainer.schedule.steps
+        examples = Examples(self.run.dataset, self.run.spec)
+        batches = examples.batches(trainer.spans(), self.ranks.device, self._workers())
+        with closing(batches), progress("training", steps, trainer.step) as update:
+            while trainer.step < steps:
+                started = time.monotonic()
+                batch = self._next(batches, should_stop())
+                self.meter.count("data_wait", time.monotonic() - started)
+                self.meter.add(trainer.advance(batch))
+                is_validated = recipe.val_every > 0 and self._is_due(recipe.val_every)
+                if is_logged := is_validated or self._is_due(recipe.log_every):
+                    self.meter.progress()  # which waits for the device, and so belongs to the step
+                self.meter.count("step_seconds", time.monotonic() - started)
+                if is_logged:
+                    self._log(is_validated)
+                is_previewed = self._is_due(recipe.sample_every)  # from a checkpoint
+                if is_previewed or self._is_due(recipe.checkpoint_every):
+                    self._save(wait=is_previewed)
+                if is_previewed:
+                    self.ranks.first(lambda: write_preview(self.run.folder, self.ranks.device))
+                update(trainer.step, self.status)
 
+    def _is_due(self, every: int) -> bool:
+        step = self.trainer.step
+        return step == self.trainer.schedule.steps or (every > 0 and step % every == 0)
 
-def _loop(run: Run, trainer: Trainer, metrics: Metrics) -> None:
-    recipe, steps, status = trainer.recipe, trainer.schedule.steps, ""
-    batches = Examples(run.dataset, run.spec).batches(trainer.spans(), trainer.execution.device)
+    def _next(self, batches: Iterator[Batch], wants_stop: bool) -> Batch:
+        """The step's batch, once all ranks have theirs. A bad image costs no finished step."""
+        batch = error = None
+        try:
+            self.run.saved(wait=False)
+            batch = next(batches)
+        except InputError as caught:
+            error = caught
+        has_failed, must_stop = self.ranks.any(batch is None, wants_stop)
+        if has_failed or must_stop:
+            self._save(wait=True)
+            carry_on = f"Saved step {self.trainer.step}. The same command carries on from there."
+            self.ranks.agree(error and InputError(f"{error}\n{carry_on}"))
+            raise Stopped(carry_on)
+        assert batch is not None
+        return batch
 
-    def is_due(every: int) -> bool:
-        return trainer.step == steps or (every > 0 and trainer.step % every == 0)
+    def _log(self, is_validated: bool) -> None:
+        row = self.meter.row(self.recipe.batch_size)
+        row["lr"] = self.trainer.schedule.lr(self.trainer.step)
+        if peak := peak_flops(self.trainer.execution):  # a backward pass costs two forward ones
+            flops = 6 * self.run.spec.graph.cost.macs * row["images_per_second"]
+            row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
+        if is_validated:
+            row["val_loss"] = self.validation.loss(self.trainer)
+        self.ranks.first(lambda: self.log.write(row))
+        self.status = f"loss {row['loss']:.4f}  {row['images_per_second']:,.0f} images/s"
 
-    with _stop_requests() as stop, progress("training", steps, trainer.step) as update:
-        while trainer.step < steps:
-            with _saving_on_bad_input(run, trainer, metrics):
-                metrics.add(trainer.advance(batches))
-                if is_due(recipe.log_every):
-                    row = metrics.write(
-                        trainer.step, recipe.batch_size, lr=trainer.schedule.lr(trainer.step)
-                    )
-                    status = f"loss {row['loss']:.4f}  {row['images_per_second']:,.0f} images/s"
-                update(trainer.step, status)
-                is_stopping = stop.is_set() and trainer.step < steps
-                if is_due(recipe.checkpoint_every) or is_stopping:
-                    run.save(trainer, metrics.progress(trainer.step))
-                    if metrics.rows:
-                        plot_loss(metrics.rows, run.folder / "loss.png")
-            if is_stopping:
-                raise Stopped(f"Saved step {trainer.step}. The same command carries on from there.")
-            if is_due(recipe.sample_every):
-                _write_grid(run, trainer)
+    def _save(self, wait: bool) -> None:
+        self.ranks.first(lambda: self.run.saved(wait=True))
+        if self.saved_step < self.trainer.step:
+            progress, state = self.meter.progress(), self.trainer.state()
+            self.ranks.first(lambda: self.run.save(self.trainer, state, progress, self.log.rows))
+            self.saved_step = self.trainer.step
+        self.ranks.first(lambda: self.run.saved(wait))
 
+    def _open_log(self) -> None:
+        self.run.describe(self.trainer)
+        self.log = Log(self.run.folder, self.trainer.step, self.recipe.tensorboard)
 
-@contextmanager
-def _saving_on_bad_input(run: Run, trainer: Trainer, metrics: Metrics) -> Iterator[None]:
-    """An unreadable image costs no finished step. Weights that have diverged are never saved."""
-    try:
-        yield
-    except Diverged as error:
-        hint = "the checkpoints from before are kept; try a lower train.lr, or train.grad_clip=1"
-        raise Diverged(f"{error}\n  hint: {hint}") from None
-    except InputError as error:
-        if trainer.step:
-            run.save(trainer, metrics.progress(trainer.step))
-        hint = f"put a readable image in its place, and the run carries on from step {trainer.step}"
-        raise InputError(f"{error}\n  hint: {hint}") from None
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Set by a first Ctrl-C or SIGTERM. A second one acts as it would have."""
-    stop = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def request(number: int, frame: object) -> None:
-        stop.set()
-        signal.signal(number, before[signal.Signals(number)])
-
-    for number in before:
-        signal.signal(number, request)
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _announce(run: Run, trainer: Trainer) -> None:
-    spec, cost = run.spec, run.spec.graph.cost
-    say(f"{spec.name}: {cost.params:,} parameters; {trainer.execution}")
-    say(f"{spec.train.data}: {len(run.dataset):,} images, {spec.classes or 'no'} classes")
-    for name in spec.graph.outputs.keys() - trainer.objective.outputs:
-        say(f"No loss reads the output `{name}`, so it is left out of training.")
-    start = f"resuming from step {trainer.step} of" if trainer.step else "training for"
-    say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
-
-
-def _write_grid(run: Run, trainer: Trainer) -> None:
-    """Up to ten classes, a column each, from the same noise every time."""
-    spec = run.spec
-    classes = min(spec.classes, len(run.dataset.class_names))
-    shown = range(0, classes, max(1, classes // 10))[:10]
-    labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)
-    model = with_weights(spec, next(iter(trainer.state().values())), "the run")
-    sampler = Sampler(model, sample_recipe(spec), trainer.execution.device, len(labels))
-    suffix = ".png" if spec.image.channels in MODES else ".npz"
-    path = run.folder / "samples" / f"step-{trainer.step:08d}{suffix}"
-    write_samples(path, sampler, labels, spec.train.seed)
-    say(f"Wrote {path}")
+    def _workers(self) -> int:
+        if self.recipe.workers is not None:
+            return self.recipe.workers
+        helpful = 16 if self.run.dataset.needs_decoding else 2 * (self.ranks.device.type != "cpu")
+        return max(0, min(helpful, cores() // ranks_on_node() - 1))

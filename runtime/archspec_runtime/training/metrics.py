@@ -1,70 +1,103 @@
 """`metrics.jsonl`, and the loss plot that is drawn from it."""
 
 import json
-import math
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from archspec import InputError
 from archspec.files import atomic, write_text
+from archspec_runtime.ranks import Ranks
 
-Row = dict[str, float]
-
-
-class Diverged(InputError):
-    pass
+Row = dict[str, Any]
 
 
-class Metrics:
-    """A row holds the means since the row before. They are summed on the device until then."""
+class Meter:
+    """The means since the last row. Figures stay on the device until a row needs them."""
 
-    def __init__(self, path: Path, step: int, progress: dict[str, Any]) -> None:
-        """Carry on from a checkpoint at `step`. Rows after it will be written again, so they go."""
-        self.path = path
-        self.rows = [row for row in read_rows(path) if row["step"] <= step]
-        write_text(path, "".join(json.dumps(row) + "\n" for row in self.rows))
-        self.sums: dict[str, Tensor | float] = dict(progress.get("sums", {}))
-        self.started = time.monotonic() - progress.get("seconds", 0.0)
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.started
-
-    def add(self, values: dict[str, Tensor]) -> None:
-        for name, value in values.items():
-            self.sums[name] = self.sums.get(name, 0.0) + value
-
-    def progress(self, step: int) -> dict[str, Any]:
-        """What a checkpoint needs in order to carry on. Raises Diverged in place of a bad one."""
-        sums = {name: float(total) for name, total in self.sums.items()}
-        if not all(map(math.isfinite, sums.values())):
-            raise Diverged(f"the loss or its gradient stopped being finite by step {step}")
-        return {"sums": sums, "seconds": self.seconds}
-
-    def write(self, step: int, batch_size: int, **values: float) -> Row:
-        last = self.rows[-1] if self.rows else {"step": 0, "seconds": 0.0}
-        now, steps = self.progress(step), step - last["step"]
-        row = {
-            "step": step,
-            **{name: total / steps for name, total in now["sums"].items()},
-            **values,
+    def __init__(self, ranks: Ranks, step: int, progress: dict[str, Any]) -> None:
+        """Carry on from what `progress` gave for a checkpoint at `step`."""
+        self.ranks, self.step = ranks, step
+        self.sums: dict[str, NDArray[np.float64]] = {
+            name: np.array(total) for name, total in progress.get("sums", {}).items()
         }
-        row["images_per_second"] = round(steps * batch_size / (now["seconds"] - last["seconds"]), 1)
-        row["seconds"] = now["seconds"]
-        with self.path.open("a") as stream:
-            stream.write(json.dumps(row) + "\n")
-        self.rows.append(row)
+        self.started = time.monotonic() - progress.get("seconds", 0.0)
+        self.pending: list[dict[str, Tensor]] = []
+
+    def add(self, figures: dict[str, Tensor]) -> None:
+        self.pending.append(figures)
+
+    def count(self, name: str, amount: object) -> None:
+        self.sums[name] = self.sums.get(name, np.zeros(())) + np.asarray(amount, np.float64)
+
+    def progress(self) -> dict[str, Any]:
+        """What a checkpoint needs to carry on. Every rank must ask; a NaN stops them all."""
+        names = list(self.pending[0]) if self.pending else []
+        columns = [self.ranks.summed(torch.stack([f[n] for f in self.pending])) for n in names]
+        self.pending.clear()
+        for values in zip(*(column.numpy() for column in columns), strict=True):
+            self.step += 1
+            if not all(np.isfinite(value).all() for value in values):
+                message = f"the loss or its gradient stopped being finite at step {self.step}"
+                hint = "the checkpoints from before are kept; try a lower train.lr, or clipping"
+                raise self.ranks.error(f"{message}\n  hint: {hint}")
+            for name, value in zip(["steps", *names], [1, *values], strict=True):
+                self.count(name, value)
+        sums = {name: total.tolist() for name, total in self.sums.items()}
+        return {"sums": sums, "seconds": time.monotonic() - self.started}
+
+    def row(self, batch_size: int) -> Row:
+        now = self.progress()
         self.sums.clear()
-        return row
+        steps, seconds, waited, t_losses, t_counts = (
+            now["sums"].pop(n)
+            for n in ("steps", "step_seconds", "data_wait", "t_losses", "t_counts")
+        )
+        return {
+            "step": self.step,
+            **{name: total / steps for name, total in now["sums"].items()},
+            "t_losses": [a / b if b else None for a, b in zip(t_losses, t_counts, strict=True)],
+            "images_per_second": round(steps * batch_size / seconds, 1),
+            "data_wait_seconds": round(waited / steps, 6),
+            "seconds": round(now["seconds"], 3),
+        }
+
+
+class Log:
+    """Rows after the checkpoint that a run resumes from will be written again, so they go."""
+
+    def __init__(self, folder: Path, step: int, tensorboard: bool) -> None:
+        self.path, self.board = folder / "metrics.jsonl", None
+        self.rows = [row for row in read_rows(self.path) if row["step"] <= step]
+        write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1)
+
+    def write(self, row: Row) -> None:
+        self.rows.append(row)
+        try:
+            with self.path.open("a") as stream:
+                stream.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        if self.board:
+            by_time = {f"t_losses/{index}": loss for index, loss in enumerate(row["t_losses"])}
+            for name, value in (row | by_time).items():
+                if isinstance(value, float):
+                    self.board.add_scalar(name, value, row["step"])
+            self.board.flush()
 
 
 def read_rows(path: Path) -> list[Row]:
     rows = []
-    for line in path.read_text().splitlines() if path.exists() else []:
+    for line in path.read_text(errors="replace").splitlines() if path.exists() else []:
         with suppress(json.JSONDecodeError):  # a line that a kill cut short
             rows.append(json.loads(line))
     return rows
@@ -76,13 +109,15 @@ def plot_loss(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(6.4, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
     terms = [name for name in rows[-1] if name.startswith("loss_")]
-    for name in ["loss", *terms] if len(terms) > 1 else ["loss"]:
-        points = [(row["step"], row[name]) for row in rows if name in row]
-        axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 20 else "")
-    is_positive = all(row[name] > 0 for row in rows for name in terms if name in row)
-    axes.set(xlabel="step", ylabel="loss", yscale="log" if is_positive else "linear")
+    lowest = 1.0
+    for name in ["loss", *terms * (len(terms) > 1), "val_loss"]:
+        if points := {row["step"]: row[name] for row in rows if name in row}:
+            axes.plot(
+                list(points), list(points.values()), label=name, marker="." * (len(points) < 20)
+            )
+            lowest = min(lowest, *points.values())
+    axes.set(xlabel="step", ylabel="loss", yscale="log" if lowest > 0 else "linear")
     axes.grid(which="both", alpha=0.25)
-    if len(terms) > 1:
-        axes.legend()
+    axes.legend()
     with atomic(path) as partial:
         figure.savefig(partial, format="png")

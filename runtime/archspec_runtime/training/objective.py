@@ -13,7 +13,7 @@ class Objective:
     """Making one loads each teacher, so that a missing one stops a run before it starts."""
 
     def __init__(self, spec: Spec, device: torch.device) -> None:
-        self.recipe, self.losses = spec.train, spec.losses
+        self.spec, self.losses = spec, spec.losses
         self.outputs = list(dict.fromkeys(loss.output for loss in self.losses.values()))
         self.weights = torch.tensor([loss.weight for loss in self.losses.values()], device=device)
         self.terms = {name: _term(name, spec, device) for name in self.losses}
@@ -26,7 +26,7 @@ class Objective:
         for name, loss in self.losses.items():
             output = outputs[loss.output]
             if loss.reads == "image":
-                output = clean(output, z, batch.t, self.recipe)
+                output = clean(output, z, batch.t, self.spec.train)
             rows.append(self.terms[name](output, batch).float().reshape(len(z), -1).mean(1))
         return torch.stack(rows)
 

@@ -1,11 +1,11 @@
 """A run folder: what identifies a run, and what it holds."""
 
-import fcntl
 import json
 import platform
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,16 @@ from typing import Any
 import torch
 
 from archspec import InputError, Spec
-from archspec.files import file_stem, write_text
+from archspec.files import file_stem, locked, write_text
 from archspec.graph.compare import differences
 from archspec.graph.stored import architecture, digest, stored_text
+from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.execution import Execution
 from archspec_runtime.interop.checkpoints import checkpoint_path, checkpoints
 from archspec_runtime.interop.weights_file import Header, WeightsFile
-from archspec_runtime.training.trainer import Trainer
+from archspec_runtime.training.metrics import Row, plot_loss
+from archspec_runtime.training.trainer import Trainer, Weights
 
 _LOCK = ".lock"
 
@@ -33,98 +34,110 @@ def default_folder(spec: Spec, dataset: Dataset) -> Path:
     return Path("runs", f"{file_stem(spec.name)}-{content[:8]}")
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold `folder`, which is new, empty or a run's, against other trainers."""
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _is_run(folder)):
-        raise InputError(f"{folder} exists and is not a run\n  hint: choose another --out")
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / _LOCK).open("w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            message = f"another process is training in {folder}"
-            raise InputError(f"{message}\n  hint: wait for it, or choose another --out") from None
-        yield
-
-
-def _is_run(folder: Path) -> bool:
-    return (folder / _LOCK).exists() or bool(checkpoints(folder))
-
-
-@dataclass(frozen=True)
+@dataclass
 class Run:
     folder: Path
     spec: Spec
     dataset: Dataset
+    _writer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    _saving: Future[None] | None = None
+
+    @contextmanager
+    def claimed(self, is_new: bool = False) -> Iterator[None]:
+        """Hold the folder, which is new, empty or a run's, against other trainers."""
+        folder = self.folder
+        is_run = (folder / _LOCK).exists() or checkpoints(folder)
+        if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not is_run):
+            raise InputError(f"{folder} exists and is not a run\n  hint: choose another --out")
+        busy = f"another process is training in {folder}\n  hint: wait, or choose another --out"
+        with locked(folder / _LOCK, if_held=busy), self._writer:
+            if is_new and checkpoints(folder):  # another trainer came and went meanwhile
+                raise InputError(busy)
+            for pattern in (".partial-*", ".tmp*"):  # what a kill left of a save
+                for leftover in (folder / "checkpoints").glob(pattern):
+                    leftover.unlink()
+            yield
 
     def check_resumes(self, checkpoint: WeightsFile) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
         old, new = checkpoint.spec(), self.spec
-        settings = [{"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new)]
-        changes = _changes(settings[0], settings[1])
-        if (before := architecture(old.graph)) != (after := architecture(new.graph)):
-            node = min(set(before) ^ set(after), key=[*before, *after].index).partition(" ")[0]
+        before, after = ({"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new))
+        changes = _changes(before, after)
+        if (was := architecture(old.graph)) != (now := architecture(new.graph)):
+            node = min(set(was) ^ set(now), key=[*was, *now].index).partition(" ")[0]
             changes += _changes(old.graph.params, new.graph.params) or [f"the model, at {node}"]
-        if checkpoint.header.progress["data"] != self.dataset.fingerprint:
+        if checkpoint.header.progress.get("data") != self.dataset.fingerprint:
             changes.append(f"the images: those in {new.train.data} are not those it was trained on")
         if changes:
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
-            raise InputError("\n  ".join([*lines, "hint: choose another --out to start a new run"]))
+            hint = (
+                f"hint: choose another --out to start anew, with --init {self.folder} to fine-tune"
+            )
+            raise InputError("\n  ".join([*lines, hint]))
 
-    def describe(self, execution: Execution, step: int) -> None:
+    def describe(self, trainer: Trainer) -> None:
         """Write the spec, and add this start to the record of versions, hardware and kernels."""
         write_text(self.folder / "spec.yaml", stored_text(self.spec))
-        path = self.folder / "record.json"
-        starts = json.loads(path.read_text()) if path.exists() else []
-        device, is_cuda = execution.device, execution.device.type == "cuda"
+        path, device = self.folder / "record.json", trainer.execution.device
         packages = ("archspec-diffusion", "torch", "numpy", "pillow")
-        starts.append(
-            {
-                "from_step": step,
-                "versions": {
-                    "python": platform.python_version(),
-                    **{p: version(p) for p in packages},
-                },
-                "system": platform.platform(),
-                "device": str(device),
-                "hardware": torch.cuda.get_device_name(device) if is_cuda else _processor(),
-                "threads": torch.get_num_threads(),
-                "precision": execution.precision,
-                "compiled": execution.compiled,
-                "kernels": {
-                    "optimizer": "fused AdamW",
-                    "cpu": torch.backends.cpu.get_cpu_capability(),
-                },
-                "data": {"images": len(self.dataset), "fingerprint": self.dataset.fingerprint},
-            }
-        )
-        write_text(path, json.dumps(starts, indent=2) + "\n")
+        start = {
+            "from_step": trainer.step,
+            "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
+            "system": platform.platform(),
+            "hardware": _hardware(device),
+            "ranks": trainer.ranks.size,
+            "threads": torch.get_num_threads(),
+            **_choices(trainer),
+            "kernels": {"optimizer": "fused AdamW", "cpu": torch.backends.cpu.get_cpu_capability()},
+            "data": {"images": len(self.dataset), "fingerprint": self.dataset.fingerprint},
+        }
+        starts = json.loads(path.read_text()) if path.exists() else []
+        write_text(path, json.dumps([*starts, start], indent=2) + "\n")
 
-    def save(self, trainer: Trainer, progress: dict[str, Any]) -> None:
-        """Write a checkpoint. Old ones go only once it is whole."""
-        execution = trainer.execution
-        choices = {"device": execution.device.type, "precision": execution.precision}
+    def save(
+        self, trainer: Trainer, state: dict[str, Weights], progress: dict[str, Any], rows: list[Row]
+    ) -> None:
+        """Begin to write a checkpoint and the loss plot, while training goes on."""
         header = Header(
             spec=stored_text(self.spec),
             class_names=list(self.dataset.class_names[: self.spec.classes]),
             step=trainer.step,
-            progress={
-                **progress,
-                **choices,
-                "compiled": execution.compiled,
-                "data": self.dataset.fingerprint,
-            },
+            progress={**progress, **_choices(trainer), "data": self.dataset.fingerprint},
         )
         path = checkpoint_path(self.folder, trainer.step)
-        WeightsFile.write(path, trainer.state(), header)
-        for old in [p for p in checkpoints(self.folder) if p <= path][
-            : -self.spec.train.keep_checkpoints
-        ]:
+        self._saving = self._writer.submit(self._write, path, state, header, list(rows))
+
+    def saved(self, wait: bool) -> None:
+        """Raise what went wrong in the last save, if that has ended or if asked to wait."""
+        if self._saving and (wait or self._saving.done()):
+            saving, self._saving = self._saving, None
+            try:
+                saving.result()
+            except OSError as error:
+                hint = "the checkpoints from before are kept; the same command carries on from them"
+                raise InputError(f"cannot save: {explained(error)}\n  hint: {hint}") from None
+
+    def _write(
+        self, path: Path, state: dict[str, Weights], header: Header, rows: list[Row]
+    ) -> None:
+        """Old checkpoints go only once this one is whole."""
+        WeightsFile.write(path, state, header)
+        so_far = [other for other in checkpoints(self.folder) if other <= path]
+        for old in so_far[: -self.spec.train.keep_checkpoints]:
             old.unlink()
+        if rows:
+            plot_loss(rows, self.folder / "loss.png")
 
 
-def _processor() -> str:
+def _choices(trainer: Trainer) -> dict[str, Any]:
+    execution = trainer.execution
+    kind, precision, compiled = execution.device.type, execution.precision, execution.compiled
+    return {"device": kind, "precision": precision, "compiled": compiled}
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
 
 

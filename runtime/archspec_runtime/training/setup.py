@@ -1,19 +1,110 @@
-"""What is settled before the first step: the data, the classes, and how the model is run."""
+"""From a spec to a running loop. All that can fail is tried before the first step."""
 
-import torch
+import importlib
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 from archspec import InputError, Spec
-from archspec.api import load_with
+from archspec.api import SpecLike, load, load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.execution import Execution, can_compile
+from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
+from archspec_runtime.ranks import Ranks, joined
+from archspec_runtime.training.loop import Loop
+from archspec_runtime.training.memory import check_memory, explaining_memory
+from archspec_runtime.training.metrics import Meter
+from archspec_runtime.training.objective import Objective
+from archspec_runtime.training.preview import write_preview
+from archspec_runtime.training.run import Run, default_folder
 from archspec_runtime.training.schedule import Schedule
+from archspec_runtime.training.start import starting_model
+from archspec_runtime.training.stopping import stop_requests
+from archspec_runtime.training.trainer import Trainer
+from archspec_runtime.training.validation import Validation
 
 _TRIED_IMAGES = 256  # read before training, so that a wholly wrong data set fails at once
+
+
+def train(
+    spec: SpecLike,
+    out: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    **overrides: Any,
+) -> Path:
+    """Train in the run folder `out`, or carry on there. Keywords as for `archspec.load`.
+
+    Under torchrun or srun, call it on every rank. Raises Stopped if it saved and stopped early.
+    """
+    started, checked = time.monotonic(), load(spec, **overrides)
+    with joined(device) as ranks, ExitStack() as held:
+        checked, dataset = ranks.each(lambda: with_data(checked))
+        run = Run(Path(out) if out else default_folder(checked, dataset), checked, dataset)
+        held.enter_context(explaining_memory(checked, ranks))
+        if loop := _prepared(run, ranks, held):
+            with stop_requests(started, checked.train.max_minutes) as should_stop:
+                loop.train(should_stop)
+    return run.folder
+
+
+def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
+    """None if the run is finished. A new run's folder is made last, once all else has worked."""
+    spec = run.spec
+    schedule = ranks.each(lambda: _schedule(run, ranks))
+    if is_resumed := ranks.first(lambda: bool(checkpoints(run.folder))):
+        ranks.first(lambda: held.enter_context(run.claimed()))
+    checkpoint = ranks.first(lambda: newest_checkpoint(run.folder) if is_resumed else None)
+    if checkpoint:
+        ranks.each(lambda: run.check_resumes(checkpoint))
+        if (step := checkpoint.header.step or 0) >= schedule.steps:
+            say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
+            ranks.first(lambda: write_preview(run.folder, ranks.device))
+            return None
+    execution = ranks.each(lambda: execution_for(spec, schedule, ranks, checkpoint))
+    validation = ranks.each(lambda: Validation(spec, run.dataset))
+    objective = ranks.each(lambda: Objective(spec, ranks.device))
+    model = ranks.each(lambda: starting_model(spec, is_resumed))
+    trainer = Trainer(model, objective, schedule, execution, ranks)
+    if checkpoint:
+        ranks.each(lambda: trainer.restore(checkpoint))
+    else:
+        ranks.first(lambda: held.enter_context(run.claimed(is_new=True)))
+    _announce(run, trainer, validation)
+    meter = Meter(ranks, trainer.step, checkpoint.header.progress if checkpoint else {})
+    return Loop(run, trainer, validation, meter)
+
+
+def _schedule(run: Run, ranks: Ranks) -> Schedule:
+    recipe = run.spec.train
+    if recipe.batch_size < ranks.size * recipe.accumulation:
+        parts = f"{recipe.accumulation} part(s) on each of {ranks.size} devices"
+        raise InputError(f"cannot cut a batch of {recipe.batch_size} into {parts}")
+    if recipe.tensorboard:
+        importlib.import_module("tensorboard")
+    return Schedule.of(recipe, len(run.dataset))
+
+
+def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
+    spec, size = run.spec, trainer.ranks.size
+    trained, params = sum(p.numel() for p in trainer.params.values()), spec.graph.cost.params
+    share = f" ({trained:,} trained)" if trained < params else ""
+    devices = f", {spec.train.parallel} on {size} ranks" if size > 1 else ""
+    say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
+    validated = f"; validation on {validation.description}" if spec.train.val_every else ""
+    say(
+        f"{spec.train.data}: {len(run.dataset):,} images, {spec.classes or 'no'} classes{validated}"
+    )
+    for name in spec.graph.outputs.keys() - trainer.objective.outputs:
+        say(f"No loss reads the output `{name}`, so it is left out of training.")
+    start = f"resuming from step {trainer.step} of" if trainer.step else "training for"
+    say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
 
 
 def with_data(spec: Spec) -> tuple[Spec, Dataset]:
@@ -43,13 +134,15 @@ def with_data(spec: Spec) -> tuple[Spec, Dataset]:
 
 
 def execution_for(
-    spec: Spec, schedule: Schedule, device: torch.device, checkpoint: WeightsFile | None
+    spec: Spec, schedule: Schedule, ranks: Ranks, checkpoint: WeightsFile | None
 ) -> Execution:
     """A resumed run keeps its precision and stays compiled, on the same kind of device."""
-    precision, compile = spec.train.precision, spec.train.compile
+    precision, compile, device = spec.train.precision, spec.train.compile, ranks.device
     if checkpoint and (before := checkpoint.header.progress)["device"] == device.type:
         precision = before["precision"]
         if compile == "auto" and before["compiled"] and can_compile(device):
             compile = True
-    passes = schedule.steps * spec.train.batch_size
-    return Execution.choose(spec.graph, device, precision, compile, passes)
+    passes = 3 * schedule.steps * spec.train.batch_size // ranks.size
+    execution = Execution.choose(spec.graph, device, precision, compile, passes)
+    check_memory(spec, execution, ranks)
+    return execution

@@ -1,107 +1,131 @@
 """A model with its optimiser and averages, and the step that updates them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from archspec import Spec, build
+from archspec import Spec
 from archspec_runtime.data.batches import Batch
 from archspec_runtime.execution import Execution
+from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.ranks import Ranks
 from archspec_runtime.seeds import Stream, word
 from archspec_runtime.training.objective import Objective
+from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
 from archspec_runtime.training.schedule import Schedule, ema_decay
 
 Weights = dict[str, Tensor]
 
+TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+_MAX_RANKS = 2**20
 
 
 class Trainer:
     def __init__(
-        self, spec: Spec, schedule: Schedule, execution: Execution, objective: Objective
+        self,
+        model: nn.Module,
+        objective: Objective,
+        schedule: Schedule,
+        execution: Execution,
+        ranks: Ranks,
     ) -> None:
-        self.spec, self.recipe, self.schedule, self.execution = (
-            spec,
-            spec.train,
-            schedule,
-            execution,
-        )
-        self.objective = objective
-        self.step = 0
-        torch.manual_seed(word(self.recipe.seed, Stream.WEIGHTS))
-        self.model = execution.prepare(build(spec), spec.graph)
-        self.params = dict(self.model.named_parameters())
+        self.spec: Spec = objective.spec
+        self.recipe, self.objective, self.schedule = self.spec.train, objective, schedule
+        self.execution, self.ranks, self.step = execution, ranks, 0
+        self.model = execution.prepare(model, self.spec.graph, self.recipe.activation_checkpointing)
+        self.caller = distributed(self.model, self.spec, ranks)
+        self.weights: Weights = self.model.state_dict(keep_vars=True)
+        self.params = {key: p for key, p in self.model.named_parameters() if p.requires_grad}
         self.emas = {
             decay: {key: param.detach().clone() for key, param in self.params.items()}
             for decay in self.recipe.ema
         }
         # Decay shrinks matrices and tables, but no bias or gain.
-        groups = [
-            {
-                "params": [p for p in self.params.values() if (p.ndim > 1) == decays],
-                "weight_decay": rate,
-            }
-            for decays, rate in ((True, self.recipe.weight_decay), (False, 0.0))
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.params.values() if p.ndim > 1]},
+            {"params": [p for p in self.params.values() if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, betas=self.recipe.betas, fused=True)
+        self.optimizer = torch.optim.AdamW(
+            groups, betas=self.recipe.betas, weight_decay=self.recipe.weight_decay, fused=True
+        )
 
     def spans(self) -> Iterator[range]:
-        """The positions of each batch that the remaining steps will take."""
-        size, parts = self.recipe.batch_size, self.recipe.accumulation
+        """The positions of this rank's examples, for each of the remaining steps."""
+        size = self.recipe.batch_size
         for start in range(self.step * size, self.schedule.steps * size, size):
-            for part in range(parts):
-                yield range(start + size * part // parts, start + size * (part + 1) // parts)
+            yield self.ranks.share(range(start, start + size))
 
-    def advance(self, batches: Iterator[Batch]) -> dict[str, Tensor]:
-        """Take one step. Gives its loss, each term of that, and the gradient's norm."""
-        step, terms = self.step + 1, []
-        torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, step))
+    def advance(self, batch: Batch) -> dict[str, Tensor]:
+        """Take one step. Gives figures which, summed over the ranks, are those of the step."""
+        self.step += 1
+        place = self.step * _MAX_RANKS + self.ranks.rank
+        torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
         self.optimizer.zero_grad()
-        for _ in range(self.recipe.accumulation):
-            with self.execution.autocast():
-                share = self.objective(self.model, next(batches)) / self.recipe.batch_size
-            self.objective.total(share).sum().backward()
-            terms.append(share.detach().sum(1))
-        trained = [param for param in self.params.values() if param.grad is not None]
-        norm = torch.nn.utils.get_total_norm([param.grad for param in trained], foreach=None)
-        if self.recipe.grad_clip:
-            torch.nn.utils.clip_grads_with_norm_(trained, self.recipe.grad_clip, norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.lr(step)
-        self.optimizer.step()
-        with torch.no_grad():
-            for decay, ema in self.emas.items():
-                weight = 1 - ema_decay(decay, step)
-                torch._foreach_lerp_(list(ema.values()), list(self.params.values()), weight)
-        self.step, losses = step, torch.stack(terms).sum(0)
-        by_term = {
-            f"loss_{name}": loss for name, loss in zip(self.objective.terms, losses, strict=True)
+        parts = []
+        for number, part in enumerate(batch.parts(self.recipe.accumulation), 1):
+            with accumulating(self.caller, is_last=number == self.recipe.accumulation):
+                with self.execution.autocast():
+                    terms = self.objective(self.caller, part)
+                loss = self.objective.total(terms).sum() / self.recipe.batch_size
+                (loss * self.ranks.size).backward()
+            parts.append(terms.detach())
+        norm = self._update()
+        return self._figures(torch.cat(parts, dim=1), batch.t) | {
+            "grad_norm": norm / self.ranks.size
         }
-        return {"loss": self.objective.total(losses[:, None])[0], **by_term, "grad_norm": norm}
+
+    @torch.no_grad()
+    def _update(self) -> Tensor:
+        params = list(self.params.values())
+        norm = torch.nn.utils.get_total_norm([p.grad for p in params if p.grad is not None])
+        if self.recipe.grad_clip:
+            torch.nn.utils.clip_grads_with_norm_(params, self.recipe.grad_clip, norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.schedule.lr(self.step)
+        self.optimizer.step()
+        for decay, ema in self.emas.items():
+            torch._foreach_lerp_(list(ema.values()), [*params], 1 - ema_decay(decay, self.step))
+        return whole(norm)
+
+    def _figures(self, terms: Tensor, t: Tensor) -> dict[str, Tensor]:
+        losses, size = self.objective.total(terms), self.recipe.batch_size
+        ranges = (t * TIME_RANGES).long().clamp_max(TIME_RANGES - 1)
+        is_in = ranges == torch.arange(TIME_RANGES, device=t.device)[:, None]
+        by_term = zip(self.objective.terms, terms.sum(1) / size, strict=True)
+        return {
+            "loss": losses.sum() / size,
+            **{f"loss_{name}": loss for name, loss in by_term},
+            "t_losses": (is_in * losses).sum(1),
+            "t_counts": is_in.sum(1).float(),
+        }
 
     def state(self) -> dict[str, Weights]:
-        """Everything that a checkpoint holds, in named sets that are keyed by node path."""
-        weights, moments = self.model.state_dict(), self.optimizer.state
+        """A copy of all that a checkpoint holds, in named sets. Only the first rank keeps it."""
+
+        def copied(weights: Weights) -> Weights:
+            gathered = ((key, whole(tensor.detach())) for key, tensor in weights.items())
+            return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_first}
+
+        raw, moments = copied(self.weights), self.optimizer.state
+        stepped = {key: moments[p] for key, p in self.params.items() if p in moments}
         return {
-            **{f"ema {decay}": weights | ema for decay, ema in self.emas.items()},
-            "raw": weights,
-            **{
-                f"adamw {name}": {
-                    k: moments[p][name] for k, p in self.params.items() if p in moments
-                }
-                for name in _MOMENTS
-            },
+            **{f"ema {decay}": raw | copied(ema) for decay, ema in self.emas.items()},
+            "raw": raw,
+            **{f"adamw {m}": copied({key: of[m] for key, of in stepped.items()}) for m in _MOMENTS},
         }
 
-    def restore(self, state: dict[str, Weights], step: int) -> None:
-        self.step = step
-        self.model.load_state_dict(state["raw"])
-        for decay, ema in self.emas.items():
-            for key, average in ema.items():
-                average.copy_(state[f"ema {decay}"][key])
-        for key in state["adamw step"]:
-            self.optimizer.state[self.params[key]] = {
-                name: state[f"adamw {name}"][key].to(self.execution.device, copy=True)
-                for name in _MOMENTS
-            }
+    @torch.no_grad()
+    def restore(self, checkpoint: WeightsFile) -> None:
+        self.step = checkpoint.header.step or 0
+        sets = {"raw": self.weights, **{f"ema {decay}": ema for decay, ema in self.emas.items()}}
+        for name, weights in sets.items():
+            stored = checkpoint.read(name)
+            for key, tensor in weights.items():
+                tensor.copy_(placed_like(stored[key], tensor))
+        for moment in _MOMENTS:
+            for key, value in checkpoint.read(f"adamw {moment}").items():
+                param = self.params[key]
+                self.optimizer.state[param][moment] = placed_like(value, param)

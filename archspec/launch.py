@@ -1,0 +1,82 @@
+"""Starting a command once for each local device, with the environment that torchrun would give.
+
+torchrun itself would kill a rank that takes long to save, and hide the ranks' exit status.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
+
+_SECONDS_TO_FOLLOW = 20  # for the other ranks to end by themselves once one has failed
+
+
+def place_in_job() -> tuple[int, int, int] | None:
+    """This process's rank, the number of ranks and its rank on its node, if it is one of many."""
+    for names in (
+        ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),  # srun's, and not sbatch's
+    ):
+        if all(name in os.environ for name in names):
+            rank, size, local = (int(os.environ[name]) for name in names)
+            if size > 1:
+                return rank, size, local
+    return None
+
+
+def launch(arguments: list[str], count: int) -> int:
+    """Run `archspec ARGUMENTS` as `count` ranks, pass signals on, and give their exit status."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shared = {"OMP_NUM_THREADS": str(max(1, cores() // count)), **os.environ}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "archspec", *arguments],
+            env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+            start_new_session=True,  # or Ctrl-C would reach it twice
+            preexec_fn=_die_with_parent,
+        )
+        for rank in range(count)
+    ]
+
+    def pass_on(number: int, frame: object) -> None:
+        for rank in ranks:
+            rank.send_signal(number)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, pass_on)
+    status, deadline = 0, float("inf")
+    while time.monotonic() < deadline:
+        codes = [rank.poll() for rank in ranks]
+        if status in (0, STOPPED) and (failed := [c for c in codes if c not in (None, 0, STOPPED)]):
+            status, deadline = failed[0], time.monotonic() + _SECONDS_TO_FOLLOW
+        if None not in codes:
+            break
+        time.sleep(0.05)
+    for rank in ranks:
+        rank.kill()
+    status = status or ranks[0].wait()
+    return 128 - status if status < 0 else status
+
+
+def ranks_on_node() -> int:
+    """That share this process's cores. srun gives each task its own."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        pr_set_pdeathsig = 1
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, int(signal.SIGKILL))

@@ -1,0 +1,101 @@
+"""Reading data on one core, beside torchvision's ImageFolder with ADM's crop.
+
+python -m benchmarks.data
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image as Pillow
+from sklearn.datasets import load_sample_images
+from torchvision import datasets, transforms
+
+import archspec
+from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.packed import pack
+from archspec_runtime.data.pictures import fitted
+from archspec_runtime.data.sources import open_data, splits_of
+from benchmarks.timing import interleaved, report
+
+IMAGES, BATCH = 1024, 64
+
+
+def write_photos(root: Path) -> None:
+    """Crops of two photographs, at ImageNet's usual size."""
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+    for index in range(IMAGES):
+        top, left = rng.integers(50), rng.integers(140)
+        (root / str(index % 8)).mkdir(parents=True, exist_ok=True)
+        picture = Pillow.fromarray(photos[index % 2][top : top + 375, left : left + 500])
+        picture.save(root / str(index % 8) / f"{index}.jpg", quality=95)
+
+
+def rates(root: Path) -> None:
+    """To shuffled, flipped batches of uint8, which is what a loader's worker makes."""
+    spec = archspec.load("jit_b16", classes=8)
+    write_photos(root / "photos")
+    start = time.perf_counter()
+    pack(splits_of(str(root / "photos")), root / "packed", spec.image, skip_unreadable=False)
+    print(f"packing, all cores: {IMAGES / (time.perf_counter() - start):,.0f} images a second")
+    steps = [partial(fitted, shape=spec.image), Pillow.fromarray, transforms.RandomHorizontalFlip()]
+    peer = datasets.ImageFolder(
+        root / "photos", transforms.Compose([*steps, transforms.PILToTensor()])
+    )
+    loader = torch.utils.data.DataLoader(peer, BATCH, shuffle=True)
+
+    def read(examples: Examples) -> None:
+        for first in range(0, IMAGES, BATCH):
+            examples[range(first, first + BATCH)]
+
+    tasks = {"ImageFolder": lambda: sum(1 for _ in loader)}
+    ours = {
+        n: partial(read, Examples(open_data(str(root / n)), spec)) for n in ("photos", "packed")
+    }
+    report(f"{IMAGES} images at 256 pixels", interleaved({**tasks, **ours}, 3))
+
+
+def start_up(root: Path) -> None:
+    for index in range(100_000):
+        if index < 100:
+            (root / str(index)).mkdir(parents=True)
+            Pillow.new("RGB", (32, 32), index).save(root / str(index) / "0.png")
+        else:
+            os.link(root / str(index % 100) / "0.png", root / str(index % 100) / f"{index}.png")
+    start, command = (
+        time.perf_counter(),
+        [sys.executable, "-m", "archspec", "train", f"--data={root}"],
+    )
+    with subprocess.Popen(
+        [*command, f"--out={root}.run"], stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert run.stderr and any("training for" in line for line in run.stderr)
+        print(f"100,000 files: training starts after {time.perf_counter() - start:.1f} s")
+        run.kill()
+
+
+def memory(root: Path) -> None:
+    """The peak after reading every image of ever larger arrays, which are holes on the disk."""
+    spec = archspec.load("jit_b16")
+    for count in (1_000, 10_000, 100_000):
+        np.lib.format.open_memmap(root / "large.npy", "w+", np.uint8, (count, 256, 256, 3))
+        examples = Examples(open_data(str(root / "large.npy")), spec)
+        for first in range(0, count, BATCH):
+            examples[range(first, first + BATCH)]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+        print(f"after reading {count * 3 / 2**14:.1f} GiB: {peak:,.0f} MiB at most")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        memory(Path(folder))
+        rates(Path(folder))
+        start_up(Path(folder, "many"))

@@ -1,0 +1,116 @@
+"""Models that leave the tool: a model file, a Python file, or a folder for diffusers."""
+
+import ast
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from safetensors.torch import save_file
+
+from archspec import InputError
+from archspec.codegen.source import generate
+from archspec.files import atomic, refuse_existing, write_text
+from archspec_runtime.interop.inline import Inlined
+from archspec_runtime.interop.model_file import save_model, spec_of
+from archspec_runtime.sampling import guidance
+from archspec_runtime.sampling.sampler import sample_recipe
+from archspec_runtime.sampling.solvers import SOLVERS
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("archspec_runtime.interop"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+# What the templates import and define, which no class of the model may be called.
+_OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin"]
+
+
+def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
+    """The suffix of `out` chooses the form. Gives what was written."""
+    suffix = out.suffix.lower()
+    if suffix not in (".safetensors", ".py"):
+        if suffix[1:].isalpha() and not out.is_dir():
+            raise InputError(
+                f"cannot export a {suffix} file\n  hint: .safetensors, .py or a folder"
+            )
+        refuse_existing(out, force, is_folder=True)
+        _write_diffusers(model, out)
+        return [out]
+    paths = list(dict.fromkeys([out, out.with_suffix(".safetensors")]))
+    for path in paths:
+        refuse_existing(path, force)
+    if suffix == ".py":
+        write_text(out, _source(model, "standalone.py.jinja"))
+    save_model(model, paths[-1])
+    return paths
+
+
+def _write_diffusers(model: Any, out: Path) -> None:
+    index = {"_class_name": ["pipeline", "ArchspecPipeline"], "denoiser": ["modeling", "Denoiser"]}
+    weights = {f"net.{key}": tensor for key, tensor in model.state_dict().items()}
+    with atomic(out) as folder:
+        write_text(folder / "model_index.json", json.dumps(index, indent=2))
+        write_text(folder / "pipeline.py", _TEMPLATES.get_template("pipeline.py.jinja").render())
+        write_text(folder / "denoiser" / "config.json", json.dumps({"_class_name": "Denoiser"}))
+        write_text(folder / "denoiser" / "modeling.py", _source(model, "denoiser.py.jinja"))
+        file = folder / "denoiser" / "diffusion_pytorch_model.safetensors"
+        save_file(weights, file, {"format": "pt"})
+        file.chmod((folder / "pipeline.py").stat().st_mode)
+
+
+def _source(model: Any, template: str) -> str:
+    """The generated model, after copies of the layers and the sampler that it runs on."""
+    spec = spec_of(model)
+    recipe = sample_recipe(spec)
+    imported = [(m, a.name) for m, a in _imports(generate(spec.graph).text)]
+    solvers = {name: SOLVERS[name] for name in ("euler", "heun", recipe.solver)}
+    modules = [module for module, _ in imported] + [s.__module__ for s in solvers.values()]
+    packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
+    inlined = Inlined(frozenset(packages))
+    for module, name in imported:
+        inlined.add(import_module(module).__name__, name)
+    for name, solver in solvers.items():
+        inlined.add(solver.__module__, name, decorated=False)
+    for name in ("Guided", "even_times"):
+        inlined.add(guidance.__name__, name)
+    hidden = {*inlined.definitions, *_OURS} - {name for _, name in imported}
+    source = generate(spec.graph, taken=hidden)
+    body = ast.parse(source.text).body
+    first_class = next(node for node in body if isinstance(node, ast.ClassDef))
+    kept = [
+        ast.unparse(n)
+        for n in body
+        if isinstance(n, ast.Import | ast.ImportFrom) and _is_library(n)
+    ]
+    return _TEMPLATES.get_template(template).render(
+        imports=sorted(
+            {*inlined.imports, *kept} - {"from torch import Tensor", "from torch import nn"}
+        ),
+        definitions=inlined.definitions.values(),
+        aliases=[alias for _, alias in _imports(source.text) if alias.asname],
+        model="\n".join(source.text.splitlines()[first_class.lineno - 1 :]),
+        class_name=source.class_name,
+        solvers=solvers,
+        sample=ascii(recipe.model_dump(exclude={"precision", "compile"})),
+        train=ascii(spec.train.model_dump(include={"predict", "floor", "noise_scale"})),
+        shape=spec.image.shape,
+        classes=spec.classes,
+        class_names=ascii(tuple(getattr(model, "class_names", ()))),
+    )
+
+
+def _imports(text: str) -> list[tuple[str, ast.alias]]:
+    """What generated code takes from our layers and from plugins."""
+    nodes = [
+        n for n in ast.parse(text).body if isinstance(n, ast.ImportFrom) and not _is_library(n)
+    ]
+    return [(str(node.module), alias) for node in nodes for alias in node.names]
+
+
+def _is_library(node: ast.Import | ast.ImportFrom) -> bool:
+    package = getattr(node, "module", "torch").partition(".")[0]
+    return package == "torch" or package in sys.stdlib_module_names

@@ -1,0 +1,127 @@
+"""The processes that work together, one for each device. A single process is a job of one."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from archspec import InputError
+from archspec.launch import place_in_job
+from archspec.spec.diagnostics import Told, explained
+from archspec_runtime.execution import pick_device
+from archspec_runtime.progress import console
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(hours=2)  # the others wait while the first rank samples or scores
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def share(self, span: range) -> range:
+        """This rank's part of `span`."""
+        return span[len(span) * self.rank // self.size : len(span) * (self.rank + 1) // self.size]
+
+    def summed(self, values: Tensor) -> Tensor:
+        """Over all ranks, on the CPU."""
+        values = values.cpu()
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def any(self, *flags: bool) -> list[bool]:
+        """Whether each flag is set on some rank. It never waits for a GPU."""
+        return self.summed(torch.tensor(flags).int()).bool().tolist()
+
+    def gathered(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def error(self, message: str) -> InputError:
+        """For every rank to raise, and the first to report."""
+        return (InputError if self.is_first else Told)(message)
+
+    def agree(self, error: Exception | None) -> None:
+        """If any rank has an error, all raise it."""
+        if self.size == 1 and error:
+            raise error
+        if texts := [text for text in self.gathered(error and explained(error)) if text]:
+            raise self.error(texts[0])
+
+    def each(self, task: Callable[[], T]) -> T:
+        """Run `task` on every rank. If it fails on one, it fails on all."""
+        try:
+            result = task()
+        except (InputError, OSError) as error:
+            self.agree(error)
+            raise
+        self.agree(None)
+        return result
+
+    def first(self, task: Callable[[], T]) -> T:
+        """Run `task` on the first rank, and give all its result or its error."""
+        result: Any = self.each(lambda: task() if self.is_first else None)
+        return self.gathered(result)[0]
+
+
+@contextmanager
+def joined(device: str = "auto") -> Iterator[Ranks]:
+    """Join the job that `--devices`, torchrun or srun started, if there is one."""
+    chosen, place = pick_device(device), place_in_job()
+    if not place:
+        if chosen.index is not None:
+            torch.cuda.set_device(chosen)
+        yield Ranks(chosen)
+        return
+    rank, size, local = place
+    chosen = _own_device(chosen, local)
+    is_ours, console.quiet = not dist.is_initialized(), rank > 0
+    if is_ours:
+        _find_first_rank()
+        backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
+        dist.init_process_group(backend, rank=rank, world_size=size, timeout=_PATIENCE)
+    try:
+        yield Ranks(chosen, rank, size)
+    finally:
+        if is_ours:
+            dist.destroy_process_group()
+
+
+def _own_device(device: torch.device, local: int) -> torch.device:
+    if device.type == "mps" or device.index is not None:
+        raise InputError(f"several ranks cannot share {device}\n  hint: use --device cuda or cpu")
+    if device.type == "cpu":
+        return device
+    count = torch.cuda.device_count()
+    if count == 1 and "LOCAL_RANK" not in os.environ:  # srun shows each task its own GPU only
+        local = 0
+    if local >= count:
+        raise InputError(f"rank {local} of this node has no GPU: there are {count}")
+    torch.cuda.set_device(local)
+    return torch.device("cuda", local)
+
+
+def _find_first_rank() -> None:
+    """torchrun says where it is, and srun does not."""
+    if "MASTER_ADDR" not in os.environ and "SLURM_STEP_NODELIST" in os.environ:
+        command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+        os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+    job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+    os.environ.setdefault("MASTER_PORT", str(20_000 + (16 * job + step) % 10_000))

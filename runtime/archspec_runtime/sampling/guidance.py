@@ -1,0 +1,47 @@
+"""The velocity that a solver follows. It needs only torch, since exported files carry a copy."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archspec_runtime.flow import clean, outputs_of
+
+
+class Guided:
+    """`sample` and `train` have the fields of a spec's sections of those names."""
+
+    def __init__(self, model: nn.Module, sample: Any, train: Any, classes: int) -> None:
+        self.model, self.sample, self.train, self.classes = model, sample, train, classes
+
+    def velocity(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
+        if self.uses_cfg(t):
+            both = torch.cat([labels, torch.full_like(labels, self.classes)])
+            conditional, null = self.predicted(both, torch.cat([z, z]), t).chunk(2)
+            x = null + self.sample.cfg * (conditional - null)
+        else:
+            x = self.predicted(labels, z, t)
+        return (x - z) / max(1 - t, self.sample.floor)
+
+    def uses_cfg(self, t: float) -> bool:
+        return self.sample.cfg != 1 and self.classes > 0 and within(t, self.sample.cfg_interval)
+
+    def predicted(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
+        """The clean image, moved away from the early prediction by internal guidance."""
+        sample, times = self.sample, z.new_full((len(z),), t)
+        names = ["prediction"]
+        if sample.internal and within(t, sample.internal_interval):
+            names.append(sample.internal_output)
+        outputs = outputs_of(self.model, z, times, labels, names)
+        x, *early = (clean(outputs[name], z, times, self.train) for name in names)
+        return x + sample.internal * (x - early[0]) if early else x
+
+
+def within(t: float, interval: tuple[float, float]) -> bool:
+    low, high = interval
+    return t < high and (t > low or low == 0)
+
+
+def even_times(steps: int) -> list[float]:
+    """As i / steps, so that a grid point such as 0.1 is exactly an interval's end."""
+    return [step / steps for step in range(steps + 1)]

@@ -1,0 +1,113 @@
+"""Many samples, drawn in shards on disk: by any number of ranks, and across interruptions.
+
+Sample i follows from the seed, i and its label alone. So the ranks only agree on what is missing,
+and no collective waits for the slowest.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from archspec import InputError
+from archspec.files import atomic, synced
+from archspec.graph.stored import architecture, digest
+from archspec.spec.recipe import Sample
+from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.interop.model_file import spec_of
+from archspec_runtime.progress import progress, say
+from archspec_runtime.ranks import Ranks
+from archspec_runtime.sampling.sampler import Sampler, seeded_noise
+
+
+class Images(Protocol):
+    def __getitem__(self, index: int, /) -> Pixels: ...
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    """Scale, clip and round in float32, as (images, height, width, channels)."""
+    if not images.isfinite().all():
+        raise InputError("the model gave values that are not finite; its weights may have diverged")
+    pixels = ((images.float() + 1) * 127.5).clamp(0, 255).round().to(torch.uint8)
+    return pixels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Job:
+    """An image for each label."""
+
+    model: nn.Module
+    recipe: Sample
+    labels: Sequence[int]
+    seed: int
+    batch_size: int | None = None
+
+    def identity(self) -> str:
+        """A hash of all that the images follow from."""
+        spec, weights = spec_of(self.model), hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            weights.update(tensor.cpu().contiguous().numpy().data)
+        training = spec.train.predict, spec.train.noise_scale, spec.train.floor
+        settings = self.recipe.model_dump(exclude={"compile"}), training, self.seed
+        return digest(architecture(spec.graph), weights.digest(), settings, list(self.labels))[:16]
+
+    def in_memory(self, device: torch.device) -> Pixels:
+        sampler = Sampler(self.model, self.recipe, device, len(self.labels), self.batch_size)
+        return self._draw(sampler, range(len(self.labels)))
+
+    def on_disk(self, folder: Path, ranks: Ranks) -> Images | None:
+        """Draw what `folder` lacks. The first rank waits for the rest, and gets the images."""
+        missing = ranks.first(lambda: _Shards(folder, len(self.labels)).missing())
+        if done := len(self.labels) - len(missing):
+            say(f"{done:,} of the {len(self.labels):,} images are already drawn.")
+        if own := [missing[index] for index in ranks.share(range(len(missing)))]:
+            sampler = Sampler(self.model, self.recipe, ranks.device, len(own), self.batch_size)
+            with progress("sampling", len(own)) as update:
+                finished = 0
+                for span in _runs(own, sampler.batch_size):
+                    pixels = self._draw(sampler, span)
+                    with (
+                        atomic(folder / f"{span.start}-{span.stop}.npy") as path,
+                        synced(path) as file,
+                    ):
+                        np.save(file, pixels)
+                    update(finished := finished + len(span), "")
+        while ranks.is_first and (shards := _Shards(folder, len(self.labels))).missing():
+            time.sleep(0.2)
+        return shards if ranks.is_first else None
+
+    def _draw(self, sampler: Sampler, span: range) -> Pixels:
+        labels = torch.tensor(self.labels[span.start : span.stop])
+        return to_pixels(sampler(labels, seeded_noise(sampler.spec, self.seed, span)))
+
+
+class _Shards:
+    """The files `START-STOP.npy` of a folder, as one array."""
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self.places: list[tuple[Path, int] | None] = [None] * count
+        for path in folder.glob("[0-9]*-*.npy"):
+            start, stop = map(int, path.stem.split("-"))
+            self.places[start:stop] = [(path, row) for row in range(stop - start)]
+
+    def missing(self) -> list[int]:
+        return [index for index, place in enumerate(self.places) if place is None]
+
+    def __getitem__(self, index: int) -> Pixels:
+        place = self.places[index]
+        assert place
+        return np.array(np.load(place[0], mmap_mode="r")[place[1]])
+
+
+def _runs(indices: list[int], longest: int) -> Iterator[range]:
+    start = indices[0]
+    for index, following in zip(indices, [*indices[1:], None], strict=True):
+        if following != index + 1 or index + 1 - start == longest:
+            yield range(start, index + 1)
+            start = following or 0

@@ -1,0 +1,66 @@
+"""The model that a run starts from: new or with another's weights, and with some of it frozen."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from archspec import InputError, Spec, build
+from archspec.graph.ir import node_key
+from archspec.graph.op import Op
+from archspec.graph.prune import prune
+from archspec_runtime.interop.model_file import open_model, sampled_weights
+from archspec_runtime.progress import say
+from archspec_runtime.seeds import Stream, word
+
+_LISTED = 8  # layers that a report names
+
+
+def starting_model(spec: Spec, is_resumed: bool) -> nn.Module:
+    torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
+    model = build(spec)
+    if spec.train.init is not None and not is_resumed:
+        _take_weights(model, spec, Path(spec.train.init).expanduser())
+    needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
+    trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
+    frozen = tuple(f"{node_key(name)}." for name in spec.train.freeze)
+    for key, param in model.named_parameters():
+        if not key.startswith(trained) or key.startswith(frozen):
+            param.requires_grad_(False)
+    if not any(param.requires_grad for param in model.parameters()):
+        raise InputError("no weight is left to train\n  hint: freeze fewer nodes")
+    return model
+
+
+def _take_weights(model: nn.Module, spec: Spec, path: Path) -> None:
+    file = open_model(path)
+    theirs, ours = sampled_weights(file), model.state_dict()
+    shared = [key for key in ours if key in theirs]
+    fitting = {key: theirs[key] for key in shared if theirs[key].shape == ours[key].shape}
+    if not fitting:
+        hint = f"names and shapes must agree; it has {_layers(theirs)}"
+        raise InputError(f"no weight of {path} fits {spec.name}\n  hint: {hint}")
+    model.load_state_dict(fitting, strict=False)
+    say(f"{file.path}: took {_count(fitting.values()):,} of {_count(ours.values()):,} values")
+    for what, keys in {
+        "new here, and so left at their start": [key for key in ours if key not in theirs],
+        "of another shape, and so left at their start": [k for k in shared if k not in fitting],
+        "not in this model": [key for key in theirs if key not in ours],
+    }.items():
+        if keys:
+            say(f"  {what}: {_layers(keys)}")
+
+
+def _count(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.numel() for tensor in tensors)
+
+
+def _layers(keys: Iterable[str]) -> str:
+    """The layers that hold these weights; or, if they are many, the nodes around those."""
+    names = [key.rpartition(".")[0] for key in keys]
+    while len(names := list(dict.fromkeys(names))) > _LISTED:
+        if not (depth := max(name.count(".") for name in names)):
+            return f"{', '.join(names[:_LISTED])} and {len(names) - _LISTED} more"
+        names = [".".join(name.split(".")[:depth]) for name in names]
+    return ", ".join(names)

@@ -1,0 +1,46 @@
+"""When a run is asked to save and stop: by a signal, or by the clock."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from archspec.launch import STOP_SIGNALS
+
+
+class Stopped(Exception):
+    """The run was asked to stop, and has saved a checkpoint to carry on from."""
+
+
+@contextmanager
+def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[], bool]]:
+    """Gives a test to make before each step. A second Ctrl-C interrupts at once.
+
+    Other signals may come twice, from Slurm and from a launcher, so a second one changes nothing.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS if is_main}
+    deadline = started + 60 * minutes if minutes else math.inf
+    asked: list[float] = []
+
+    def request(number: int, frame: object) -> None:
+        nonlocal deadline
+        deadline = -math.inf
+        if number == signal.SIGINT:
+            signal.signal(number, before[signal.SIGINT])
+
+    def is_due() -> bool:
+        asked[:] = [*asked[-2:], time.monotonic()]
+        # The shorter of the last two steps, since a first one compiles.
+        step_seconds = min(asked[2] - asked[1], asked[1] - asked[0]) if len(asked) > 2 else 0
+        return asked[-1] + step_seconds > deadline
+
+    for number in before:
+        signal.signal(number, request)
+    try:
+        yield is_due
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,38 @@
+"""Small training runs, and what they leave."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image as Pillow
+from support import MICRO
+
+from archspec_runtime import train
+from archspec_runtime.interop.checkpoints import newest_checkpoint
+from archspec_runtime.training.metrics import read_rows
+
+RECIPE = {"steps": 12, "batch_size": 8, "schedule": "constant", "warmup_steps": 2, "log_every": 1}
+RECIPE |= {"val_images": 8}
+
+
+def run(out="run", params=None, **recipe):
+    changes = MICRO | (params or {})
+    return train("pixelu_tiny", out, "cpu", **changes, train=RECIPE | recipe, sample={"steps": 1})
+
+
+def state(folder):
+    file = newest_checkpoint(Path(folder))
+    return {name: file.read(name) for name in file.header.sets}
+
+
+def column(folder, name="loss"):
+    return [row[name] for row in read_rows(Path(folder, "metrics.jsonl"))]
+
+
+def photos(folder, classes, each=3):
+    rng = np.random.default_rng(0)
+    for name in classes:
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        for index in range(each):
+            pixels = rng.integers(256, size=(9, 14, 3), dtype=np.uint8)
+            Pillow.fromarray(pixels).save(Path(folder, name, f"{index}.png"))
+    return folder

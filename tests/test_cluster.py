@@ -1,0 +1,180 @@
+"""Real processes on gloo, real signals and real kills."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from runs import RECIPE, column, photos, run, state
+from support import MICRO, MICRO_FLAGS, randomised
+
+import archspec
+from archspec_runtime import save_model
+from archspec_runtime.interop.checkpoints import checkpoints
+from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.training.metrics import read_rows
+
+ARCHSPEC = [sys.executable, "-m", "archspec"]
+EXACT = {"precision": "fp32", "batch_size": 7}  # which two ranks cannot share evenly
+
+
+def training(out, *flags, **recipe):
+    settings = [f"--set=train.{name}={value}" for name, value in (RECIPE | EXACT | recipe).items()]
+    common = *MICRO_FLAGS, "--set=sample.steps=1", "--device=cpu", f"--out={out}"
+    return ["train", *common, *settings, *flags]
+
+
+@pytest.fixture
+def start():
+    """Start a process, which does not outlive the test."""
+    started = []
+
+    def start(*command, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, start_new_session=True, **pipes, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def finished(process, status=0):
+    out, err = process.communicate(timeout=240)
+    assert process.returncode == status, err
+    return out, err
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.0005)
+
+
+def rows_in(folder):
+    path = Path(folder, "metrics.jsonl")
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def assert_like_one_rank(folder, **recipe):
+    run("one", **EXACT | recipe)
+    for name in ("loss", "grad_norm"):
+        assert column(folder, name) == pytest.approx(column("one", name), rel=1e-4)
+    last = [read_rows(Path(name, "metrics.jsonl"))[-1]["val_loss"] for name in (folder, "one")]
+    assert last[0] == pytest.approx(last[1], rel=1e-4)
+    torch.testing.assert_close(state(folder), state("one"), rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_a_run_moves_between_one_rank_and_two(start, parallel):
+    """Four steps on one rank, four on two and four on one are twelve on one."""
+    run(steps=4, **EXACT)
+    command = training(
+        "run", "--devices=2", steps=8, parallel=parallel, accumulation=2, val_every=3
+    )
+    out, err = finished(start(*ARCHSPEC, *command))
+    assert out == "run\n" and err.count(f"{parallel} on 2 ranks") == 1
+    run(**EXACT)
+    assert_like_one_rank("run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_two_nodes_under_torchrun(start, parallel):
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"
+    address = "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    command = training("run", parallel=parallel, activation_checkpointing=True)
+    for node in [
+        start(*torchrun, *address, f"--node-rank={n}", "-m", "archspec", *command) for n in (0, 1)
+    ]:
+        finished(node)
+    assert_like_one_rank("run")
+
+
+@pytest.mark.slow
+def test_ranks_that_srun_starts_stop_together_when_one_is_signalled(start):
+    job = {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    places = [{"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
+    command = *ARCHSPEC, *training("run", steps=100_000)
+    ranks = [start(*command, env=os.environ | job | place) for place in places]
+    wait_for(lambda: rows_in("run") > 3, ranks[1])
+    ranks[1].send_signal(signal.SIGUSR1)
+    err, _ = (finished(rank, 75)[1] for rank in ranks)
+    assert f"Saved step {rows_in('run')}." in err
+
+
+@pytest.mark.parametrize("flags", [["--devices=2"], ["--set=train.workers=1"]])
+def test_sigterm_to_the_whole_group_saves_and_the_folder_is_held_until_then(start, flags):
+    data = photos("photos", "ab")
+    process = start(*ARCHSPEC, *training("run", *flags, steps=100_000, data=data))
+    wait_for(lambda: checkpoints(Path("run")) or rows_in("run") > 3, process)
+    with pytest.raises(archspec.InputError, match="another process is training"):
+        run(steps=100_000, data=data, **EXACT)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert "Saved step" in (err := finished(process, 75)[1]) and "Traceback" not in err
+    assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
+
+
+@pytest.mark.slow
+def test_all_ranks_stop_at_a_loss_that_is_not_finite(start):
+    command = training("run", "--devices=2", lr=1e30, checkpoint_every=1)
+    err = finished(start(*ARCHSPEC, *command), 1)[1]
+    assert err.count("stopped being finite") == 1 and "Traceback" not in err
+    assert all(tensor.isfinite().all() for tensor in state("run")["raw"].values())
+
+
+@pytest.mark.slow
+def test_twenty_kills_change_no_bit(start):
+    recipe = {"steps": 400, "checkpoint_every": 3, "precision": "auto", "val_every": 50}
+    command = *ARCHSPEC, *training("run", "--set=dropout=0.2", "--set=dropped=1", **recipe)
+    rng, inside_a_save = random.Random(0), 0
+
+    def is_saving():
+        return any(Path("run/checkpoints").glob(".*"))
+
+    for kill in range(20):
+        process, rows = start(*command), rows_in("run") + rng.randrange(1, 10)
+        wait_for(lambda rows=rows: rows_in("run") >= rows, process)
+        wait_for(is_saving, process) if kill % 2 else time.sleep(rng.uniform(0, 0.05))
+        process.kill()
+        process.wait()
+        inside_a_save += is_saving()
+    finished(start(*command))
+    run("whole", params={"dropout": 0.2, "dropped": [1]}, **EXACT | recipe)
+    assert inside_a_save >= 3 and not is_saving()
+    torch.testing.assert_close(state("run"), state("whole"), rtol=0, atol=0)
+    assert column("run", "step") == list(range(1, 401)) and column("run") == column("whole")
+
+
+def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypatch):
+    save_model(randomised(archspec.build("pixelu_tiny", **MICRO)), "m.safetensors")
+    command = "sample", "m.safetensors", "--n=23", "--steps=2", "--set=sample.precision=fp32"
+    cli(*command, "--out=one.npz")
+    calls, draw = [], Sampler.__call__
+
+    def fail_in_third_batch(*arguments):
+        if len(calls) == 2:
+            raise archspec.InputError("stopped")
+        calls.append(1)
+        return draw(*arguments)
+
+    monkeypatch.setattr(Sampler, "__call__", fail_in_third_batch)
+    assert cli(*command, "--out=two.npz", "--batch-size=4")[0] == 1 and not Path("two.npz").exists()
+    err = finished(start(*ARCHSPEC, *command, "--out=two.npz", "--devices=2", "--device=cpu"))[1]
+    assert "8 of the 23 images are already drawn" in err and not list(Path().glob(".shards*"))
+    one, two = np.load("one.npz"), np.load("two.npz")
+    assert np.array_equal(one["arr_1"], two["arr_1"])
+    assert np.abs(one["arr_0"].astype(int) - two["arr_0"]).max() <= 1

@@ -1,0 +1,50 @@
+"""The manual's examples and figures."""
+
+import re
+
+import pytest
+from support import ROOT
+
+import archspec
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SPECS = [
+    pytest.param(text, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL))
+    if "extends:" in text
+]
+
+
+@pytest.mark.parametrize("text", SPECS)
+def test_each_spec_in_the_manual_checks(cli, write, text):
+    status, _, err = cli("check", write(text))
+    assert status == 0, err
+
+
+@pytest.mark.parametrize("page", ["commands", "training"])
+def test_the_python_examples_run(page):
+    text = (ROOT / "docs" / f"{page}.md").read_text().replace('"steps": 200', '"steps": 2')
+    [code] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec(code, names := {})
+    assert names["images" if page == "training" else "x"].shape[1:] == (3, 32, 32)
+
+
+def test_the_table_of_models_is_current():
+    text = (ROOT / "docs" / "models.md").read_text()
+    rows = re.findall(r"^\| `(\w+)`[\w, ]* \| ([\d,]+) \| ([\d.]+) G \| ([\d.]+) G", text, re.M)
+    assert len(rows) > 10
+    for name, *figures in rows:
+        cost = archspec.load(name).graph.cost
+        macs = [f"{n / 1e9:.3f}" for n in (cost.macs, cost.macs_without_attention)]
+        assert figures == [f"{cost.params:,}", *macs], name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,144 @@
+"""What a long run needs: logs, budgets, failing disks, fine-tuning, and the stored formats."""
+
+import errno
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from runs import column, photos, run, state
+from support import GOLDEN, MICRO_FLAGS
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import archspec
+from archspec_runtime import Stopped, load_model, sample, train
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.interop import weights_file
+from archspec_runtime.interop.checkpoints import checkpoints
+from archspec_runtime.training import loop
+from archspec_runtime.training.metrics import read_rows
+from archspec_runtime.training.objective import Objective
+
+
+def test_the_log(monkeypatch):
+    monkeypatch.setattr(loop, "peak_flops", lambda execution: 1e9)
+    run(steps=40, log_every=20, val_every=20, tensorboard=True, time_mean=0)
+    first, last = read_rows(Path("run/metrics.jsonl"))
+    assert min(last["t_losses"]) < last["loss"] == last["loss_flow"] < max(last["t_losses"])
+    assert last["val_loss"] < first["val_loss"] and last["lr"] == 0.003 and last["grad_norm"] > 0
+    assert 0 < last["data_wait_seconds"] < 8 / last["images_per_second"]
+    flops = 6 * load_model("run").spec.graph.cost.macs * last["images_per_second"]
+    assert last["utilisation"] == pytest.approx(flops / 1e9, abs=1e-4)
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx([first["loss"], last["loss"]])
+
+
+def test_validation_is_on_fixed_noise_and_leaves_training_alone(capsys):
+    photos("photos/train", "ab"), photos("photos/val", "ab", each=2)
+    settings = {"data": "photos", "params": {"dropout": 0.3, "dropped": [1]}}
+    run("with", val_every=1, **settings), run("without", val_every=0, **settings)
+    assert "validation on held-out images" in capsys.readouterr().err
+    torch.testing.assert_close(state("with"), state("without"), rtol=0, atol=0)
+    run("still", val_every=1, lr=1e-30, steps=3, **settings)
+    assert len(set(column("still", "val_loss"))) == 1 < len(set(column("still")))
+
+
+def test_a_budget_of_time_saves_and_stops(after_step, monkeypatch):
+    later = time.monotonic() + 120
+    after_step(4, lambda _: monkeypatch.setattr(time, "monotonic", lambda: later))
+    with pytest.raises(Stopped, match="Saved step 4"):
+        run(max_minutes=1)
+
+
+def test_steps_go_on_while_a_checkpoint_is_written(after_step, monkeypatch):
+    run("whole", checkpoint_every=4)
+    released, save = threading.Event(), weights_file.save_file
+    after_step(7, lambda _: released.set())
+    monkeypatch.setattr(weights_file, "save_file", lambda *a: released.wait(20) and save(*a))
+    run(checkpoint_every=4)
+    first = [
+        load_model(checkpoints(Path(name))[0], "raw").state_dict() for name in ("run", "whole")
+    ]
+    torch.testing.assert_close(*first, rtol=0, atol=0)
+
+
+def test_a_full_disk_is_reported_and_loses_no_checkpoint(monkeypatch):
+    settings = {"checkpoint_every": 4, "keep_checkpoints": 1}
+    run("whole", **settings), run(steps=4, **settings)
+
+    def fill(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(archspec.InputError, match="No space left"):
+        patch.setattr(weights_file, "save_file", fill)
+        run(**settings)
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == [
+        "step-00000004.safetensors"
+    ]
+    run(**settings)
+    torch.testing.assert_close(state("run"), state("whole"), rtol=0, atol=0)
+    assert column("run", "step") == list(range(1, 13))
+
+
+def test_activation_checkpointing_changes_no_bit():
+    settings = {"params": {"dropout": 0.3, "dropped": [1]}, "precision": "fp32"}
+    run("plain", **settings), run("lean", activation_checkpointing=True, **settings)
+    torch.testing.assert_close(state("lean"), state("plain"), rtol=0, atol=0)
+
+
+def test_running_out_of_memory_names_the_setting(cli, monkeypatch):
+    status, _, err = cli("train", "jit_g16", "--data=digits", "--batch-size=1000000")
+    assert status == 1 and "--set train.accumulation=" in err and not Path("runs").exists()
+    monkeypatch.setattr(Objective, "__call__", lambda *_: torch.empty(2**60))
+    status, _, err = cli("train", *MICRO_FLAGS)
+    assert status == 1 and "ran out of memory" in err and "train.accumulation=2" in err
+
+
+def test_fine_tuning_across_a_spec_edit_with_frozen_nodes(capsys):
+    run("base")
+    changes = {"depths": [1, 2, 1], "skip": "add"}
+    recipe = {"init": "base", "freeze": ["embed", "body.down[0]"], "weight_decay": 0.1}
+    run(steps=3, data=photos("photos", "abc"), params=changes, **recipe)
+    report = capsys.readouterr().err
+    assert "left at their start: body.middle.1." in report and "their start: label\n" in report
+    assert "not in this model: body.up.0.stage.0.fuse.out\n" in report
+    before, after = load_model("base").state_dict(), load_model("run").state_dict()
+    same = {key for key in after if key in before and torch.equal(before[key], after[key])}
+    assert same == {key for key in after if key.startswith(("embed.", "body.down.0."))}
+    shutil.rmtree("base")
+    run(steps=4, data="photos", params=changes, **recipe)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--init=runs/typo"], "runs/typo does not exist"),
+        (["--freeze=embd"], "did you mean `embed`"),
+        (
+            [f"--freeze={n}" for n in ("label", "time", "embed", "body", "head")],
+            "no weight is left",
+        ),
+        (["--set=train.val_data=nowhere"], "no file or folder nowhere"),
+    ],
+)
+def test_a_wrong_start_writes_nothing(cli, flags, message):
+    status, _, err = cli("train", *MICRO_FLAGS, *flags)
+    assert status == 1 and message in err and not Path("runs").exists()
+
+
+def test_files_of_format_1_open_whole():
+    """These files are never written again: every later release must read them as they are."""
+    folder, expected = GOLDEN / "format1", np.load(GOLDEN / "format1" / "expected.npz")
+    for path in (folder / "model.safetensors", folder / "run"):
+        model = load_model(path)
+        found = sample(model, [0, 1], torch.from_numpy(expected["noise"]), precision="fp32")
+        np.testing.assert_allclose(found, expected["samples"], atol=1e-4)
+        assert model.class_names == ("cat", "dog")
+    assert open_data(str(folder / "packed")).class_names == ("cat", "dog")
+    shutil.copytree(folder / "run", "run")
+    train("run/spec.yaml", "run", train={"data": folder / "packed", "steps": 8})
+    assert column("run") == pytest.approx(expected["losses"], rel=1e-4)
