@@ -39,13 +39,13 @@ def write_photos(root: Path) -> None:
 
 
 def rates(root: Path) -> None:
-    """To shuffled, flipped batches of uint8, which is what a loader's worker makes."""
+    """To shuffled batches of uint8, which is what a loader's worker makes."""
     spec = archspec.load("jit_b16", classes=8)
     write_photos(root / "photos")
     start = time.perf_counter()
     pack(splits_of(str(root / "photos")), root / "packed", spec.image, skip_unreadable=False)
     print(f"packing, all cores: {IMAGES / (time.perf_counter() - start):,.0f} images a second")
-    steps = [partial(fitted, shape=spec.image), Pillow.fromarray, transforms.RandomHorizontalFlip()]
+    steps = [partial(fitted, shape=spec.image), Pillow.fromarray]
     peer = datasets.ImageFolder(
         root / "photos", transforms.Compose([*steps, transforms.PILToTensor()])
     )

@@ -37,7 +37,8 @@ class Batch:
         return map(Batch, *(x.tensor_split(count) for x in (self.x, self.y, self.t, self.noise)))
 
 
-Loaded = tuple[Tensor, Tensor, Tensor, list[int]]  # uint8 pixels, y, t, and the noise's seeds
+# uint8 pixels, which of them to flip, y, t, and the noise's seeds
+Loaded = tuple[Tensor, Tensor, Tensor, Tensor, list[int]]
 
 
 class Examples(data.Dataset[Loaded | InputError]):
@@ -57,13 +58,12 @@ class Examples(data.Dataset[Loaded | InputError]):
             pixels = np.stack([self.dataset.pixels(index, self.image) for index in indices])
         except InputError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
-        if self.flip:
-            pixels[for_flip < 0.5] = pixels[for_flip < 0.5, :, ::-1]
         unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
         labels = np.where(unlabelled, self.classes, self.dataset.labels[indices])
         logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
         t = logits.sigmoid().float()
-        return torch.from_numpy(pixels), torch.from_numpy(labels), t, bits[:, 3].tolist()
+        flips = torch.from_numpy(for_flip < 0.5)
+        return torch.from_numpy(pixels), flips, torch.from_numpy(labels), t, bits[:, 3].tolist()
 
     def batches(
         self, spans: Iterable[range], device: torch.device, workers: int = 0
@@ -80,9 +80,11 @@ class Examples(data.Dataset[Loaded | InputError]):
         for loaded in loader:
             if isinstance(loaded, InputError):
                 raise loaded
-            pixels, y, t = (tensor.to(device, non_blocking=True) for tensor in loaded[:3])
+            pixels, flips, y, t = (tensor.to(device, non_blocking=True) for tensor in loaded[:4])
             x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
-            yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[3], x.shape[1:], device))
+            if self.flip:  # not in a worker, where it would take most of the time
+                x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
+            yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[4], x.shape[1:], device))
 
 
 @lru_cache(maxsize=2)
