@@ -8,6 +8,7 @@ import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.checked import Spec, check
 from archspec.spec.loader import read_spec, read_stored
 from archspec.spec.overrides import Override, overridden
+from archspec.spec.recipe import SECTIONS
 
 SpecLike = str | os.PathLike[str] | Spec
 
@@ -15,15 +16,19 @@ SpecLike = str | os.PathLike[str] | Spec
 def load(spec: SpecLike, /, **overrides: Any) -> Spec:
     """Check a spec, given by path or by name. Raises SpecError with every problem in it.
 
-    A keyword sets a parameter; `train={"lr": 1e-3}` and `sample={...}` set recipe fields.
+    A keyword sets a parameter; `train={"lr": 1e-3}`, `sample={}` and `score={}` set recipe fields.
     """
+    return load_with(spec, overrides_of(overrides))
+
+
+def overrides_of(keywords: dict[str, Any]) -> list[Override]:
     changes = []
-    for name, value in overrides.items():
-        if name in ("train", "sample") and isinstance(value, dict):
+    for name, value in keywords.items():
+        if name in SECTIONS and isinstance(value, dict):
             changes += [Override.of(f"{name}.{field}", item) for field, item in value.items()]
         else:
             changes.append(Override.of(name, value))
-    return load_with(spec, changes)
+    return changes
 
 
 def load_with(spec: SpecLike, overrides: Sequence[Override]) -> Spec:

@@ -1,13 +1,16 @@
 """Writing files so that a reader sees the old one or the whole new one, never a part."""
 
 import fcntl
+import glob
+import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from archspec.spec.diagnostics import InputError
 
@@ -17,14 +20,14 @@ def atomic(path: Path) -> Iterator[Path]:
     """Gives a hidden path to write a file or a folder at, which becomes `path` if all goes well."""
     path = path.resolve()  # `.` has no name, and a link should stay one
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
-    _remove(partial)
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
         if partial.is_file():
-            with partial.open("rb+") as stream:
-                os.fsync(stream.fileno())
+            _sync(partial)
         partial.replace(path)
+        with suppress(OSError):  # some network file systems cannot sync a folder
+            _sync(path.parent)
     except OSError as error:  # such as a full disk, which names no file
         is_ours = not error.filename or str(error.filename).startswith(str(partial))
         error.filename = str(path) if is_ours and error.strerror else error.filename
@@ -54,6 +57,20 @@ def locked(path: Path, if_held: str = "") -> Iterator[None]:
         yield
 
 
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """For a large output: keep others from making it too, and clear what a killed try has left."""
+    place = path.resolve()
+    lock = place.with_name(f".lock-{place.name}")
+    with locked(lock, if_held=f"another process is writing {path}"):
+        for leftover in place.parent.glob(f".partial-????????-{glob.escape(place.name)}"):
+            _remove(leftover)
+        try:
+            yield
+        finally:
+            lock.unlink()
+
+
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "archspec", name)
 
@@ -69,21 +86,57 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """A JSON object from each line, if the file is there."""
+    rows = []
+    for line in path.read_text(errors="replace").splitlines() if path.exists() else []:
+        with suppress(json.JSONDecodeError):  # a line that a kill cut short
+            rows.append(json.loads(line))
+    return rows
+
+
+def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
 def file_stem(name: str) -> str:
     """A name from a spec, which may hold anything, as one harmless part of a path."""
     return re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[:100] or "_"
 
 
-def refuse_existing(path: Path, force: bool, is_folder: bool = False) -> None:
+def refuse_existing(
+    path: Path, force: bool, is_folder: bool = False, can_force: bool = True
+) -> None:
     """A file is replaced only when asked, and a folder with anything in it never."""
     if path.is_dir() and any(path.iterdir()):
         raise InputError(f"{path} is a folder that is not empty\n  hint: choose a new one")
+    if path.is_dir() and (path.is_mount() or path.samefile(".")):  # which cannot be swapped
+        raise InputError(f"cannot write {path} in one piece\n  hint: name a new folder inside it")
     if path.exists() and path.is_dir() != is_folder:
         raise InputError(f"{path} is {'not ' * is_folder}a folder\n  hint: choose another path")
     if path.is_file() and not force:
-        raise InputError(
-            f"{path} exists\n  hint: choose another path, or add --force to replace it"
-        )
+        hint = "choose another path" + ", or add --force to replace it" * can_force
+        raise InputError(f"{path} exists\n  hint: {hint}")
+
+
+def is_folder_name(path: Path, suffixes: tuple[str, ...]) -> bool:
+    """Whether an output is meant as a folder, and not as a file with one of these suffixes."""
+    if (
+        (suffix := path.suffix.lower()) not in suffixes
+        and suffix[1:].isalpha()
+        and not path.is_dir()
+    ):
+        hint = f"write a {', a '.join(suffixes)} or a folder"
+        raise InputError(f"cannot write a {suffix} file\n  hint: {hint}")
+    return suffix not in suffixes
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _remove(path: Path) -> None:

@@ -9,10 +9,15 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
+LAUNCHED = "ARCHSPEC_LAUNCHED"  # in the environment of the ranks that `launch` starts
 
 _SECONDS_TO_FOLLOW = 20  # for the other ranks to end by themselves once one has failed
 
@@ -36,7 +41,7 @@ def launch(arguments: list[str], count: int) -> int:
         port = probe.getsockname()[1]
     shared = {"OMP_NUM_THREADS": str(max(1, cores() // count)), **os.environ}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), LAUNCHED: "1"}
     ranks = [
         subprocess.Popen(
             [sys.executable, "-P", "-m", "archspec", *arguments],
@@ -48,11 +53,30 @@ def launch(arguments: list[str], count: int) -> int:
     ]
 
     def pass_on(number: int, frame: object) -> None:
+        passed.append(number)
         for rank in ranks:
             rank.send_signal(number)
 
-    for number in STOP_SIGNALS:
-        signal.signal(number, pass_on)
+    passed: list[int] = []
+    with handling(STOP_SIGNALS, pass_on):
+        status = _outcome(ranks)
+    status = 128 - status if status < 0 else status
+    return STOPPED if status - 128 in passed else status  # whatever it ended resumes
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Only the main thread can handle signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _outcome(ranks: list[subprocess.Popen[bytes]]) -> int:
     status, deadline = 0, float("inf")
     while time.monotonic() < deadline:
         codes = [rank.poll() for rank in ranks]
@@ -63,8 +87,7 @@ def launch(arguments: list[str], count: int) -> int:
         time.sleep(0.05)
     for rank in ranks:
         rank.kill()
-    status = status or ranks[0].wait()
-    return 128 - status if status < 0 else status
+    return status or ranks[0].wait()
 
 
 def ranks_on_node() -> int:

@@ -2,8 +2,11 @@ import os
 import textwrap
 
 import pytest
+import timm
 import torch
 from hypothesis import HealthCheck, settings
+from safetensors.torch import save_file
+from support import TEACHER
 
 from archspec.cli import main
 from archspec_runtime.training.trainer import Trainer
@@ -18,8 +21,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
+def in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture
@@ -65,3 +69,19 @@ def after_step(monkeypatch):
         monkeypatch.setattr(Trainer, "advance", advance_and_act)
 
     return install
+
+
+@pytest.fixture(scope="session")
+def teacher_file(tmp_path_factory):
+    """DINOv2 with registers and seeded weights."""
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("teacher") / "teacher.safetensors"
+    save_file(timm.create_model(TEACHER, init_values=0.5).state_dict(), path)
+    return str(path)
+
+
+@pytest.fixture
+def scoring(teacher_file):
+    """A `score:` section that is quick and needs no download."""
+    network = {"dinov2": TEACHER, "dinov2_weights": teacher_file, "dinov2_grid": 1}
+    return {"metrics": "fd_dinov2", "samples": 12, "reference_images": 40, **network}

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image as Pillow
 from support import MICRO
 
+from archspec.files import read_rows
 from archspec_runtime import train
 from archspec_runtime.interop.checkpoints import newest_checkpoint
-from archspec_runtime.training.metrics import read_rows
 
 RECIPE = {"steps": 12, "batch_size": 8, "schedule": "constant", "warmup_steps": 2, "log_every": 1}
 RECIPE |= {"val_images": 8}

@@ -105,9 +105,19 @@ def _block(draw, x):
         for r, k in edges.items()
         if isinstance(k, Tokens) and (k.grid, k.prefix) == (x.grid, x.prefix)
     ]
-    nodes["back"] = {"op": "linear", "in": draw(st.sampled_from(alike[::-1])), "width": "$x.width"}
+    # What differs between iterations and between instances must all reach the constructors.
+    by_use = {
+        "drop": {"op": "dropout", "p": "$rate * ($i + 1) / 4"},
+        "norm": {"op": "rms_norm", "eps": "$rate + $i"},
+    }
+    nodes["steps"] = {
+        "in": draw(st.sampled_from(alike[::-1])),
+        "repeat": draw(st.integers(0, 3)),
+        "nodes": by_use,
+    }
+    nodes["back"] = {"op": "linear", "width": "$x.width"}
     nodes["out"] = {"op": "add", "in": ["back", "other"]}
-    return {"inputs": ["x", "cond", "skip?"], "nodes": nodes}
+    return {"params": {"rate": "float"}, "inputs": ["x", "cond", "skip?"], "nodes": nodes}
 
 
 @st.composite
@@ -146,6 +156,7 @@ def graphs(draw):
         ]
         skip = draw(st.lists(st.sampled_from([*skips, start]), max_size=1))
         node = {"op": f"block{stage}", "in": ["_", "cond", *skip], "repeat": count}
+        node["rate"] = draw(st.sampled_from([0.5, "1 / ($i + 2)"]))
         if draw(st.booleans()):
             nodes[name] = {
                 "in": start,

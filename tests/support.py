@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import pkgutil
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from archspec.graph.op import Formula
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+TEACHER = "vit_small_patch14_reg4_dinov2.lvd142m"
 TINY = [path.stem for path in sorted((ROOT / "specs").glob("*_tiny.yaml"))]
 
 # pixelu_tiny, small enough to train for a few steps in a fraction of a second.
@@ -44,8 +46,14 @@ def example_inputs(spec, count=2, seed=0):
     )
 
 
+def _layer(call):
+    positional = [value for key, value in call.arguments.items() if isinstance(key, int)]
+    named = {key: value for key, value in call.arguments.items() if isinstance(key, str)}
+    return pkgutil.resolve_name(call.target)(*positional, **named)
+
+
 def interpret(graph, module, inputs):
-    """Run a graph node by node, with no generated `forward`, and check each edge's shape."""
+    """Run a graph node by node, with only the weights of `module`, and check each edge's shape."""
     values = {
         Edge((), n, kind): x for (n, kind), x in zip(graph.inputs.items(), inputs, strict=False)
     }
@@ -58,9 +66,16 @@ def interpret(graph, module, inputs):
             names = {"torch": torch, "F": F, **vars(archspec.nn), **arguments}
             result = eval(call.template.format(**{port: port for port in arguments}), names)
         else:
-            result = module.get_submodule(node.key)(*arguments.values())
+            layer, built = _layer(call).train(module.training), module.get_submodule(node.key)
+            layer.load_state_dict(built.state_dict())
+            assert repr(layer) == repr(built), node.path  # which shows a rate of dropout
+            result = layer(*arguments.values())
         tensors = result if isinstance(result, tuple) else (result,)
         for edge, tensor in zip(node.edges, tensors, strict=True):
             assert tensor.shape[1:] == edge.type.shape, node.path
             values[edge] = tensor
     return {name: values[edge] for name, edge in graph.outputs.items()}
+
+
+def flags(section, fields):
+    return [f"--set={section}.{name}={value}" for name, value in fields.items()]

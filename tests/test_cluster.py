@@ -16,10 +16,10 @@ from runs import RECIPE, column, photos, run, state
 from support import MICRO, MICRO_FLAGS, randomised
 
 import archspec
+from archspec.files import read_rows
 from archspec_runtime import save_model
 from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.sampling.sampler import Sampler
-from archspec_runtime.training.metrics import read_rows
 
 ARCHSPEC = [sys.executable, "-m", "archspec"]
 EXACT = {"precision": "fp32", "batch_size": 7}  # which two ranks cannot share evenly

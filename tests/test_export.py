@@ -2,7 +2,6 @@ import importlib.util
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,15 +45,13 @@ def test_a_model_file_stands_alone_and_takes_new_defaults(cli):
     shutil.rmtree("run")
     torch.testing.assert_close(load_model("m.safetensors").state_dict(), expected, rtol=0, atol=0)
     assert load_model("m.safetensors").spec.sample.cfg == 1.5
-    assert (
-        "--force" in cli("export", "m.safetensors", "--out=m.py")[2] and not Path("m.py").exists()
-    )
+    assert "--force" in cli("export", "m.safetensors", "--out=m.safetensors")[2]
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_the_python_file_gives_our_outputs(cli, name):
     model = saved(name, image_size=16)
-    assert cli("export", "m.safetensors", "--out=e.py")[:2] == (0, "e.py\ne.safetensors\n")
+    assert cli("export", "m.safetensors", "--out=e.py")[:2] == (0, "e.py\ne.weights.safetensors\n")
     module, (z, t, y) = imported("e.py"), example_inputs(model.spec)
     assert torch.equal(module.load()(z, t, y), model(z, t, y))
     expected = sample(model, y, z, steps=4, precision="fp32")

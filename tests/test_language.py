@@ -195,6 +195,7 @@ def test_a_module_parameter_may_carry_fields_which_a_node_adds_to(write):
         params:
           context_tokens: 0
           attention: {op: attention, window: $patch, qk_norm: none}
+          block_op: {op: jit_block, heads: $heads}
         nodes:
           body:
             op: $block_op

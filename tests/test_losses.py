@@ -5,19 +5,17 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
-from safetensors.torch import save_file
-from support import FASHION, MICRO, MICRO_FLAGS, randomised
+from support import FASHION, MICRO, MICRO_FLAGS, TEACHER, randomised
 from torchmetrics.functional.image import learned_perceptual_image_patch_similarity
 
 import archspec
+from archspec.files import read_rows
 from archspec_runtime import load_model, sample, train
 from archspec_runtime.data.batches import Batch
 from archspec_runtime.flow import noised
-from archspec_runtime.training.metrics import read_rows
 from archspec_runtime.training.objective import Objective
 
 CPU = torch.device("cpu")
-TEACHER = "vit_small_patch14_reg4_dinov2.lvd142m"
 
 
 def batch_for(spec):
@@ -30,15 +28,6 @@ def terms_and_outputs(spec):
     z = noised(batch.x, batch.noise, batch.t)
     outputs = model(z, batch.t, batch.y, outputs=list(spec.graph.outputs))
     return dict(zip(spec.losses, Objective(spec, CPU)(model, batch), strict=True)), outputs, model
-
-
-@pytest.fixture(scope="module")
-def teacher_file(tmp_path_factory):
-    """DINOv2 with registers and seeded weights."""
-    torch.manual_seed(0)
-    path = tmp_path_factory.mktemp("teacher") / "teacher.safetensors"
-    save_file(timm.create_model(TEACHER, init_values=0.5).state_dict(), path)
-    return str(path)
 
 
 def test_pseudo_huber_on_both_predictions():

@@ -14,12 +14,12 @@ from support import GOLDEN, MICRO_FLAGS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import archspec
+from archspec.files import read_rows
 from archspec_runtime import Stopped, load_model, sample, train
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.interop import weights_file
 from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.training import loop
-from archspec_runtime.training.metrics import read_rows
 from archspec_runtime.training.objective import Objective
 
 
@@ -142,3 +142,42 @@ def test_files_of_format_1_open_whole():
     shutil.copytree(folder / "run", "run")
     train("run/spec.yaml", "run", train={"data": folder / "packed", "steps": 8})
     assert column("run") == pytest.approx(expected["losses"], rel=1e-4)
+
+
+def test_an_unreadable_image_is_found_early_or_skipped_on_request(capfd):
+    photos("photos/train", "ab"), photos("photos/val", "b")
+    Path("photos/val/b/2.png").write_bytes(b"junk")
+    with pytest.raises(archspec.InputError, match=r"(?s)val/b/2.png.*skip_unreadable"):
+        run(data="photos")
+    assert not Path("run").exists()
+    run(steps=2, data="photos", skip_unreadable=True)
+    assert "Skipping photos/val/b/2.png" in capfd.readouterr().err
+
+
+def test_a_run_that_never_saved_is_not_replaced_by_another():
+    run(steps=2)
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(archspec.InputError, match="train.lr: 0.003 then"):
+        run(lr=0.1)
+    assert column(run(steps=3), "step") == [1, 2, 3]
+
+
+def test_a_checkpoint_of_a_later_release_is_left_alone():
+    run(steps=2, checkpoint_every=1)
+    newest = checkpoints(Path("run"))[-1]
+    newest.write_bytes(later := newest.read_bytes().replace(rb"{\"format\":1", rb"{\"format\":9"))
+    with pytest.raises(archspec.InputError, match="upgrade archspec"):
+        run()
+    assert newest.read_bytes() == later
+
+
+def test_a_run_or_a_model_file_is_a_spec(cli):
+    run(steps=2)
+    assert cli("train", "run", "--steps=3")[:2] == (0, "run\n") and column("run", "step") == [
+        1,
+        2,
+        3,
+    ]
+    assert "are the same" in cli("diff", "run", checkpoints(Path("run"))[-1])[1]
+    with pytest.raises(archspec.InputError, match="no weights that fit embed.widen"):
+        run("wider", params={"width": 32}, init="run", freeze="embed")

@@ -151,3 +151,15 @@ def test_a_wrong_model_is_an_error_and_nothing_is_written(cli, name):
     save_file({"a": torch.ones(1)}, "other.safetensors")
     status, _, err = cli("sample", name, "--out=s.png")
     assert status == 1 and err.startswith(name) and not Path("s.png").exists()
+
+
+def test_guidance_that_is_asked_for_beside_no_label_dropout_is_kept(write):
+    text = "extends: jit_l16\ntrain: {label_dropout: 0}\n"
+    assert archspec.load(write(text)).sample.cfg == 1
+    assert archspec.load(write(text + "sample: {cfg: 3}")).sample.cfg == 3
+
+
+def test_python_takes_class_names():
+    model = micro(classes=2)
+    model.class_names = ("cat", "dog")
+    assert torch.equal(*(sample(model, labels, seed=0, **EXACT) for labels in (["dog", 0], [1, 0])))

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 import torchvision
 from PIL import Image as Pillow
-from runs import run
+from PIL import ImageOps
+from runs import photos, run
 
 import archspec
 from archspec_runtime import load_model
@@ -165,3 +166,33 @@ def test_a_set_by_name_comes_through_torchvision(monkeypatch, tmp_path):
     data = open_data("mnist")
     assert data.labels.tolist() == LABELS and not data.may_flip
     assert np.array_equal(data.pixels(5, SHAPE)[..., 1], IMAGES[5, ..., 0])
+
+
+def test_train_may_be_a_class_and_held_out_files_never_train():
+    (
+        photos("vehicles", ["bus", "train"]),
+        photos("split/training", "ab"),
+        photos("split/testing", "b"),
+    )
+    assert open_data("vehicles").class_names == ("bus", "train")
+    assert (len(open_data("split")), len(open_source("split", "val"))) == (6, 3)
+    for folder, names in {
+        "a": ["train0.tar", "val0.tar"],
+        "b": ["shard-0.tar", "val-0.tar"],
+    }.items():
+        Path(folder).mkdir()
+        for name in names:
+            Path(folder, name).touch()
+        assert [f.name for s in ("train", "val") for f in open_source(folder, s).files] == names
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied_as_pillow_does(orientation):
+    Path("data").mkdir()
+    exif = Pillow.Exif()
+    exif[274] = orientation
+    Pillow.fromarray(IMAGES[0]).save("data/a.png", exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Pillow.open("data/a.png")))
+    assert np.array_equal(
+        open_data("data").pixels(0, archspec.Image(3, *expected.shape[:2])), expected
+    )

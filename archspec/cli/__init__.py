@@ -1,10 +1,13 @@
 """The `archspec` command. Results go to standard output, progress and errors to standard error."""
 
+import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
-from archspec.cli import data, models, specs
+from archspec.cli import data, measures, models, specs, studies
+from archspec.launch import STOPPED, handling
 from archspec.spec.diagnostics import InputError, Told, explained
 
 app = typer.Typer(
@@ -15,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+command: Callable[..., None]
 for command in (
     specs.check,
     specs.info,
@@ -24,11 +28,17 @@ for command in (
     specs.schema,
     models.train,
     models.sample,
+    measures.score,
+    measures.analyze,
     models.export,
     models.import_jit,
     data.pack,
 ):
     app.command()(command)
+study = typer.Typer(help="An ablation table as one file.", no_args_is_help=True)
+for command in (studies.plan, studies.run, studies.report):
+    study.command()(command)
+app.add_typer(study, name="study")
 
 
 _OPTIONAL = ("pyarrow", "tensorboard")
@@ -37,7 +47,9 @@ _OPTIONAL = ("pyarrow", "tensorboard")
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="archspec", obj=arguments)
+        # Whatever these signals end can be taken up again, so a job script should queue it anew.
+        with handling([signal.SIGTERM, signal.SIGUSR1], lambda *_: sys.exit(STOPPED)):
+            app(arguments, prog_name="archspec", obj=arguments)
     except Told:
         sys.exit(1)
     except (InputError, OSError) as error:

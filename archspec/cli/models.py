@@ -16,9 +16,9 @@ from archspec.cli.options import (
     Plugins,
     Settings,
     SpecName,
+    model_overrides,
     overrides,
     result,
-    sample_overrides,
     spread,
 )
 from archspec.files import refuse_existing
@@ -52,11 +52,15 @@ def train(
 ) -> None:
     """Train a model, or carry on training it. Prints the run folder.
 
+    The same command resumes a run, and so does `archspec train RUN`. Other settings go through
+    --set, as in --set train.lr=1e-3 or --set train.epochs=100.
+
     Example: archspec train pixelu_tiny --data photos --steps 2000
     """
     changes = overrides(settings, "train", data=data, steps=steps, batch_size=batch_size, seed=seed)
     changes += overrides(None, "train", init=init, freeze=freeze, max_minutes=max_minutes)
     checked = load_with(spec, changes)  # a mistake in the spec need not wait for torch
+    out = out or (Path(spec) if Path(spec, "spec.yaml").is_file() else None)
     spread(context, devices)
     from archspec_runtime import Stopped
     from archspec_runtime import train as train_model
@@ -94,19 +98,18 @@ def sample(
 
     Example: archspec sample runs/first --out grid.png --cfg 3 --set sample.cfg_interval=0,1
     """
-    changes = sample_overrides(settings, solver=solver, steps=steps, cfg=cfg)
+    changes = model_overrides(settings, "sample", solver=solver, steps=steps, cfg=cfg)
     spread(context, devices)
     from archspec_runtime import load_model
     from archspec_runtime.ranks import joined
     from archspec_runtime.sampling.labels import even_labels, named_classes
-    from archspec_runtime.sampling.sampler import sample_recipe
     from archspec_runtime.sampling.shards import Job
     from archspec_runtime.sampling.writers import write_samples
 
     with joined(device) as ranks:
         loaded = ranks.each(lambda: load_model(model, ema))
         labels = ranks.each(lambda: even_labels(named_classes(loaded, classes), n))
-        recipe = ranks.each(lambda: sample_recipe(loaded.spec, changes))
+        recipe = ranks.each(lambda: load_with(loaded.spec, changes).sample)
         write_samples(out, Job(loaded, recipe, labels, seed, batch_size), ranks, force)
     result(out)
 
@@ -128,7 +131,7 @@ def export(
 
     Example: archspec export runs/first --out first.safetensors
     """
-    changes = sample_overrides(settings)
+    changes = model_overrides(settings)
     from archspec_runtime import load_model
     from archspec_runtime.interop.export import export_model
 

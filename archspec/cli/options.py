@@ -1,16 +1,17 @@
 """Arguments and options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from archspec.launch import launch, place_in_job
+from archspec.launch import LAUNCHED, launch, place_in_job
 from archspec.plugins import load_plugin
 from archspec.spec.diagnostics import InputError, Place, shown
 from archspec.spec.overrides import Override
 
-_SPEC_HELP = "A path, or the name of a spec in ./specs or among the shipped ones."
+_SPEC_HELP = "A path, a name in ./specs or among the shipped specs, a run, or a model file."
 
 DATA_HELP = (
     "A folder of images, IDX files or shards, a packed set, a .npz or .npy file, "
@@ -54,6 +55,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .s
 Ema = Annotated[
     str | None, Option(help="One of the run's `train.ema`, or `raw`. [default: the first]")
 ]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Replace the output file if it exists.")]
 
 
@@ -68,15 +70,20 @@ def overrides(settings: list[str] | None, section: str = "", **flags: Any) -> li
 
 def spread(context: Context, devices: int) -> None:
     """Run this same command once for each device and exit, unless this is one of those."""
-    if devices > 1 and not place_in_job():
-        raise Exit(launch(context.obj, devices))
+    if devices == 1 or LAUNCHED in os.environ:
+        return
+    if place_in_job():
+        hint = "leave it out, and have srun or torchrun start a process for each device"
+        raise InputError(f"--devices starts ranks, but this process already is one\n  hint: {hint}")
+    raise Exit(launch(context.obj, devices))
 
 
-def sample_overrides(settings: list[str] | None, **flags: Any) -> list[Override]:
-    changes = overrides(settings, "sample", **flags)
+def model_overrides(settings: list[str] | None, section: str = "", **flags: Any) -> list[Override]:
+    changes = overrides(settings, section, **flags)
     for change in changes:
-        if not change.name.startswith("sample."):
-            raise InputError(f"{change.place}: a trained model takes only `sample.` settings")
+        if not change.name.startswith(("sample.", "score.")):
+            message = "a trained model takes only `sample.` and `score.` settings"
+            raise InputError(f"{change.place}: {message}")
     return changes
 
 

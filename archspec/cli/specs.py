@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from archspec.api import load_with
-from archspec.cli.options import Force, Plugins, Settings, SpecName, SpecNames, overrides
+from archspec.cli.options import Force, Json, Plugins, Settings, SpecName, SpecNames, overrides
 from archspec.files import atomic, file_stem, refuse_existing
 from archspec.graph.checked import Spec
 from archspec.graph.summary import summary
@@ -49,7 +49,7 @@ def info(
     spec: SpecName,
     settings: Settings = None,
     plugins: Plugins = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with every node.")] = False,
+    as_json: Json = False,
     depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
 ) -> None:
     """Show a spec's parameters, and its shapes and cost by node.

@@ -41,7 +41,7 @@ class Classes:
         self._gather(model)
         emitted = self._emitted.values()
         # A formula spells its names out, so it gets first pick of them.
-        for dotted in [name for e in emitted if isinstance(e, Formula) for name in e.uses]:
+        for dotted in [name for e in emitted if isinstance(e, Formula) for name in e.imports]:
             imports.use(dotted)
         for dotted in [e.target for e in emitted if isinstance(e, Layer)]:
             imports.use(dotted)
@@ -138,7 +138,8 @@ class _Arguments:
         owner = next(step for step in reversed(node.path) if isinstance(step, str))
         name = key if isinstance(key, str) and key not in self.known else f"{owner}_{key}"
         if is_width and isinstance(key, int):
-            name = Names(self.known).fresh(f"{owner}_width")
+            name = f"{owner}_width"
+        name = Names(self.known).fresh(name)
         self.known[name] = column
         return self._use(name, is_width)
 

@@ -17,7 +17,7 @@ from archspec.graph.params import (
 )
 from archspec.graph.scope import Failed, Scope, Site, each_of
 from archspec.graph.types import EdgeType
-from archspec.spec.diagnostics import Fault, listing, unknown
+from archspec.spec.diagnostics import Fault, listing, shown, unknown
 from archspec.spec.expressions import evaluate
 from archspec.spec.schema import ModuleDecl, NodeDecl
 from archspec.spec.values import complaint
@@ -86,6 +86,10 @@ class Callee:
             with site.at(node.where(key)):
                 is_own = key in node.fields
                 result = evaluate(node.fields[key], scope.value) if is_own else self.presets[key]
+                if self.presets.get(key, result) != result:
+                    message = f"`{self.name}` comes with `{key}: {shown(self.presets[key])}`, "
+                    message += f"but the node that uses it sets {shown(result)}"
+                    raise Fault(message, f"set `{key}` where that node takes it from", key)
                 if isinstance(self.definition, ModuleDecl):
                     return checked(key, self.definition.params[key], result, modules)
                 return result

@@ -1,7 +1,7 @@
 """A spec that has passed every check: its graph and its recipe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from archspec.graph.blame import blame
@@ -13,7 +13,7 @@ from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
 from archspec.spec.losses import Loss
-from archspec.spec.recipe import PATHS, Sample, Train
+from archspec.spec.recipe import PATHS, SECTIONS, Sample, Score, Train
 from archspec.spec.source import Table
 from archspec.spec.values import M, validate
 
@@ -24,6 +24,7 @@ class Spec:
     graph: Graph
     train: Train
     sample: Sample
+    score: Score
 
     @property
     def name(self) -> str:
@@ -37,6 +38,11 @@ class Spec:
     def classes(self) -> int:
         """The number of classes, which is also the null label. 0 for a model without labels."""
         return sum(kind.classes for kind in self.graph.inputs.values() if isinstance(kind, Label))
+
+    @property
+    def recipe(self) -> dict[str, dict[str, Any]]:
+        """Every field of each section that has a value."""
+        return {name: getattr(self, name).model_dump(exclude_none=True) for name in SECTIONS}
 
     @property
     def losses(self) -> dict[str, Loss]:
@@ -71,34 +77,52 @@ def check(document: Document) -> Spec:
     spec, problems = _attempt(document)
     if problems or not spec:
         raise SpecError(blame(document, problems, lambda other: _attempt(other)[1]))
+    if document.loose_ends:
+        raise SpecError(document.loose_ends)
     return spec
+
+
+def checked_or_none(document: Document) -> Spec | None:
+    """For a search, which has no use for the reasons."""
+    spec, problems = _attempt(document)
+    return None if problems else spec
 
 
 def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
     site = Site([])
     scope = model_scope(document, site)
     try:
-        graph, train, sample = each(
+        graph, recipe = each(
             lambda: elaborate(document, scope, site),
-            lambda: _recipe(Train, document.train, scope, site),
-            lambda: _recipe(Sample, document.sample, scope, site),
+            lambda: each_of(
+                SECTIONS, lambda n: _recipe(SECTIONS[n], document.recipe[n], scope, site)
+            ),
         )
     except Failed:
         return None, site.problems
     except RecursionError:
         hint = "write each node and parameter below the ones that it reads"
         return None, [Problem(document.place, "too long a chain of forward references", hint)]
-    spec = Spec(document, graph, train, sample)
+    spec = _unguided_by_default(Spec(document, graph, **recipe))
     for fault, place in _recipe_faults(spec):
         site.report(fault, place)
     return spec, site.problems
+
+
+def _unguided_by_default(spec: Spec) -> Spec:
+    """Without label dropout the null label is never trained, so an inherited scale is put aside."""
+    dropout = spec.document.recipe["train"].where("label_dropout")
+    scale = spec.document.recipe["sample"].where("cfg")
+    if spec.train.label_dropout or not scale.line or scale.source == dropout.source:
+        return spec
+    return replace(spec, sample=spec.sample.model_copy(update={"cfg": 1.0}))
 
 
 def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     """Where the recipe does not fit the model."""
     document, outputs = spec.document, spec.graph.outputs
     for name, loss in spec.train.losses.items():
-        place = document.train.where("losses", name, "output")
+        place = document.recipe["train"].where("losses", name, "output")
         if loss.output not in document.outputs:
             yield unknown("output", loss.output, document.outputs), place
         elif name in spec.losses:
@@ -109,7 +133,7 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
                 yield Fault(message, f"a loss of kind `{loss.name}` needs {needed}"), place
     if not spec.losses:
         fault = Fault("every loss is switched off", "give one a `weight` above 0")
-        yield fault, document.train.where("losses", "flow", "weight")
+        yield fault, document.recipe["train"].where("losses", "flow", "weight")
     paths = [path for path, _ in spec.graph.walk()] if spec.train.freeze else []
     nodes = {
         node_key(path[:end]): path_text(path[:end])
@@ -118,14 +142,14 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     }
     for name in spec.train.freeze:
         if node_key(name) not in nodes:
-            yield unknown("node", name, nodes.values()), document.train.where("freeze")
+            yield unknown("node", name, nodes.values()), document.recipe["train"].where("freeze")
     early = spec.sample.internal_output
     if spec.sample.internal and not any(
         loss.output == early and loss.reads == "image" for loss in spec.losses.values()
     ):
         message = f"internal guidance needs an image output `{early}` that a loss trains"
         hint = "name one in `sample.internal_output`, or set `sample.internal` to 0"
-        yield Fault(message, hint), document.sample.where("internal")
+        yield Fault(message, hint), document.recipe["sample"].where("internal")
 
 
 def _recipe(section: type[M], table: Table, scope: Scope, site: Site) -> M:

@@ -34,7 +34,7 @@ def setting_changes(before: Spec, after: Spec) -> dict[str, tuple[str, str]]:
 
     def settings(spec: Spec) -> dict[str, Any]:
         params = {name: value for name, value in spec.graph.params.items() if name not in echoes}
-        return {**params, "train": spec.train.model_dump(), "sample": spec.sample.model_dump()}
+        return params | spec.recipe
 
     return differences(settings(before), settings(after))
 

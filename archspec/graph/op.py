@@ -1,6 +1,7 @@
 """The protocol of a primitive op: its fields, shape rule, cost and emitted call."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -58,7 +59,12 @@ class Formula:
     """Emit an expression of the inputs, such as `{x} + {y}` or `modulate({x}, {shift})`."""
 
     template: str
-    uses: tuple[str, ...] = ()  # dotted names to import for it
+    uses: tuple[str, ...] = ()  # dotted names to import for it, besides `torch` and `F`
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        usual = {"torch": "torch", "F": "torch.nn.functional as F"}
+        return *(usual[name] for name in re.findall(r"\b(torch|F)\.", self.template)), *self.uses
 
 
 @dataclass(frozen=True)

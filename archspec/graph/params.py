@@ -11,6 +11,7 @@ from archspec.graph.op import OPS, Op
 from archspec.graph.scope import Failed, Scope, Site
 from archspec.spec.diagnostics import Fault, listing, shown, unknown
 from archspec.spec.expressions import Readable, evaluate, names_in, truth
+from archspec.spec.loader import library_with
 from archspec.spec.schema import ModuleDecl, Param, Rule
 from archspec.spec.values import Int, Real, Several, Size, complaint
 
@@ -64,7 +65,10 @@ def required_fields(definition: type[Op] | ModuleDecl) -> dict[str, bool]:
 def definition_of(value: Any, modules: Modules, owner: str = "") -> type[Op] | ModuleDecl:
     name = callee_name(value)
     if not isinstance(name, str) or not (definition := modules.get(name) or OPS.get(name)):
-        raise unknown("op", shown(name), [*modules, *OPS], owner, plugin=True)
+        fault = unknown("op", shown(name), [*modules, *OPS], owner, plugin=True)
+        if library := library_with(shown(name)):
+            fault.hint = f"add `imports: [{library}]`"
+        raise fault
     return definition
 
 
@@ -111,7 +115,7 @@ def checked(name: str, param: Param, value: Any, modules: Modules) -> Any:
         definition_of(value, modules, f"`{name}`")
     if param.kind and not isinstance(value, Choice):
         typed = coerce(name, _TYPES[param.kind], value)
-        is_side = param.kind == "size" and not isinstance(value, tuple)
+        is_side = param.kind == "size" and not isinstance(value, tuple) and typed[0] == typed[1]
         value = typed[0] if is_side else typed
     for number in value if isinstance(value, tuple) else [value]:
         if not isinstance(number, int | float):

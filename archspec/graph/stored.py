@@ -25,8 +25,7 @@ def stored_text(spec: Spec) -> str:
         "inputs": document.inputs,
         "nodes": document.nodes,
         "outputs": document.outputs,
-        "train": _filled(spec.train.model_dump(exclude_none=True), document.train),
-        "sample": _filled(spec.sample.model_dump(exclude_none=True), document.sample),
+        **{name: _filled(values, document.recipe[name]) for name, values in spec.recipe.items()},
         "modules": modules,
     }
     return write_yaml({key: _plain(value, modules) for key, value in sections.items() if value})

@@ -54,7 +54,7 @@ class _Activation(Op):
         return x
 
     def emit(self, x: Features) -> Formula:
-        return Formula(self.formula, ("torch.nn.functional as F",))
+        return Formula(self.formula)
 
 
 class Silu(_Activation):
@@ -173,7 +173,7 @@ class Concat(Op):
         return replace(_joined(x, y, same_width=False), width=x.width + y.width)
 
     def emit(self, x: Features, y: Features) -> Formula:
-        return Formula("torch.cat([{x}, {y}], dim=-1)", ("torch",))
+        return Formula("torch.cat([{x}, {y}], dim=-1)")
 
 
 class Split(Op):

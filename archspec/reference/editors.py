@@ -7,7 +7,7 @@ import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.op import OPS
 from archspec.reference.fields import documented_schema
 from archspec.spec.losses import LOSSES
-from archspec.spec.recipe import Sample, Train
+from archspec.spec.recipe import Sample, Score, Train
 from archspec.spec.schema import (
     Expectation,
     Figure,
@@ -48,6 +48,7 @@ def json_schema() -> Schema:
             _fields(Train) | {"losses": _mapping(loss | {"allOf": _cases("kind", LOSSES, {})})}
         ),
         sample=_closed(_fields(Sample)),
+        score=_closed(_fields(Score)),
         expect=_closed(dict.fromkeys(get_args(Figure), _long_form(_keys(Expectation)))),
     )
     return {

@@ -10,7 +10,7 @@ from archspec.graph.op import OPS, ports
 from archspec.reference.fields import documented_schema
 from archspec.spec.diagnostics import shown
 from archspec.spec.losses import LOSSES, Loss
-from archspec.spec.recipe import Sample, Train
+from archspec.spec.recipe import SECTIONS
 from archspec.spec.values import Checked
 
 _INTRODUCTION = """\
@@ -30,7 +30,8 @@ def reference_text() -> str:
     parts += ["## Losses", "Each entry of `train.losses` has these fields.", _table(Loss)]
     for name, loss in LOSSES.items():
         parts += [f"### {name}", inspect.getdoc(loss) or "", _table(loss, Loss.model_fields)]
-    parts += ["## train", _table(Train), "## sample", _table(Sample)]
+    for name, section in SECTIONS.items():
+        parts += [f"## {name}", _table(section)]
     return "\n\n".join(filter(None, parts))
 
 

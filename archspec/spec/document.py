@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Any
 
-from archspec.spec.diagnostics import Place, Problem, unknown
-from archspec.spec.expressions import names_in
-from archspec.spec.recipe import ALTERNATIVES
+from archspec.spec.diagnostics import Place, Problem
+from archspec.spec.recipe import ALTERNATIVES, SECTIONS
 from archspec.spec.schema import (
     Expectation,
     Figure,
@@ -35,13 +33,14 @@ class Document:
     modules: dict[str, ModuleDecl]
     nodes: dict[str, NodeDecl]
     outputs: dict[str, Output]
-    train: Table
-    sample: Table
+    recipe: dict[str, Table]  # by section
     expect: dict[Figure, Expectation]
+    loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
     @classmethod
     def empty(cls, place: Place) -> "Document":
-        return cls("", place, "", {}, (), {}, {}, {}, {}, Table(place), Table(place), {})
+        recipe = {section: Table(place) for section in SECTIONS}
+        return cls("", place, "", {}, (), {}, {}, {}, {}, recipe, {})
 
     def extended(self, file: SpecFile, name: str) -> "Document":
         """`file` laid over this document. Its doc and its expectations are not inherited."""
@@ -55,8 +54,7 @@ class Document:
             modules=self.modules | file.modules,
             nodes=self.nodes | file.nodes,
             outputs=self.outputs | file.outputs,
-            train=merged(self.train, file.section("train")),
-            sample=merged(self.sample, file.section("sample")),
+            recipe={name: merged(table, file.section(name)) for name, table in self.recipe.items()},
             expect=file.expect,
         )
 
@@ -90,19 +88,6 @@ def merged(base: Table, top: Table) -> Table:
         if isinstance(top[key], Table) and isinstance(base.get(key), Table):
             result[key] = merged(base[key], top[key])
     return result
-
-
-def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Problem]:
-    """What `file` adds to the spec that it extends, though nothing uses it: a misspelt override."""
-    parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
-    parts += [*whole.nodes.values(), *whole.outputs.values()]
-    read = names_in(repr([parts, whole.train, whole.sample]))
-    for name, param in file.params.items():
-        if name not in (*base.params, *read) and param.model_fields_set == {"default"}:
-            yield unknown("parameter", name, base.params).at(file.where("params", name, key=True))
-    for name in file.modules.keys() - base.modules.keys() - whole.used_modules().keys():
-        if get_close_matches(name, base.modules, cutoff=0.8):
-            yield unknown("module", name, base.modules).at(file.where("modules", name, key=True))
 
 
 def _op_words(params: dict[str, Param], nodes: dict[str, NodeDecl]) -> Iterator[str]:

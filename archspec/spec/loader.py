@@ -1,13 +1,15 @@
 """Finding spec files, and following `extends` and `imports`."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from archspec.spec.diagnostics import Place, Problem, SpecError, unknown
-from archspec.spec.document import Document, misspellings
+from archspec.spec.diagnostics import InputError, Place, Problem, SpecError, unknown
+from archspec.spec.document import Document
+from archspec.spec.loose_ends import loose_nodes, misspellings
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
 from archspec.spec.values import validate
@@ -30,11 +32,30 @@ def default_specs() -> list[Path]:
 
 
 def read_spec(spec: str | os.PathLike[str]) -> Document:
-    """Load a spec by its path, or by its name in `./specs` or among the shipped ones."""
-    folders = [Path(), LOCAL, SHIPPED]
-    if path := _find(os.fspath(spec), folders):
-        return _load(path, ())
-    raise unknown("spec", os.fspath(spec), _names(folders[1:])).alone()
+    """By its path, by its name in `./specs` or among the shipped ones, or from a run or a model."""
+    name, folders = os.fspath(spec), [Path(), LOCAL, SHIPPED]
+    if not (path := find_file(name, folders) or find_file(f"{name}/spec.yaml", folders[:1])):
+        beside = [str(path) for path in specs_in(Path(name).parent)]
+        raise unknown("spec", name, beside + _names(folders[1:])).alone()
+    if path.suffix == ".safetensors":
+        return read_stored(_spec_in_model_file(path), f"{path} (its spec)")
+    return _load(path, ())
+
+
+def library_with(module: str) -> str | None:
+    """The shipped file that only holds modules, and has this one."""
+    files = {f"lib/{path.stem}": _read(path, top=False) for path in specs_in(SHIPPED / "lib")}
+    return next((n for n, file in files.items() if module in file.modules and not file.nodes), None)
+
+
+def _spec_in_model_file(path: Path) -> str:
+    """From safetensors' header, which is its length and then JSON."""
+    with path.open("rb") as stream:
+        header = stream.read(min(int.from_bytes(stream.read(8), "little"), 100 * MAX_BYTES))
+    try:
+        return str(json.loads(json.loads(header)["__metadata__"]["archspec"])["spec"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(f"{path} is not an archspec model: it holds no spec") from None
 
 
 def read_stored(text: str, source: str) -> Document:
@@ -45,7 +66,7 @@ def read_stored(text: str, source: str) -> Document:
     return Document.empty(file.where()).extended(file, "model")
 
 
-def _find(name: str, folders: list[Path]) -> Path | None:
+def find_file(name: str, folders: list[Path]) -> Path | None:
     candidates = (folder / (name + end) for folder in folders for end in ("", *SUFFIXES))
     return next(filter(os.path.isfile, candidates), None)
 
@@ -71,7 +92,9 @@ def _load(path: Path, chain: tuple[Path, ...]) -> Document:
         document = base.extended(file, source.stem)
         if file.extends and (problems := list(misspellings(file, base, document))):
             raise SpecError(problems)
-    return document
+    # A stored spec, which has a format, holds the inherited nodes that its model does without.
+    is_own = not chain and "format" not in file.model_fields_set
+    return replace(document, loose_ends=tuple(loose_nodes(file, document))) if is_own else document
 
 
 def _lineage(
@@ -100,7 +123,7 @@ def _lineage(
 
 def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
     folders = [chain[-1].parent, SHIPPED]
-    path = _find(name, folders)
+    path = find_file(name, folders)
     if path is None:
         raise SpecError([unknown("spec", name, _names(folders)).at(place)])
     if any(map(path.samefile, chain)):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, SerializeAsAny
 
 from archspec.spec.diagnostics import unknown
 from archspec.spec.values import (
@@ -11,6 +11,7 @@ from archspec.spec.values import (
     NonNegative,
     Positive,
     Size,
+    TimmName,
     register,
 )
 
@@ -52,7 +53,7 @@ class Repa(Loss):
 
     reads = "tokens"
 
-    teacher: str = Field("vit_base_patch14_reg4_dinov2.lvd142m", pattern=r"^[\w.]+$")
+    teacher: TimmName = "vit_base_patch14_reg4_dinov2.lvd142m"
     """A vision transformer, by its name in timm."""
     weights_file: str | None = None
     """The teacher's weights. Without it they come from the Hugging Face Hub, or its cache."""

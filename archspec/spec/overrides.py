@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from archspec.spec.diagnostics import Place, Problem, SpecError, shown, unknown
 from archspec.spec.document import Document, merged
 from archspec.spec.expressions import is_expression
-from archspec.spec.recipe import PATHS, Sample, Train
+from archspec.spec.recipe import PATHS, SECTIONS
 from archspec.spec.schema import Param
 from archspec.spec.source import Table, read_yaml
+from archspec.spec.values import M, validate
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Override:
         name, _, value = (part.strip() for part in text.partition("="))
         if not name or not value:
             raise SpecError([Problem(place, "expected NAME=VALUE", "as in --set width=512")])
-        is_path = name.startswith("train.") and name.rpartition(".")[2] in PATHS
+        is_path = "." in name and name.rpartition(".")[2] in PATHS
         if is_path or (is_expression(value) and value[0] not in "[{'\""):
             return cls(name, value, place)
         bare_list = "," in value and value[0] not in "[{'\""
@@ -45,18 +47,14 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
     problems = []
     for override in overrides:
         section, *path = override.name.split(".")
-        if section in ("train", "sample") and path:
-            value = override.value
-            for key in reversed(path):
-                value = {key: value}
-            table = merged(getattr(document, section), Table.of(override.place, value))
-            document = replace(document, **{section: table})  # type: ignore[arg-type]
+        if section in SECTIONS and (path or isinstance(override.value, dict)):
+            table = _laid_over(document.recipe[section], override)
+            document = replace(document, recipe=document.recipe | {section: table})
         elif override.name in document.params:
             param = Param.model_validate(Table.of(override.place, {"default": override.value}))
             document = document.with_params({override.name: param})
         else:
-            fields = [f"train.{name}" for name in Train.model_fields]
-            fields += [f"sample.{name}" for name in Sample.model_fields]
+            fields = [f"{key}.{name}" for key, cls in SECTIONS.items() for name in cls.model_fields]
             exact = [field for field in fields if field.endswith(f".{override.name}")]
             fault = unknown("parameter", override.name, document.params)
             if exact:
@@ -66,3 +64,15 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
     if problems:
         raise SpecError(problems)
     return document
+
+
+def section_with(section: type[M], overrides: Iterable[Override]) -> M:
+    """A recipe section on its own, from its defaults and these changes to it."""
+    return validate(section, reduce(_laid_over, overrides, Table(Place("the settings"))))
+
+
+def _laid_over(section: Table, override: Override) -> Table:
+    value = override.value
+    for key in reversed(override.name.split(".")[1:]):
+        value = {key: value}
+    return merged(section, value if isinstance(value, Table) else Table.of(override.place, value))

@@ -1,4 +1,4 @@
-"""How a model is trained and sampled. The defaults are the recipe of JiT and PixelU."""
+"""How a model is trained, sampled and scored. The defaults are the recipe of JiT and PixelU."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -16,10 +16,12 @@ from archspec.spec.values import (
     Real,
     Several,
     Share,
+    TimmName,
 )
 
 SOLVER_NAMES = {"euler", "heun"}  # the runtime's `solver` decorator adds to these
 
+Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2"]
 Precision = Literal["auto", "fp32", "bf16"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Floor = Annotated[Real, Field(gt=0, le=1)]
@@ -53,11 +55,13 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
 # Text that is taken as written, even with a `$` in it.
 PATHS = {"data", "val_data", "init", "weights_file"}
+PATHS |= {"reference", "inception_weights", "dinov2_weights"}
 # A run may resume with these changed: they leave what each step computes as it is, up to rounding.
 # The data is compared by content, so its path may change.
 HARMLESS = {"steps", "epochs", "max_minutes", "data", "val_data", "val_images", "val_every"}
 HARMLESS |= {"accumulation", "compile", "activation_checkpointing", "parallel", "workers"}
-HARMLESS |= {"log_every", "tensorboard", "sample_every", "checkpoint_every", "keep_checkpoints"}
+HARMLESS |= {"log_every", "tensorboard", "sample_every", "score_every"}
+HARMLESS |= {"skip_unreadable", "checkpoint_every", "keep_checkpoints"}
 
 
 class Train(Checked):
@@ -65,6 +69,8 @@ class Train(Checked):
     """A data set's name or path."""
     val_data: str | None = Field(None, coerce_numbers_to_str=True)
     """For the validation loss. Without it, the data's own held-out split, or else the data."""
+    skip_unreadable: bool = False
+    """Name an image that cannot be read and take the next one, instead of stopping."""
     flip: Switch = "auto"
     """Mirror half of the images. `auto` does so unless they may hold writing: digits, IDX files."""
     seed: Natural = 0
@@ -142,7 +148,9 @@ class Train(Checked):
     val_images: Count = 512
     """How many images the validation loss is taken on, with fixed times and noise."""
     sample_every: Natural = 10_000
-    """Steps between sample grids. With 0, only the last step has one."""
+    """Steps between sample grids. With 0, only the last step has one. Each saves first."""
+    score_every: Natural = 0
+    """Steps between scores, as `score:` sets them up. Each saves first. 0 is never."""
     checkpoint_every: Count = 5_000
     """Steps between checkpoints."""
     keep_checkpoints: Count = 3
@@ -181,3 +189,29 @@ class Sample(Checked):
     """As for training."""
     compile: Switch = "auto"
     """As for training."""
+
+
+class Score(Checked):
+    reference: str | None = Field(None, coerce_numbers_to_str=True)
+    """A data set, or a file of statistics. Without it, `train.data`."""
+    reference_images: Count | None = None
+    """Use only this many of a data set's images, drawn with a fixed seed."""
+    samples: Annotated[Count, Field(le=10**7)] = 50_000
+    """How many images to draw."""
+    seed: Natural = 0
+    """For their noise and, under ADM's protocol, their labels."""
+    protocol: Literal["auto", "jit", "adm"] = "auto"
+    """JiT's has even labels, ADM's random ones. `auto` is JiT's for a file of JiT's statistics."""
+    metrics: Several[Metric] = ()
+    """Without any, all that the protocol and reference support, and whose weights can be had."""
+    inception_weights: str | None = None
+    """torch-fidelity's Inception weights. Without it they are downloaded."""
+    dinov2: TimmName = "vit_small_patch14_dinov2.lvd142m"
+    """The network of `fd_dinov2`, by its name in timm."""
+    dinov2_weights: str | None = None
+    """Its weights. Without it they come from the Hugging Face Hub, or its cache."""
+    dinov2_grid: Count = 16
+    """It sees images at this many patches a side: 224 pixels for 16."""
+
+
+SECTIONS: dict[str, type[Checked]] = {"train": Train, "sample": Sample, "score": Score}

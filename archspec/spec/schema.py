@@ -218,6 +218,7 @@ class SpecFile(Declared):
     outputs: Outputs = Field(default_factory=dict)
     train: dict[str, Any] = Field(default_factory=dict)
     sample: dict[str, Any] = Field(default_factory=dict)
+    score: dict[str, Any] = Field(default_factory=dict)
     expect: Annotated[dict[Figure, Expectation], _shorthand(_expectation)] = Field(
         default_factory=dict
     )

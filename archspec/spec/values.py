@@ -57,6 +57,8 @@ def _listed(value: Any) -> Any:
 
 
 def _pair(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+x\d+", value):
+        return value.split("x")
     return value if isinstance(value, list | tuple) else [value, value]
 
 
@@ -69,6 +71,7 @@ Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+TimmName = Annotated[str, Field(pattern=r"^[\w.]+$")]  # with no prefix that names another source
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value stands for a list of one
 Size = Annotated[tuple[Count, Count], BeforeValidator(_pair)]  # a side, or [height, width]
 
@@ -118,6 +121,8 @@ def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
     reason = detail["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
     if detail["loc"][-1:] == ("[key]",):
         return Fault(f"`{value}` cannot be a name", reason)
+    if kind == "string_pattern_mismatch":
+        reason = "it may hold only letters, digits, _ and ."
     if kind == "missing" and isinstance(value, dict):
         return Fault(f"`{field}` is missing", f"add `{field}: ...`", field)
     if kind == "value_error" and isinstance(value, dict):

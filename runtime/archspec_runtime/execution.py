@@ -6,7 +6,8 @@ import math
 import os
 import platform
 import shutil
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -96,6 +97,18 @@ def pick_device(name: str = "auto") -> torch.device:
             f"there is no device `{name}` here\n  hint: choose from {', '.join(names)}"
         )
     return torch.device(kinds[0] if name == "auto" else name)
+
+
+@contextmanager
+def explaining_memory(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        texts = "can't allocate memory", "out of memory"  # the CPU's and MPS's are plain errors
+        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not is_memory and not any(text in str(error) for text in texts):
+            raise
+        raise InputError(f"the device ran out of memory\n  hint: {hint}") from None
 
 
 def peak_flops(execution: Execution) -> float | None:

@@ -99,6 +99,9 @@ def joined(device: str = "auto") -> Iterator[Ranks]:
         dist.init_process_group(backend, rank=rank, world_size=size, timeout=_PATIENCE)
     try:
         yield Ranks(chosen, rank, size)
+    except (RuntimeError, MemoryError):
+        is_ours = False  # this rank is alone in failing, and leaving in good order would wait
+        raise
     finally:
         if is_ours:
             dist.destroy_process_group()

@@ -7,6 +7,7 @@ params:
   depths: [5, 4, 4, 4, 5]
   context_tokens: 0
   repa_depth: 0
+  block_op: {op: jit_block, norm: $norm, attention: $attention, mlp: $mlp}  # heads go by level
 
 require:
   - that: $downsample == 'unshuffle'

@@ -14,6 +14,7 @@ params:
   window:           {default: 8, min: 1, doc: "A side, shifted in every second block"}
   neighbourhood:    {default: 7, min: 1, doc: A side}
   head_type:        {default: conv, choices: {conv: conv_head, linear: jit_head}, doc: From tokens to pixels}
+  block_op:         {op: jit_block, heads: $heads, norm: $norm, mlp: $mlp}  # attention goes by stage
 
 require:
   - that: len($depths) == 3 and $depths[1] > 0
@@ -37,12 +38,14 @@ nodes:
         op: $block_op
         in: [_, cond]
         repeat: $depths[0]
+        attention: $attention
         dropout: $dropout if $block in $dropped else 0
       expand: {op: swiglu, width: $width, when: "$depths[0] > 0"}
       wide:
         op: $block_op
         in: [_, cond]
         repeat: $depths[1]
+        attention: $attention
         dropout: $dropout if $block in $dropped else 0
       grid: drop_prefix
       refine: {op: refine, in: [_, z], width: $narrow, patch: $patch / 2, when: "$depths[2] > 0"}
@@ -70,7 +73,7 @@ nodes:
           neighbourhood: $neighbourhood if $fine_attention == 'neighbourhood' else 0
         dropout: $dropout if $block in $dropped else 0
         when: $fine_attention != 'sparse'
-  head: {op: $head_type, in: [body, cond], patch: $z.height / $body.rows, channels: $channels}
+  head: {op: $head_type, in: [body, cond], patch: $z.height / $body.rows, channels: $channels, norm_op: $norm}
   early: {op: jit_head, in: [body.expand, cond], patch: $patch, channels: $channels, norm_op: $norm}
 
 outputs:
@@ -89,8 +92,8 @@ modules:
       out:     {op: conv, width: $width}
 
   conv_head:
-    doc: Double the grid and halve the width until tokens are pixels. It ignores the condition.
-    params: {patch: int, channels: int}
+    doc: Double the grid and halve the width until tokens are pixels. It has no condition or norm.
+    params: {patch: int, channels: int, norm_op: module}
     inputs: [x, cond?]
     require:
       - {that: 2 ** round(log2($patch)) == $patch, else: this head needs a patch that is a power of 2}

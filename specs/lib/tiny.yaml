@@ -23,3 +23,7 @@ train:
 sample:
   cfg: 2.0
   cfg_interval: [0, 1]
+
+score:
+  samples: 1000
+  reference_images: 5000

@@ -1,8 +1,12 @@
 """Data sets that are arrays of pixels: in memory, or in a `.npy` file that stays on disk."""
 
+import atexit
 import hashlib
 import math
 import os
+import shutil
+import struct
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,12 +20,12 @@ import numpy as np
 
 from archspec import InputError
 from archspec.graph.types import Image
-from archspec_runtime.data.dataset import SPLIT_NAMES, Dataset, Pixels, Split, numbered
+from archspec_runtime.data.dataset import SPLIT_NAMES, Dataset, Pixels, Split, numbered, spot_checks
 from archspec_runtime.data.pictures import from_array
 
-_FINGERPRINTED = 256  # images on disk whose bytes, besides all labels, tell one set from another
+LARGE_BYTES = 2**28
 _IMAGE_KEYS = ("images", "image", "x", "arr_0", "data")
-_LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets")
+_LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class")
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Arrays(Dataset):
         content = hashlib.sha256(repr(images.shape).encode() + numbers.tobytes())
         if isinstance(images, np.memmap) and images.flags.c_contiguous:
             images = _OnDisk(Path(str(images.filename)), images.offset, images.shape)
-            for index in range(0, len(numbers), -(-len(numbers) // _FINGERPRINTED)):
+            for index in spot_checks(len(numbers)):
                 content.update(images[index].data)
         else:
             content.update(np.ascontiguousarray(images).data)
@@ -73,12 +77,20 @@ class Arrays(Dataset):
             images=images, labels=numbers, class_names=names, fingerprint=fingerprint, may_flip=flip
         )
 
+    def unread_files(self) -> list[Path]:
+        return [self.images.path] if isinstance(self.images, _OnDisk) else []
+
+    def own_size(self) -> tuple[int, int]:
+        height, width, _ = self._channels_last(0, 3).shape
+        return height, width
+
     def pixels(self, index: int, shape: Image) -> Pixels:
+        return from_array(self._channels_last(index, shape.channels), shape)
+
+    def _channels_last(self, index: int, channels: int) -> Pixels:
         pixels = np.atleast_3d(self.images[index])
-        is_planar = pixels.shape[0] in (1, 3, 4, shape.channels) and pixels.shape[2] > 4
-        if is_planar and pixels.shape[2] != shape.channels:
-            pixels = pixels.transpose(1, 2, 0)
-        return from_array(pixels, shape)
+        is_planar = pixels.shape[0] in (1, 3, 4, channels) and 4 < pixels.shape[2] != channels
+        return pixels.transpose(1, 2, 0) if is_planar else pixels
 
 
 def npy(path: Path) -> Arrays:
@@ -90,18 +102,21 @@ def npy(path: Path) -> Arrays:
 
 
 def load_array(path: Path) -> Any:
-    with _reading(path):
+    with reading(path):
         return np.load(path, mmap_mode="r")
 
 
 def npz(path: Path, split: Split) -> Arrays | None:
     """Takes ADM's `arr_0` and `arr_1`, Keras's `x_train` and `y_train`, `images` and `labels`..."""
     forms = [form for name in SPLIT_NAMES[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
-    with _reading(path), np.load(path) as archive:
+    with reading(path), np.load(path) as archive:
         keys = {key.lower(): key for key in archive}
         for form in forms + ["{}"] * (split == "train"):
             images, labels = (
-                next((archive[keys[key]] for key in map(form.format, known) if key in keys), None)
+                next(
+                    (_member(archive, keys[key]) for key in map(form.format, known) if key in keys),
+                    None,
+                )
                 for known in (_IMAGE_KEYS, _LABEL_KEYS)
             )
             if images is not None:
@@ -114,8 +129,26 @@ def npz(path: Path, split: Split) -> Arrays | None:
     return None
 
 
+def _member(archive: Any, key: str) -> Any:
+    """A large array stays on disk: in the archive, or in a temporary file if it is compressed."""
+    entry = archive.zip.getinfo(f"{key}.npy")
+    if entry.file_size < LARGE_BYTES:
+        return archive[key]
+    if entry.compress_type != zipfile.ZIP_STORED:
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+        return np.load(archive.zip.extract(entry, folder), mmap_mode="r")
+    with Path(archive.zip.filename).open("rb") as file:
+        file.seek(entry.header_offset + 26)  # where a zip entry says how long its header is
+        file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+        np.lib.format.read_magic(file)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        return np.memmap(file.name, dtype, "r", file.tell(), shape, "F" if is_fortran else "C")
+
+
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

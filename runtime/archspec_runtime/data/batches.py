@@ -6,6 +6,7 @@ of any size.
 """
 
 import signal
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,8 +20,10 @@ from torch.utils import data
 from archspec import InputError, Spec
 from archspec.launch import STOP_SIGNALS
 from archspec.spec.recipe import Train
-from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.dataset import Dataset, Pixels
 from archspec_runtime.seeds import Stream, gaussian, shuffled, uniform, word, words
+
+_MOST_SKIPPED = 20
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,38 @@ class Examples(data.Dataset[Loaded | InputError]):
         self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
 
     def __getitem__(self, positions: range) -> Loaded | InputError:
-        recipe, count = self.recipe, len(self.dataset)
-        indices = [_order(recipe.seed, count, p // count)[p % count] for p in positions]
+        recipe = self.recipe
         bits = words(recipe.seed, Stream.EXAMPLES, positions)
         for_time, for_label, for_flip = uniform(bits[:, :3]).T
         try:
-            pixels = np.stack([self.dataset.pixels(index, self.image) for index in indices])
+            found = [self.read(self.index_at(position)) for position in positions]
         except InputError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
+        indices, pixels = [index for index, _ in found], np.stack([image for _, image in found])
         unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
         labels = np.where(unlabelled, self.classes, self.dataset.labels[indices])
         logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
         t = logits.sigmoid().float()
         flips = torch.from_numpy(for_flip < 0.5)
         return torch.from_numpy(pixels), flips, torch.from_numpy(labels), t, bits[:, 3].tolist()
+
+    def index_at(self, position: int) -> int:
+        epoch, place = divmod(position, len(self.dataset))
+        return int(_order(self.recipe.seed, len(self.dataset), epoch)[place])
+
+    def read(self, index: int) -> tuple[int, Pixels]:
+        """An image, or with `skip_unreadable` the next one that can be read; and which it is."""
+        for other in range(index, index + _MOST_SKIPPED):
+            try:
+                return other % len(self.dataset), self.dataset.pixels(
+                    other % len(self.dataset), self.image
+                )
+            except InputError as error:
+                if not self.recipe.skip_unreadable:
+                    hint = "replace it under the same name, or --set train.skip_unreadable=true"
+                    raise InputError(f"{error}\n  hint: {hint}") from None
+                print(f"Skipping {error}", file=sys.stderr)
+        raise InputError(f"{_MOST_SKIPPED} images in a row cannot be read")
 
     def batches(
         self, spans: Iterable[range], device: torch.device, workers: int = 0

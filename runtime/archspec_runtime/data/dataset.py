@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,10 @@ Split = Literal["train", "val"]
 Record = tuple[Callable[[Image], Pixels], int | str | None]  # an image yet to be read, its class
 
 # What folders, files and arrays of each split are called, the preferred name first.
-SPLIT_NAMES = {"train": ("train",), "val": ("val", "validation", "valid", "test", "t10k")}
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "validation", "valid", "test", "testing", "t10k"),
+}
 MAX_CLASSES = 1_000_000
 
 
@@ -44,6 +48,14 @@ class Dataset(Source):
     def pixels(self, index: int, shape: Image) -> Pixels:
         """An image, brought to this size and these channels."""
 
+    @abstractmethod
+    def own_size(self) -> tuple[int, int]:
+        """The first image's height and width."""
+
+    @abstractmethod
+    def unread_files(self) -> list[Path]:
+        """Those whose content the fingerprint only samples."""
+
     def records(self) -> Iterator[Record]:
         for index, label in enumerate(self.labels):
             yield partial(self.pixels, index), int(label) if self.class_names else None
@@ -56,7 +68,8 @@ def numbered(
     if labels is None:
         return np.zeros(count, np.int64), ()
     if labels.shape not in ((count,), (count, 1)):
-        raise InputError(f"{source} has {count} images, but labels of shape {labels.shape}")
+        message = f"{source} has {count} images, but labels of shape {labels.shape}"
+        raise InputError(f"{message}\n  hint: give each image one number or name, not one-hot")
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
         words = labels.astype(str).tolist()
@@ -72,6 +85,11 @@ def numbered(
         found = f"{source} has labels from {whole.min()} to {whole.max()}"
         raise InputError(f"{found}\n  hint: they must be from 0 to {most - 1}")
     return whole, names or tuple(map(str, range(whole.max() + 1)))
+
+
+def spot_checks(count: int) -> range:
+    """The images that stand for a large set: they are hashed, and tried before training."""
+    return range(0, count, -(-count // 64))
 
 
 def in_order(names: set[str]) -> list[str]:

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.graph.types import Image
-from archspec_runtime.data.dataset import Dataset, Pixels, in_order
-from archspec_runtime.data.pictures import EXTENSIONS, decoded
+from archspec_runtime.data.dataset import Dataset, Pixels, in_order, spot_checks
+from archspec_runtime.data.pictures import EXTENSIONS, decoded, opened
 from archspec_runtime.progress import say
-
-_FINGERPRINTED = 32  # files whose bytes, besides all names, tell one data set from another
 
 
 @dataclass(kw_only=True)
@@ -25,6 +23,14 @@ class Folder(Dataset):
     def pixels(self, index: int, shape: Image) -> Pixels:
         path = self.root / os.fsdecode(self.files[index])
         return decoded(path, str(path), shape)
+
+    def own_size(self) -> tuple[int, int]:
+        path = self.root / os.fsdecode(self.files[0])
+        with opened(path, str(path)) as picture:
+            return picture.height, picture.width
+
+    def unread_files(self) -> list[Path]:
+        return [self.root / os.fsdecode(name) for name in self.files]
 
 
 def image_folder(root: Path, files: list[str]) -> Folder:
@@ -43,8 +49,8 @@ def image_folder(root: Path, files: list[str]) -> Folder:
         say(f"Leaving out {len(loose)} images that are in no class's folder, such as {loose[0]}.")
     files, numbers = nested or loose, {name: number for number, name in enumerate(names)}
     content = hashlib.sha256(os.fsencode("\n".join(files)))
-    for name in files[:: -(-len(files) // _FINGERPRINTED)]:
-        content.update((root / name).read_bytes())
+    for index in spot_checks(len(files)):
+        content.update((root / files[index]).read_bytes())
     return Folder(
         root=root,
         files=np.array([os.fsencode(name) for name in files]),

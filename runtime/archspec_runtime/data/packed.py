@@ -1,9 +1,7 @@
 """A packed set: images at a model's size in `SPLIT-images.npy`, their labels, and `pack.json`."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,18 +9,15 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from archspec import InputError
-from archspec.files import atomic, refuse_newer, synced
+from archspec.files import atomic, refuse_newer, sole_writer, synced
 from archspec.graph.types import Image
-from archspec.launch import cores
 from archspec_runtime.data.arrays import Arrays, load_array
 from archspec_runtime.data.dataset import Dataset, Labels, Pixels, Record, Source, Split, numbered
+from archspec_runtime.data.threads import threaded
 from archspec_runtime.progress import progress, say
 
 FORMAT = 1
 MANIFEST = "pack.json"
-_CHUNK = 64  # images for each task
-
-Done = tuple[Pixels | InputError, Any]
 
 
 class Manifest(BaseModel):
@@ -47,7 +42,7 @@ def packed(folder: Path, split: Split) -> Arrays | None:
 def pack(splits: Mapping[Split, Source], out: Path, shape: Image, skip_unreadable: bool) -> None:
     """`out` appears only once it is whole."""
     class_names: dict[Split, tuple[str, ...]] = {}
-    with atomic(out) as folder:
+    with sole_writer(out), atomic(out) as folder:
         folder.mkdir()
         for split, source in splits.items():
             with synced(folder / f"{split}-images.npy") as stream:
@@ -78,11 +73,11 @@ def _write_images(
     with progress(
         f"packing {split}", len(source) if isinstance(source, Dataset) else None
     ) as update:
-        for pixels, label in _decoded(source.records(), shape):
+        for pixels, label in threaded(partial(_attempt, shape), source.records()):
             if not isinstance(pixels, InputError):
                 stream.write(np.ascontiguousarray(pixels).data)
                 labels.append(label)
-                if len(labels) % _CHUNK == 0:
+                if len(labels) % 64 == 0:
                     update(len(labels), "")
             elif skip_unreadable:
                 say(f"Leaving out {pixels}")
@@ -96,23 +91,11 @@ def _write_images(
     return labels
 
 
-def _decoded(records: Iterator[Record], shape: Image) -> Iterator[Done]:
-    """In order, on every core. Pillow works without the GIL, so threads will do."""
-
-    def attempt(record: Record) -> Done:
-        try:
-            return record[0](shape), record[1]
-        except InputError as error:
-            return error, None
-
-    pending: deque[Future[list[Done]]] = deque()
-    with ThreadPoolExecutor(cores()) as pool:
-        while chunk := list(islice(records, _CHUNK)):
-            pending.append(pool.submit(list, map(attempt, chunk)))
-            if len(pending) > 2 * cores():
-                yield from pending.popleft().result()
-        for task in pending:
-            yield from task.result()
+def _attempt(shape: Image, record: Record) -> tuple[Pixels | InputError, Any]:
+    try:
+        return record[0](shape), record[1]
+    except InputError as error:
+        return error, None
 
 
 def _numbered(

@@ -1,11 +1,13 @@
 """Bringing any picture to a model's size and channels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from PIL import ExifTags, UnidentifiedImageError
 from PIL import Image as Pillow
-from PIL import ImageOps, UnidentifiedImageError
 
 from archspec import InputError
 from archspec.graph.types import Image
@@ -14,14 +16,23 @@ from archspec_runtime.data.dataset import Pixels
 EXTENSIONS: tuple[str, ...] = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png")
 EXTENSIONS += (".ppm", ".tif", ".tiff", ".webp")
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# By EXIF orientation. Pillow's own helper also rewrites the EXIF, and fails on a sloppy one.
+_TURNS = dict(enumerate(map(Pillow.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
 
 
 def decoded(file: Path | IO[bytes], name: str, shape: Image) -> Pixels:
+    with opened(file, name) as picture:
+        return fitted(picture, shape)
+
+
+@contextmanager
+def opened(file: Path | IO[bytes], name: str) -> Iterator[Pillow.Image]:
     """Read an image file, whatever its extension says. An unreadable one is reported as `name`."""
     try:
         with Pillow.open(file) as picture:
-            ImageOps.exif_transpose(picture, in_place=True)
-            return fitted(picture, shape)
+            picture.load()
+            turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+            yield picture if turn is None else picture.transpose(turn)
     except UnidentifiedImageError:
         raise InputError(f"{name}: cannot read this image (no format that Pillow knows)") from None
     except (OSError, SyntaxError, ValueError, Pillow.DecompressionBombError) as error:

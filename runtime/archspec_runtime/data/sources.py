@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
@@ -40,7 +41,9 @@ def open_source(source: str, split: Split) -> Source | None:
     if path.is_dir() and source:
         return _folder(path, split)
     if not path.is_file():
-        raise InputError(f"there is no file or folder {source or '``'}\n  hint: {_KINDS}")
+        near = get_close_matches(source, [*NAMES, *map(str, path.parent.glob("*"))], 1, 0.8)
+        hint = f"did you mean {near[0]}?" if near else _KINDS
+        raise InputError(f"there is no file or folder {source or '``'}\n  hint: {hint}")
     if path.suffix.lower() == ".npz":
         return npz(path, split)
     if split != "train":
@@ -59,34 +62,47 @@ def _folder(path: Path, split: Split) -> Source | None:
         chosen = _of_split([file.name for file in files], split)
         return idx(path / chosen[0]) if chosen else None
     subfolders = {entry.name.lower(): entry for entry in path.iterdir() if entry.is_dir()}
-    if "train" in subfolders:
-        found = [subfolders[name] for name in SPLIT_NAMES[split] if name in subfolders]
-        if not found or (
-            not (names := files_in(found[0], EXTENSIONS + SUFFIXES)) and split != "train"
-        ):
-            return None
-        return _files(found[0], names, "train")
-    if split != "train" and len(subfolders) > len(SPLIT_NAMES["val"]):
-        return None  # these are classes, and listing them all again would take seconds
-    return _files(path, files_in(path, EXTENSIONS + SUFFIXES), split)
+    splits = {
+        key: [subfolders[n] for n in names if n in subfolders] for key, names in SPLIT_NAMES.items()
+    }
+    others = set(subfolders.values()) - {*splits["train"], *splits["val"]}
+    if not splits["train"] or _is_a_class(splits["train"][0], others):
+        if split != "train" and len(subfolders) > len(SPLIT_NAMES["val"]):
+            return None  # these are classes, and listing them all again would take seconds
+        return _files(path, files_in(path, EXTENSIONS + SUFFIXES), split)
+    names = files_in(splits[split][0], EXTENSIONS + SUFFIXES) if splits[split] else []
+    return _files(splits[split][0], names, None) if names or split == "train" else None
 
 
-def _files(root: Path, names: list[str], split: Split) -> Source | None:
+def _is_a_class(train: Path, others: set[Path]) -> bool:
+    """`train` may be the vehicle: then it holds images itself, as the folders beside it do."""
+
+    def holds_images(folder: Path) -> bool:
+        return any(entry.name.lower().endswith(EXTENSIONS) for entry in folder.iterdir())
+
+    has_classes = any(entry.is_dir() and entry.name[0] != "." for entry in train.iterdir())
+    return not has_classes and any(f.name[0] != "." and holds_images(f) for f in others)
+
+
+def _files(root: Path, names: list[str], split: Split | None) -> Source | None:
     """Images or shards, whichever there are more of; the other kind is a stray."""
     archives = [name for name in names if name.lower().endswith(SUFFIXES)]
     images = [name for name in names if name.lower().endswith(EXTENSIONS)]
     if archives and len(archives) >= len(images):
-        chosen = _of_split(archives, split)
+        chosen = _of_split(archives, split) if split else archives
         return shards([root / name for name in chosen]) if chosen else None
-    return image_folder(root, images) if split == "train" else None
+    return None if split == "val" else image_folder(root, images)
 
 
 def _of_split(names: list[str], split: Split) -> list[str]:
-    """The files that are named for a split. If none is named for training, all of them are."""
+    """The files that are named for a split. If none is named for training, the unnamed ones."""
 
-    def named_for(word: str) -> list[str]:
-        return [name for name in names if word in re.split(r"[^a-z0-9]+", name.lower())]
+    def named_for(*words: str) -> list[str]:
+        return [name for name in names if {*words} & {*re.findall(r"t10k|[a-z]+", name.lower())}]
 
-    if not named_for("train"):
-        return names if split == "train" else []
-    return next(filter(None, map(named_for, SPLIT_NAMES[split])), [])
+    held_out = named_for(*SPLIT_NAMES["val"])
+    training = named_for(*SPLIT_NAMES["train"]) or [name for name in names if name not in held_out]
+    if split == "train":
+        return training or names
+    chosen = next(filter(None, map(named_for, SPLIT_NAMES["val"])), []) if training else []
+    return [name for name in chosen if name not in training]

@@ -10,13 +10,11 @@ from typing import Any
 import jinja2
 from safetensors.torch import save_file
 
-from archspec import InputError
 from archspec.codegen.source import generate
-from archspec.files import atomic, refuse_existing, write_text
+from archspec.files import atomic, is_folder_name, refuse_existing, write_text
 from archspec_runtime.interop.inline import Inlined
 from archspec_runtime.interop.model_file import save_model, spec_of
 from archspec_runtime.sampling import guidance
-from archspec_runtime.sampling.sampler import sample_recipe
 from archspec_runtime.sampling.solvers import SOLVERS
 
 _TEMPLATES = jinja2.Environment(
@@ -32,15 +30,11 @@ _OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin"]
 def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
     """The suffix of `out` chooses the form. Gives what was written."""
     suffix = out.suffix.lower()
-    if suffix not in (".safetensors", ".py"):
-        if suffix[1:].isalpha() and not out.is_dir():
-            raise InputError(
-                f"cannot export a {suffix} file\n  hint: .safetensors, .py or a folder"
-            )
+    if is_folder_name(out, (".safetensors", ".py")):
         refuse_existing(out, force, is_folder=True)
         _write_diffusers(model, out)
         return [out]
-    paths = list(dict.fromkeys([out, out.with_suffix(".safetensors")]))
+    paths = [out, out.with_suffix(".weights.safetensors")] if suffix == ".py" else [out]
     for path in paths:
         refuse_existing(path, force)
     if suffix == ".py":
@@ -65,7 +59,7 @@ def _write_diffusers(model: Any, out: Path) -> None:
 def _source(model: Any, template: str) -> str:
     """The generated model, after copies of the layers and the sampler that it runs on."""
     spec = spec_of(model)
-    recipe = sample_recipe(spec)
+    recipe = spec.sample
     imported = [(m, a.name) for m, a in _imports(generate(spec.graph).text)]
     solvers = {name: SOLVERS[name] for name in ("euler", "heun", recipe.solver)}
     modules = [module for module, _ in imported] + [s.__module__ for s in solvers.values()]

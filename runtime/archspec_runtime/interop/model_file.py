@@ -64,11 +64,15 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
 
 
 def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[str, Tensor]:
-    sets = [name for name in file.header.sets if name in (ONLY_SET, "raw") or name[:4] == "ema "]
-    choices = {name.removeprefix("ema "): name for name in sets}
-    if ema is None and sets:
-        return file.read(sets[0])
-    if str(ema) not in choices:
-        held = ", ".join(choices) or "one set of weights only"
-        raise InputError(f"{file.path} has no EMA `{ema}`\n  hint: it holds {held}")
-    return file.read(choices[str(ema)])
+    name = weight_sets(file, [] if ema is None else [str(ema)])[0]
+    return file.read(ONLY_SET if name is None else name if name == "raw" else f"ema {name}")
+
+
+def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
+    """The EMAs that `wanted` names: by default the first, and None if the file has just one set."""
+    held = [name.removeprefix("ema ") for name in file.header.sets if name[:4] in ("ema ", "raw")]
+    for name in [name for name in wanted if name not in (*held, "all")]:
+        hint = f"it holds {', '.join(held) or 'one set of weights only'}"
+        raise InputError(f"{file.path} has no EMA `{name}`\n  hint: {hint}")
+    chosen: list[str | None] = [*(held if "all" in wanted else wanted or held[:1])]
+    return chosen or [None]

@@ -32,7 +32,7 @@ class VisionTransformer(nn.Module):
             net: Any = timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=0)
         except Exception as error:  # from the network, the cache or the file: each has its own
             origin = weights_file or f"https://huggingface.co/timm/{name}"
-            raise InputError(f"cannot load {name} from {origin} ({_gist(error)})") from None
+            raise InputError(f"cannot load {name} from {origin} ({gist(error)})") from None
         self.net: Any = net
         patch = self.net.patch_embed.patch_size
         self.size = grid[0] * patch[0], grid[1] * patch[1]
@@ -62,9 +62,9 @@ def lpips_network(backbone: Any) -> nn.Module:
     except Exception as error:  # as above
         model = {"vgg": "vgg16", "alex": "alexnet", "squeeze": "squeezenet1_1"}[backbone]
         url, folder = get_model_weights(model).DEFAULT.url, Path(torch.hub.get_dir(), "checkpoints")
-        message = f"cannot load LPIPS's backbone ({_gist(error)}); put {url} in {folder}"
+        message = f"cannot load LPIPS's backbone ({gist(error)}); put {url} in {folder}"
         raise InputError(message) from None
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"

@@ -22,6 +22,10 @@ FORMAT = 1
 ONLY_SET = ""
 
 
+class Damaged(InputError):
+    """A file that is cut short, or was never of this kind."""
+
+
 class Header(BaseModel):
     format: int = FORMAT
     spec: str
@@ -42,9 +46,10 @@ class WeightsFile:
             with safe_open(path, "pt") as file:
                 header = Header.model_validate_json((file.metadata() or {})["archspec"])
         except SafetensorError as error:
-            hint = "an official JiT checkpoint goes through `archspec import-jit` first"
-            advice = "" if path.suffix == ".safetensors" else f"\n  hint: {hint}"
-            raise InputError(f"{path} is not a whole safetensors file ({error}){advice}") from None
+            if path.suffix == ".safetensors":
+                raise Damaged(f"{path} is not a whole safetensors file ({error})") from None
+            hint = "a model is a run folder or a .safetensors file: from `train`, or `import-jit`"
+            raise InputError(f"{path} is not a model\n  hint: {hint}") from None
         except (KeyError, ValidationError):
             raise InputError(f"{path} is not an archspec model: it holds no spec") from None
         refuse_newer(path, header.format, FORMAT)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from archspec import InputError, Spec
 from archspec.spec.diagnostics import unknown
 from archspec_runtime.interop.model_file import spec_of
+from archspec_runtime.seeds import Stream, words
 
 
 def named_classes(model: nn.Module, wanted: Sequence[str] | None = None) -> list[int]:
@@ -26,6 +27,11 @@ def named_classes(model: nn.Module, wanted: Sequence[str] | None = None) -> list
 def even_labels(classes: Sequence[int], count: int) -> list[int]:
     """The classes in turn. Without any, the null label, which is then 0."""
     return [classes[index % len(classes)] if classes else 0 for index in range(count)]
+
+
+def random_labels(classes: Sequence[int], count: int, seed: int) -> list[int]:
+    bits = words(seed, Stream.SAMPLES, range(count))[:, 1].tolist()
+    return [classes[number % len(classes)] if classes else 0 for number in bits]
 
 
 def checked_labels(labels: Tensor, spec: Spec) -> Tensor:

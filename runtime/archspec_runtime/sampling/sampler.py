@@ -8,16 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec import InputError, Spec
-from archspec.api import load_with
-from archspec.spec.overrides import Override
+from archspec import InputError, Spec, load
 from archspec.spec.recipe import Sample
-from archspec_runtime.execution import Execution
+from archspec_runtime.execution import Execution, explaining_memory
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.sampling.guidance import Guided, even_times
-from archspec_runtime.sampling.labels import checked_labels
+from archspec_runtime.sampling.labels import checked_labels, named_classes
 from archspec_runtime.sampling.solvers import SOLVERS
-from archspec_runtime.seeds import Stream, gaussian, words
+from archspec_runtime.seeds import Stream, gaussian, word
 
 # Values in the widest activation of a batch: a CPU's should stay in its cache.
 _BATCH_VALUES = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
@@ -25,7 +23,7 @@ _BATCH_VALUES = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
 
 def sample(
     model: nn.Module,
-    labels: Tensor | Sequence[int],
+    labels: Tensor | Sequence[int | str],
     noise: Tensor | None = None,
     *,
     seed: int | None = None,
@@ -39,6 +37,8 @@ def sample(
     `sample:` section, such as solver, steps, cfg, cfg_interval, internal and precision.
     """
     spec, device = spec_of(model), next(model.parameters()).device
+    if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
+        labels = named_classes(model, [str(label) for label in labels])
     labels = checked_labels(torch.as_tensor(labels), spec)
     shape = (len(labels), *spec.image.shape)
     if noise is None and seed is None:
@@ -47,20 +47,14 @@ def sample(
         noise = seeded_noise(spec, seed or 0, range(len(labels)))
     if noise.shape != shape:
         raise InputError(f"the noise has shape {tuple(noise.shape)}, but these labels need {shape}")
-    recipe = sample_recipe(spec, [Override.of(f"sample.{k}", v) for k, v in settings.items()])
+    recipe = load(spec, sample=settings).sample
     return Sampler(model, recipe, device, len(labels), batch_size)(labels, noise)
-
-
-def sample_recipe(spec: Spec, overrides: Sequence[Override] = ()) -> Sample:
-    """The spec's `sample:` section with these changes."""
-    if not spec.train.label_dropout:  # the null label was never trained, so guide only if asked
-        overrides = [Override.of("sample.cfg", 1.0), *overrides]
-    return load_with(spec, overrides).sample
 
 
 def seeded_noise(spec: Spec, seed: int, indices: range) -> Tensor:
     """The starting point of each of these samples. It is drawn on the CPU, for any device."""
-    seeds = words(seed, Stream.SAMPLES, indices)[:, 0].tolist()
+    first = word(seed, Stream.SAMPLES)  # torch uses 32 bits of a seed, so random ones could meet
+    seeds = [(first + index) % 2**32 for index in indices]
     return spec.train.noise_scale * gaussian(seeds, spec.image.shape, torch.device("cpu"))
 
 
@@ -89,7 +83,8 @@ class Sampler:
     @torch.no_grad()
     def __call__(self, labels: Tensor, noise: Tensor) -> Tensor:
         batches = labels.split(self.batch_size), noise.split(self.batch_size)
-        return torch.cat(list(map(self._solve, *batches)))
+        with explaining_memory(f"draw fewer than {self.batch_size} at a time, with --batch-size"):
+            return torch.cat(list(map(self._solve, *batches)))
 
     def _solve(self, labels: Tensor, noise: Tensor) -> Tensor:
         count, device = len(labels), self.execution.device

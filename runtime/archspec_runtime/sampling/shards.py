@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import InputError
-from archspec.files import atomic, synced
+from archspec.files import atomic, write_text
 from archspec.graph.stored import architecture, digest
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.dataset import Pixels
@@ -63,24 +63,38 @@ class Job:
 
     def on_disk(self, folder: Path, ranks: Ranks) -> Images | None:
         """Draw what `folder` lacks. The first rank waits for the rest, and gets the images."""
-        missing = ranks.first(lambda: _Shards(folder, len(self.labels)).missing())
-        if done := len(self.labels) - len(missing):
-            say(f"{done:,} of the {len(self.labels):,} images are already drawn.")
-        if own := [missing[index] for index in ranks.share(range(len(missing)))]:
-            sampler = Sampler(self.model, self.recipe, ranks.device, len(own), self.batch_size)
-            with progress("sampling", len(own)) as update:
-                finished = 0
-                for span in _runs(own, sampler.batch_size):
-                    pixels = self._draw(sampler, span)
-                    with (
-                        atomic(folder / f"{span.start}-{span.stop}.npy") as path,
-                        synced(path) as file,
-                    ):
-                        np.save(file, pixels)
-                    update(finished := finished + len(span), "")
-        while ranks.is_first and (shards := _Shards(folder, len(self.labels))).missing():
+        count, failure = len(self.labels), folder / "failed"
+        ranks.first(lambda: failure.unlink(missing_ok=True))
+        missing = ranks.first(lambda: _Shards(folder, count).missing())
+        if len(missing) < count:
+            say(f"{count - len(missing):,} of the {count:,} images are already drawn.")
+        try:
+            self._write(
+                folder, [missing[index] for index in ranks.share(range(len(missing)))], ranks
+            )
+        except Exception:
+            if not ranks.is_first:  # or the first would wait for ever
+                write_text(failure, str(ranks.rank))
+            raise
+        while ranks.is_first and (shards := _Shards(folder, count)).missing():
+            if failure.exists():
+                raise InputError(
+                    f"rank {failure.read_text()} failed; the same command draws the rest"
+                )
             time.sleep(0.2)
         return shards if ranks.is_first else None
+
+    def _write(self, folder: Path, indices: list[int], ranks: Ranks) -> None:
+        if not indices:
+            return
+        sampler = Sampler(self.model, self.recipe, ranks.device, len(indices), self.batch_size)
+        with progress("sampling", len(indices)) as update:
+            finished = 0
+            for span in _runs(indices, sampler.batch_size):
+                pixels = self._draw(sampler, span)
+                with atomic(folder / f"{span.start}-{span.stop}.npy") as partial:
+                    np.save(partial, pixels)
+                update(finished := finished + len(span), "")
 
     def _draw(self, sampler: Sampler, span: range) -> Pixels:
         labels = torch.tensor(self.labels[span.start : span.stop])

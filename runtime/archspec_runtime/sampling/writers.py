@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from archspec import InputError
-from archspec.files import atomic, locked, refuse_existing
+from archspec.files import atomic, is_folder_name, refuse_existing, sole_writer
 from archspec_runtime.data.packed import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
 from archspec_runtime.interop.model_file import spec_of
@@ -28,13 +28,12 @@ def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> No
     channels, place = spec_of(job.model).image.channels, path.resolve()
     write = ranks.each(lambda: writer_for(path, len(job.labels), channels))
     ranks.first(lambda: refuse_existing(path, force, is_folder=write is _write_folder))
-    work, busy = place.with_name(f".shards-{place.name}"), f"another process is writing {path}"
+    work = place.with_name(f".shards-{place.name}")
     with ExitStack() as held:
-        ranks.first(lambda: held.enter_context(locked(work / ".lock", if_held=busy)))
+        ranks.first(lambda: held.enter_context(sole_writer(path)))
         if (images := job.on_disk(work / ranks.first(job.identity), ranks)) is not None:
             with atomic(path) as partial:
                 write(partial, images, job.labels)
-            held.close()
             shutil.rmtree(work)
 
 
@@ -49,9 +48,7 @@ def writer_for(path: Path, count: int, channels: int) -> Writer:
         raise InputError(
             f"a grid holds {MAX_IN_GRID} images at most\n  hint: write a folder or a .npz"
         )
-    if suffix[1:].isalpha() and suffix != ".png" and not path.is_dir():
-        raise InputError(f"cannot write a {suffix} file\n  hint: write a .png, a .npz or a folder")
-    return _write_grid if suffix == ".png" else _write_folder
+    return _write_folder if is_folder_name(path, (".png", ".npz")) else _write_grid
 
 
 def _write_grid(path: Path, images: Images, labels: Sequence[int]) -> None:

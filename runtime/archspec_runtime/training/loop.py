@@ -9,8 +9,9 @@ from archspec.launch import cores, ranks_on_node
 from archspec_runtime.data.batches import Batch, Examples
 from archspec_runtime.execution import peak_flops
 from archspec_runtime.progress import progress
+from archspec_runtime.scoring.sweep import ModelScores
 from archspec_runtime.training.metrics import Log, Meter
-from archspec_runtime.training.preview import write_preview
+from archspec_runtime.training.preview import score_newest, write_preview
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.stopping import Stopped
 from archspec_runtime.training.trainer import Trainer
@@ -20,10 +21,17 @@ from archspec_runtime.training.validation import Validation
 class Loop:
     """Every rank runs this in step with the others. Only the first writes files."""
 
-    def __init__(self, run: Run, trainer: Trainer, validation: Validation, meter: Meter) -> None:
+    def __init__(
+        self,
+        run: Run,
+        trainer: Trainer,
+        validation: Validation,
+        meter: Meter,
+        scores: ModelScores | None,
+    ) -> None:
         self.run, self.trainer, self.validation, self.meter = run, trainer, validation, meter
         self.ranks, self.recipe, self.saved_step = trainer.ranks, trainer.recipe, trainer.step
-        self.status = ""
+        self.scores, self.status = scores, ""
         self.ranks.first(self._open_log)
 
     def train(self, should_stop: Callable[[], bool]) -> None:
@@ -42,12 +50,20 @@ class Loop:
                 self.meter.count("step_seconds", time.monotonic() - started)
                 if is_logged:
                     self._log(is_validated)
-                is_previewed = self._is_due(recipe.sample_every)  # from a checkpoint
-                if is_previewed or self._is_due(recipe.checkpoint_every):
-                    self._save(wait=is_previewed)
-                if is_previewed:
-                    self.ranks.first(lambda: write_preview(self.run.folder, self.ranks.device))
+                self._checkpoint()
                 update(trainer.step, self.status)
+
+    def _checkpoint(self) -> None:
+        """Grids and scores are made from a checkpoint, so each brings one about."""
+        recipe, folder, ranks = self.recipe, self.run.folder, self.ranks
+        is_previewed = self._is_due(recipe.sample_every)
+        scores = self.scores if self._is_due(recipe.score_every) else None
+        if is_previewed or scores or self._is_due(recipe.checkpoint_every):
+            self._save(wait=is_previewed or bool(scores))
+        if is_previewed:
+            ranks.first(lambda: write_preview(folder, ranks.device))
+        if scores:
+            score_newest(scores)
 
     def _is_due(self, every: int) -> bool:
         step = self.trainer.step
@@ -64,9 +80,9 @@ class Loop:
         has_failed, must_stop = self.ranks.any(batch is None, wants_stop)
         if has_failed or must_stop:
             self._save(wait=True)
-            carry_on = f"Saved step {self.trainer.step}. The same command carries on from there."
-            self.ranks.agree(error and InputError(f"{error}\n{carry_on}"))
-            raise Stopped(carry_on)
+            saved = f"Saved step {self.trainer.step}."
+            self.ranks.agree(error and InputError(f"{error}\n{saved}"))
+            raise Stopped(f"{saved} The same command carries on from there.")
         assert batch is not None
         return batch
 

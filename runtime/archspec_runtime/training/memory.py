@@ -2,13 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import torch
 
 from archspec import InputError, Spec
 from archspec.graph.ir import Graph, Node
+from archspec.launch import place_in_job
 from archspec_runtime.execution import Execution
 from archspec_runtime.ranks import Ranks
 
@@ -26,22 +23,7 @@ def check_memory(spec: Spec, execution: Execution, ranks: Ranks) -> None:
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if least > total:
         message = f"a step needs over {least / 2**30:,.0f} GiB, and there are {total / 2**30:,.0f}"
-        raise InputError(
-            f"{message}\n  hint: {_remedies(spec, ranks, math.ceil(3 * least / total))}"
-        )
-
-
-@contextmanager
-def explaining_memory(spec: Spec, ranks: Ranks) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        texts = "can't allocate memory", "out of memory"  # the CPU's and MPS's are plain errors
-        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not is_memory and not any(text in str(error) for text in texts):
-            raise
-        hint = _remedies(spec, ranks, 2)
-        raise InputError(f"{ranks.device} ran out of memory\n  hint: {hint}") from None
+        raise InputError(f"{message}\n  hint: {remedies(spec, math.ceil(3 * least / total))}")
 
 
 def _kept_values(node: Node) -> int:
@@ -51,12 +33,12 @@ def _kept_values(node: Node) -> int:
     return sum(math.prod(kind.shape) for kind in node.input_types.values()) if node.cost.macs else 0
 
 
-def _remedies(spec: Spec, ranks: Ranks, factor: int) -> str:
-    recipe = spec.train
-    parts = min(factor * recipe.accumulation, recipe.batch_size // ranks.size)
+def remedies(spec: Spec, factor: int = 2) -> str:
+    recipe, size = spec.train, (place_in_job() or (0, 1))[1]
+    parts = min(factor * recipe.accumulation, recipe.batch_size // size)
     settings = [f"train.accumulation={parts}"] * (parts > recipe.accumulation)
     settings += ["train.activation_checkpointing=true"] * (not recipe.activation_checkpointing)
-    settings += ["train.parallel=fsdp"] * (ranks.size > 1 and recipe.parallel != "fsdp")
+    settings += ["train.parallel=fsdp"] * (size > 1 and recipe.parallel != "fsdp")
     if not settings:
         return "use more devices, or a smaller model"
     return f"--set {' or '.join(settings)} takes the same steps in less memory"

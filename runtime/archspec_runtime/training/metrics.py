@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from archspec.files import atomic, write_text
+from archspec.files import read_rows, write_rows
+from archspec_runtime.plots import new_figure, save_figure
 from archspec_runtime.ranks import Ranks
 
 Row = dict[str, Any]
@@ -74,7 +74,7 @@ class Log:
     def __init__(self, folder: Path, step: int, tensorboard: bool) -> None:
         self.path, self.board = folder / "metrics.jsonl", None
         self.rows = [row for row in read_rows(self.path) if row["step"] <= step]
-        write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        write_rows(self.path, self.rows)
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -95,18 +95,8 @@ class Log:
             self.board.flush()
 
 
-def read_rows(path: Path) -> list[Row]:
-    rows = []
-    for line in path.read_text(errors="replace").splitlines() if path.exists() else []:
-        with suppress(json.JSONDecodeError):  # a line that a kill cut short
-            rows.append(json.loads(line))
-    return rows
-
-
 def plot_loss(rows: list[Row], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 3.6), dpi=130, layout="constrained")
+    figure = new_figure(6.4, 3.6)
     axes = figure.subplots()
     terms = [name for name in rows[-1] if name.startswith("loss_")]
     lowest = 1.0
@@ -119,5 +109,4 @@ def plot_loss(rows: list[Row], path: Path) -> None:
     axes.set(xlabel="step", ylabel="loss", yscale="log" if lowest > 0 else "linear")
     axes.grid(which="both", alpha=0.25)
     axes.legend()
-    with atomic(path) as partial:
-        figure.savefig(partial, format="png")
+    save_figure(figure, path)

@@ -12,26 +12,27 @@ from typing import Any
 
 import torch
 
-from archspec import InputError, Spec
-from archspec.files import file_stem, locked, write_text
+from archspec import InputError, Spec, load
+from archspec.files import file_stem, locked, read_rows, write_text
 from archspec.graph.compare import differences
 from archspec.graph.stored import architecture, digest, stored_text
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.interop.checkpoints import checkpoint_path, checkpoints
+from archspec_runtime.interop.checkpoints import LOCK, checkpoint_path, checkpoints, is_run
 from archspec_runtime.interop.weights_file import Header, WeightsFile
 from archspec_runtime.training.metrics import Row, plot_loss
 from archspec_runtime.training.trainer import Trainer, Weights
 
-_LOCK = ".lock"
+
+def run_identity(spec: Spec, dataset: Dataset) -> str:
+    """A hash of all that a step computes from."""
+    recipe = spec.train.model_dump(exclude=HARMLESS, exclude_defaults=True)
+    return digest(architecture(spec.graph), recipe, dataset.fingerprint)
 
 
 def default_folder(spec: Spec, dataset: Dataset) -> Path:
-    """`runs/NAME-HASH`, where the hash covers all that a step computes from."""
-    recipe = spec.train.model_dump(exclude=HARMLESS, exclude_defaults=True)
-    content = digest(architecture(spec.graph), recipe, dataset.fingerprint)
-    return Path("runs", f"{file_stem(spec.name)}-{content[:8]}")
+    return Path("runs", f"{file_stem(spec.name)}-{run_identity(spec, dataset)[:8]}")
 
 
 @dataclass
@@ -46,27 +47,29 @@ class Run:
     def claimed(self, is_new: bool = False) -> Iterator[None]:
         """Hold the folder, which is new, empty or a run's, against other trainers."""
         folder = self.folder
-        is_run = (folder / _LOCK).exists() or checkpoints(folder)
-        if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not is_run):
+        if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not is_run(folder)):
             raise InputError(f"{folder} exists and is not a run\n  hint: choose another --out")
         busy = f"another process is training in {folder}\n  hint: wait, or choose another --out"
-        with locked(folder / _LOCK, if_held=busy), self._writer:
+        with locked(folder / LOCK, if_held=busy), self._writer:
             if is_new and checkpoints(folder):  # another trainer came and went meanwhile
                 raise InputError(busy)
+            if is_new and read_rows(folder / "metrics.jsonl"):  # it ended before its first save
+                starts = json.loads((folder / "record.json").read_text())
+                self.check_resumes(load(folder / "spec.yaml"), starts[-1]["data"]["fingerprint"])
             for pattern in (".partial-*", ".tmp*"):  # what a kill left of a save
                 for leftover in (folder / "checkpoints").glob(pattern):
                     leftover.unlink()
             yield
 
-    def check_resumes(self, checkpoint: WeightsFile) -> None:
+    def check_resumes(self, old: Spec, fingerprint: str) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
-        old, new = checkpoint.spec(), self.spec
+        new = self.spec
         before, after = ({"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new))
         changes = _changes(before, after)
         if (was := architecture(old.graph)) != (now := architecture(new.graph)):
             node = min(set(was) ^ set(now), key=[*was, *now].index).partition(" ")[0]
             changes += _changes(old.graph.params, new.graph.params) or [f"the model, at {node}"]
-        if checkpoint.header.progress.get("data") != self.dataset.fingerprint:
+        if fingerprint != self.dataset.fingerprint:
             changes.append(f"the images: those in {new.train.data} are not those it was trained on")
         if changes:
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]

@@ -11,26 +11,26 @@ from archspec import InputError, Spec
 from archspec.api import SpecLike, load, load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
-from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.dataset import Dataset, spot_checks
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.execution import Execution, can_compile
+from archspec_runtime.execution import Execution, can_compile, explaining_memory
 from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
+from archspec_runtime.scoring.sweep import ModelScores
 from archspec_runtime.training.loop import Loop
-from archspec_runtime.training.memory import check_memory, explaining_memory
+from archspec_runtime.training.memory import check_memory, remedies
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.preview import write_preview
+from archspec_runtime.training.preview import score_newest, write_preview
 from archspec_runtime.training.run import Run, default_folder
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.start import starting_model
 from archspec_runtime.training.stopping import stop_requests
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
-
-_TRIED_IMAGES = 256  # read before training, so that a wholly wrong data set fails at once
 
 
 def train(
@@ -44,10 +44,9 @@ def train(
     Under torchrun or srun, call it on every rank. Raises Stopped if it saved and stopped early.
     """
     started, checked = time.monotonic(), load(spec, **overrides)
-    with joined(device) as ranks, ExitStack() as held:
+    with explaining_memory(remedies(checked)), joined(device) as ranks, ExitStack() as held:
         checked, dataset = ranks.each(lambda: with_data(checked))
         run = Run(Path(out) if out else default_folder(checked, dataset), checked, dataset)
-        held.enter_context(explaining_memory(checked, ranks))
         if loop := _prepared(run, ranks, held):
             with stop_requests(started, checked.train.max_minutes) as should_stop:
                 loop.train(should_stop)
@@ -62,15 +61,18 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
         ranks.first(lambda: held.enter_context(run.claimed()))
     checkpoint = ranks.first(lambda: newest_checkpoint(run.folder) if is_resumed else None)
     if checkpoint:
-        ranks.each(lambda: run.check_resumes(checkpoint))
-        if (step := checkpoint.header.step or 0) >= schedule.steps:
-            say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
-            ranks.first(lambda: write_preview(run.folder, ranks.device))
-            return None
+        ranks.each(lambda: run.check_resumes(checkpoint.spec(), checkpoint.header.progress["data"]))
+    scores = ModelScores(spec, ranks, run.folder) if spec.train.score_every else None
+    if checkpoint and (step := checkpoint.header.step or 0) >= schedule.steps:
+        say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
+        ranks.first(lambda: write_preview(run.folder, ranks.device))  # if a kill came before it
+        if scores:
+            score_newest(scores)
+        return None
     execution = ranks.each(lambda: execution_for(spec, schedule, ranks, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
-    model = ranks.each(lambda: starting_model(spec, is_resumed))
+    model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))
     trainer = Trainer(model, objective, schedule, execution, ranks)
     if checkpoint:
         ranks.each(lambda: trainer.restore(checkpoint))
@@ -78,7 +80,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
         ranks.first(lambda: held.enter_context(run.claimed(is_new=True)))
     _announce(run, trainer, validation)
     meter = Meter(ranks, trainer.step, checkpoint.header.progress if checkpoint else {})
-    return Loop(run, trainer, validation, meter)
+    return Loop(run, trainer, validation, meter, scores)
 
 
 def _schedule(run: Run, ranks: Ranks) -> Schedule:
@@ -97,10 +99,12 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     share = f" ({trained:,} trained)" if trained < params else ""
     devices = f", {spec.train.parallel} on {size} ranks" if size > 1 else ""
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
+    height, width = run.dataset.own_size()
+    is_small = height < spec.image.height and not run.dataset.needs_decoding
+    scaled = f" scaled up from {height}x{width}" * is_small
     validated = f"; validation on {validation.description}" if spec.train.val_every else ""
-    say(
-        f"{spec.train.data}: {len(run.dataset):,} images, {spec.classes or 'no'} classes{validated}"
-    )
+    images = f"{len(run.dataset):,} images{scaled}, {spec.classes or 'no'} classes"
+    say(f"{spec.train.data}: {images}{validated}")
     for name in spec.graph.outputs.keys() - trainer.objective.outputs:
         say(f"No loss reads the output `{name}`, so it is left out of training.")
     start = f"resuming from step {trainer.step} of" if trainer.step else "training for"
@@ -115,8 +119,9 @@ def with_data(spec: Spec) -> tuple[Spec, Dataset]:
             "  hint: add --data FOLDER, or try `archspec train pixelu_tiny` on the embedded digits"
         )
     dataset = open_data(spec.train.data)
-    for index in range(0, len(dataset), -(-len(dataset) // _TRIED_IMAGES)):
-        dataset.pixels(index, spec.image)
+    examples = Examples(dataset, spec)
+    for index in spot_checks(len(dataset)):
+        examples.read(index)
     classes, param = len(dataset.class_names), spec.document.params.get("classes")
     if spec.classes not in (0, classes) and param and param.where().line:
         found = f"The data has {classes or 'no'} classes"

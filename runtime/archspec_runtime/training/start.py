@@ -1,6 +1,6 @@
 """The model that a run starts from: new or with another's weights, and with some of it frozen."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -11,17 +11,26 @@ from archspec.graph.ir import node_key
 from archspec.graph.op import Op
 from archspec.graph.prune import prune
 from archspec_runtime.interop.model_file import open_model, sampled_weights
+from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.seeds import Stream, word
 
 _LISTED = 8  # layers that a report names
 
 
-def starting_model(spec: Spec, is_resumed: bool) -> nn.Module:
+def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> nn.Module:
     torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
     model = build(spec)
     if spec.train.init is not None and not is_resumed:
-        _take_weights(model, spec, Path(spec.train.init).expanduser())
+        file = open_model(Path(spec.train.init).expanduser())
+        _take_weights(model, spec, file)
+        theirs, predicted = file.header.class_names, file.spec().train.predict
+        if len(theirs) == spec.classes and theirs != list(class_names[: spec.classes]):
+            say("  its classes had other names: each class starts as the one with its number")
+        if predicted != spec.train.predict:
+            say(f"  it predicted {predicted}, and this model predicts {spec.train.predict}")
+    elif spec.train.freeze and not is_resumed:
+        say("Without --init, the frozen nodes keep their random or zero weights.")
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
     trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
     frozen = tuple(f"{node_key(name)}." for name in spec.train.freeze)
@@ -33,14 +42,17 @@ def starting_model(spec: Spec, is_resumed: bool) -> nn.Module:
     return model
 
 
-def _take_weights(model: nn.Module, spec: Spec, path: Path) -> None:
-    file = open_model(path)
+def _take_weights(model: nn.Module, spec: Spec, file: WeightsFile) -> None:
     theirs, ours = sampled_weights(file), model.state_dict()
     shared = [key for key in ours if key in theirs]
     fitting = {key: theirs[key] for key in shared if theirs[key].shape == ours[key].shape}
     if not fitting:
         hint = f"names and shapes must agree; it has {_layers(theirs)}"
-        raise InputError(f"no weight of {path} fits {spec.name}\n  hint: {hint}")
+        raise InputError(f"no weight of {file.path} fits {spec.name}\n  hint: {hint}")
+    frozen = tuple(f"{node_key(name)}." for name in spec.train.freeze)
+    if blank := [key for key in ours if key.startswith(frozen) and key not in fitting]:
+        message = f"{file.path} has no weights that fit {_layers(blank)}"
+        raise InputError(f"{message}\n  hint: do not freeze these, or they stay untrained")
     model.load_state_dict(fitting, strict=False)
     say(f"{file.path}: took {_count(fitting.values()):,} of {_count(ours.values()):,} values")
     for what, keys in {

@@ -2,12 +2,11 @@
 
 import math
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from archspec.launch import STOP_SIGNALS
+from archspec.launch import STOP_SIGNALS, handling
 
 
 class Stopped(Exception):
@@ -20,8 +19,6 @@ def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[]
 
     Other signals may come twice, from Slurm and from a launcher, so a second one changes nothing.
     """
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in STOP_SIGNALS if is_main}
     deadline = started + 60 * minutes if minutes else math.inf
     asked: list[float] = []
 
@@ -29,7 +26,7 @@ def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[]
         nonlocal deadline
         deadline = -math.inf
         if number == signal.SIGINT:
-            signal.signal(number, before[signal.SIGINT])
+            signal.signal(number, signal.default_int_handler)
 
     def is_due() -> bool:
         asked[:] = [*asked[-2:], time.monotonic()]
@@ -37,10 +34,5 @@ def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[]
         step_seconds = min(asked[2] - asked[1], asked[1] - asked[0]) if len(asked) > 2 else 0
         return asked[-1] + step_seconds > deadline
 
-    for number in before:
-        signal.signal(number, request)
-    try:
+    with handling(STOP_SIGNALS, request):
         yield is_due
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -102,6 +102,7 @@ outputs:
   repa: {from: repa, when: $repa_depth > 0}
 train:
   data: packed
+  skip_unreadable: false
   flip: auto
   seed: 0
   freeze: []
@@ -140,6 +141,7 @@ train:
   val_every: 500
   val_images: 8
   sample_every: 0
+  score_every: 0
   checkpoint_every: 500
   keep_checkpoints: 3
 sample:
@@ -153,6 +155,14 @@ sample:
   floor: 0.05
   precision: auto
   compile: auto
+score:
+  reference_images: 5000
+  samples: 1000
+  seed: 0
+  protocol: auto
+  metrics: []
+  dinov2: vit_small_patch14_dinov2.lvd142m
+  dinov2_grid: 16
 modules:
   attention:
     doc: Multi-head self-attention, by default JiT's. The later fields are those of `attend`.

@@ -1,0 +1,141 @@
+"""Commands that measure a trained model."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Context, Option
+
+from archspec.cli.options import (
+    Device,
+    Devices,
+    Ema,
+    Force,
+    Json,
+    ModelPath,
+    Plugins,
+    Settings,
+    model_overrides,
+    overrides,
+    result,
+    spread,
+)
+from archspec.files import refuse_existing
+
+
+def score(
+    context: Context,
+    source: Annotated[str, Argument(metavar="A", help="A model, a folder of images or a .npz.")],
+    reference: Annotated[
+        str | None,
+        Option(metavar="B", help="A data set or a statistics file. [default: the model's data]"),
+    ] = None,
+    n: Annotated[int | None, Option("--n", help="How many images a model draws.")] = None,
+    metrics: Annotated[
+        str | None, Option(help="Some of fid,sfid,is,precision,recall,fd_dinov2. [default: all]")
+    ] = None,
+    protocol: Annotated[str | None, Option(help="jit (even labels) or adm (random ones).")] = None,
+    ema: Annotated[str, Option(help="EMAs to try, with commas between, or `all`.")] = "",
+    cfg: Annotated[str, Option(help="Guidance scales to try, with commas between.")] = "",
+    solver: Annotated[str | None, Option(help="As for `sample`.")] = None,
+    steps: Annotated[int | None, Option(help="Solver steps.")] = None,
+    seed: Annotated[int | None, Option(help="For the noise and the labels.")] = None,
+    inception_weights: Annotated[
+        str | None, Option(metavar="F", help="torch-fidelity's weights. [default: download]")
+    ] = None,
+    save_reference: Annotated[
+        Path | None, Option(metavar="F.npz", help="Also write the reference's statistics.")
+    ] = None,
+    as_json: Json = False,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    devices: Devices = 1,
+) -> None:
+    """FID, sFID, IS, precision, recall and the Fréchet distance on DINOv2 features.
+
+    Example: archspec score runs/first --reference photos --n 10000 --ema all --cfg 1,2,3
+    """
+    changes = model_overrides(settings, "sample", solver=solver, steps=steps)
+    changes += overrides(
+        None, "score", reference=reference, samples=n, protocol=protocol, seed=seed
+    )
+    changes += overrides(
+        None, "score", metrics=_listed(metrics) or None, inception_weights=inception_weights
+    )
+    try:
+        scales = [float(text) for text in _listed(cfg)]
+    except ValueError:
+        raise BadParameter("write it as 2.5, or as 1,2,3", param_hint="--cfg") from None
+    spread(context, devices)
+    from archspec_runtime.ranks import joined
+    from archspec_runtime.scoring.sweep import score_with
+
+    with joined(device) as ranks:
+        results = score_with(source, changes, ranks, _listed(ema), scales, save_reference)
+    shown = results if len(results) > 1 else results[0]
+    result(json.dumps(shown, indent=2) if as_json else _scores_text(results))
+
+
+def analyze(
+    figure: Annotated[
+        Literal["trajectory", "tsne", "spectrum"], Argument(metavar="trajectory|tsne|spectrum")
+    ],
+    model: ModelPath,
+    out: Annotated[Path, Option(help="A .png, .pdf or .svg file.")],
+    node: Annotated[
+        list[str] | None,
+        Option(help="As `info` names it. Repeatable. [default: the middle block; or all blocks]"),
+    ] = None,
+    data: Annotated[str | None, Option(help="Real images. [default: the model's data]")] = None,
+    n: Annotated[int | None, Option("--n", min=1, max=10**5, help="How many images.")] = None,
+    t: Annotated[
+        float, Option("--t", min=0, max=1, help="The time that they are noised to.")
+    ] = 0.5,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise and the images.")] = 0,
+    ema: Ema = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    force: Force = False,
+) -> None:
+    """Draw the predicted image along sampling, a t-SNE of features, or their spectrum.
+
+    Example: archspec analyze spectrum runs/first --out spectrum.png
+    """
+    changes = model_overrides(settings)
+    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise BadParameter("name a .png, .pdf or .svg file", param_hint="--out")
+    refuse_existing(out, force)
+    from archspec.cli.tables import table
+    from archspec_runtime import load_model
+    from archspec_runtime.analysis import figures
+    from archspec_runtime.execution import pick_device
+
+    loaded = load_model(model, ema).to(pick_device(device))
+    if figure == "trajectory":
+        figures.trajectory(loaded, out, changes, node or [], n or 6, seed)
+    elif figure == "tsne":
+        figures.tsne(loaded, out, node or [], figures.Probe(data, n or 1000, t, seed))
+    else:
+        shares = figures.spectrum(loaded, out, node or [], figures.Probe(data, n or 256, t, seed))
+        print(table([["node", "above 0.6"], *([k, f"{v:.1%}"] for k, v in shares.items())], "<>"))
+    print(out)
+
+
+def _listed(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
+
+
+def _scores_text(results: list[dict[str, Any]]) -> str:
+    from archspec.cli.tables import table
+    from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
+
+    protocol = results[0]["protocol"]
+    metrics = [metric for metric in NAMES if metric in results[0]]
+    swept = [key for key in ("step", "ema", "cfg") if results[0].get("sampled", {}).get(key)]
+    rows = [
+        [*(str(r["sampled"][k]) for k in swept), *(number(r[m]) for m in metrics)] for r in results
+    ]
+    headings = [*swept, *(heading(metric, [protocol]) for metric in metrics)]
+    return f"{table([headings, *rows], '>' * len(headings))}\n\n{protocol_text(protocol)}"

@@ -1,0 +1,191 @@
+"""`archspec study`. Only `run` imports torch."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Context, Exit, Option
+
+from archspec.cli.options import (
+    DATA_HELP,
+    Device,
+    Devices,
+    Json,
+    Plugins,
+    Settings,
+    overrides,
+    spread,
+)
+from archspec.cli.tables import table
+from archspec.files import file_stem
+from archspec.graph.summary import summary
+from archspec.launch import STOPPED
+from archspec.spec.diagnostics import InputError
+
+if TYPE_CHECKING:
+    from archspec_runtime.studies.plan import Plan, Row
+
+File = Annotated[str, Argument(metavar="FILE", help="A study's path, or a shipped one's name.")]
+Data = Annotated[str | None, Option(help=f"For every row. {DATA_HELP}")]
+Seeds = Annotated[str, Option(help="With commas between, in place of the study's own.")]
+Runs = Annotated[Path, Option(metavar="DIR", help="Where runs are kept, for all studies.")]
+
+
+def plan(
+    file: File,
+    settings: Settings = None,
+    data: Data = None,
+    seeds: Seeds = "",
+    tflops: Annotated[
+        float | None, Option(min=1e-9, help="The rate that one device sustains, to get hours.")
+    ] = None,
+    as_json: Json = False,
+    plugins: Plugins = None,
+) -> None:
+    """Check every row, and show its cost and the study's training compute.
+
+    Example: archspec study plan pixelu_table5 --tflops 400
+    """
+    study = _planned(file, settings, data, seeds)
+    if not as_json:
+        print(_plan_text(study, tflops))
+        return
+    rows = [
+        {
+            **summary(row.spec),
+            "name": row.name,
+            "published": row.published,
+            "seeds": [trial.seed for trial in study.trials(row)],
+            "training_flops": study.training_flops(row),
+        }
+        for row in study.rows
+    ]
+    print(json.dumps(rows, indent=2))
+
+
+def run(
+    context: Context,
+    file: File,
+    settings: Settings = None,
+    data: Data = None,
+    seeds: Seeds = "",
+    runs: Runs = Path("runs"),
+    slurm: Annotated[
+        bool, Option("--slurm", help="Submit a job array, a task for each run.")
+    ] = False,
+    sbatch: Annotated[
+        str,
+        Option(metavar="OPTIONS", help="For sbatch, as in '--gpus-per-node=8 --time=24:00:00'."),
+    ] = "",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only list what is missing, or print the job script.")
+    ] = False,
+    task: Annotated[str | None, Option(hidden=True)] = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    devices: Devices = 1,
+) -> None:
+    """Train and score whatever is missing. One failed row does not stop the rest.
+
+    Example: archspec study run pixelu_table5 --data imagenet-256 --devices 8 --slurm
+    """
+    study = _planned(file, settings, data, seeds)
+    if task:
+        spread(context, devices)
+    from archspec_runtime import Stopped
+    from archspec_runtime.studies import runner, tasks
+    from archspec_runtime.studies.ledger import Ledger
+    from archspec_runtime.studies.results import Results
+
+    ledger = Ledger(runs)
+    if task:
+        if task not in study.tasks():
+            raise InputError(f"{file} has changed since this task began: run the study again")
+        try:
+            return tasks.run_task(study.tasks()[task], ledger, device)
+        except Stopped:
+            raise Exit(STOPPED) from None
+    if any(row.spec.train.data is None for row in study.rows):
+        raise InputError(f"{study.name} needs data to train on\n  hint: add --data DATA")
+    missing = tasks.unfinished(study, ledger)
+    print(f"{len(missing)} of {len(study.tasks())} runs have work left.", file=sys.stderr)
+    if missing and (slurm or sbatch):
+        script, logs = runner.job_script(list(missing), context.obj), runs / "studies" / "logs"
+        if dry_run:
+            return print(script, end="")
+        try:
+            options = shlex.split(sbatch)
+        except ValueError as error:
+            raise BadParameter(str(error), param_hint="--sbatch") from None
+        raise Exit(runner.submit(script, len(missing), file_stem(study.name), logs, options))
+    status = 0 if dry_run else runner.run_here(missing, ledger, context.obj, devices)
+    print(table(Results(study, ledger).states(), "<><<"))
+    raise Exit(status)
+
+
+def report(
+    file: File,
+    settings: Settings = None,
+    data: Data = None,
+    seeds: Seeds = "",
+    runs: Runs = Path("runs"),
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: reports/NAME]")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Show each row's state and results, and write Markdown, CSV, LaTeX and an HTML page.
+
+    It takes the settings that `run` had.
+
+    Example: archspec study report pixelu_table5 --data imagenet-256
+    """
+    from archspec_runtime.studies.ledger import Ledger
+    from archspec_runtime.studies.report import write_report
+    from archspec_runtime.studies.results import Results
+
+    results = Results(_planned(file, settings, data, seeds), Ledger(runs))
+    paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
+    parts = table(results.states(), "<><<"), _numbers(results.table()), "\n".join(results.notes())
+    print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
+
+
+def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> "Plan":
+    from archspec_runtime.studies.plan import plan_study
+
+    numbers = seeds.replace(",", " ").split()
+    if not all(number.isdecimal() and len(number) < 19 for number in numbers):
+        raise BadParameter("write it as 0,1,2", param_hint="--seeds")
+    return plan_study(file, overrides(settings, "train", data=data), list(map(int, numbers)))
+
+
+def _numbers(rows: list[list[str]]) -> str:
+    return table(rows, "<" + ">" * (len(rows[0]) - 1))
+
+
+def _plan_text(study: "Plan", tflops: float | None) -> str:
+    from archspec_runtime.studies.results import cost_table
+
+    def compute(flops: float | None) -> str:
+        hours = f" ({flops / tflops / 3.6e15:,.1f} h)" if flops and tflops else ""
+        return f"{flops:.3g}{hours}" if flops else "unknown"
+
+    rows = cost_table(study.rows, [row.spec for row in study.rows])
+    first: dict[str, Row] = {}
+    rows[0].append("training FLOPs")
+    for row, cells in zip(study.rows, rows[1:], strict=True):
+        twin = first.setdefault(study.trials(row)[0].task, row)
+        cells.append(compute(study.training_flops(row)) if twin is row else f"as {twin.name}")
+    runs = [study.training_flops(trials[0].row) for trials in study.tasks().values()]
+    total = compute(sum(filter(None, runs)) if all(runs) else None)
+    notes = [f"{len(runs)} runs, with training FLOPs of {total} in all."]
+    if tflops:
+        notes.append(f"Hours are for one device at {tflops:g} TFLOP/s.")
+    if any(row.spec.train.epochs for row in study.rows):
+        size = f"{study.images:,} images" if study.images else "unknown: give the study `images:`"
+        notes.append(f"An epoch is {size}.")
+    notes += [f"{row.name}: {row.note}." for row in study.rows if row.note]
+    notes += [f"`keep` leaves out: {', '.join(study.dropped)}."] * bool(study.dropped)
+    return "\n\n".join(
+        [f"{study.name}: {study.doc}".rstrip(": "), _numbers(rows), "\n".join(notes)]
+    )

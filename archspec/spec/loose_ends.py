@@ -1,0 +1,62 @@
+"""What a file declares and nothing uses. It is a slip that would quietly give another model."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from archspec.spec.diagnostics import Problem, unknown
+from archspec.spec.document import Document
+from archspec.spec.expressions import names_in
+from archspec.spec.schema import NodeDecl, Output, SpecFile, walk
+
+
+def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Problem]:
+    """What `file` adds to the spec that it extends, though nothing uses it: a misspelt override."""
+    parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
+    parts += [*whole.nodes.values(), *whole.outputs.values()]
+    read = names_in(repr([parts, whole.recipe]))
+    for name, param in file.params.items():
+        if name not in (*base.params, *read) and param.model_fields_set == {"default"}:
+            yield unknown("parameter", name, base.params).at(file.where("params", name, key=True))
+    for name in file.modules.keys() - base.modules.keys() - whole.used_modules().keys():
+        if get_close_matches(name, base.modules, cutoff=0.8):
+            yield unknown("module", name, base.modules).at(file.where("modules", name, key=True))
+
+
+def loose_nodes(file: SpecFile, whole: Document) -> Iterator[Problem]:
+    """The nodes of `file` that nothing could read, whatever the parameters are."""
+    words = _words(whole.nodes, whole.outputs) | set(names_in(repr([whole.params, whole.recipe])))
+    yield from _unread(whole.nodes, file.nodes, words, is_last_read=False)
+    for module in file.modules.values():
+        words = _words(module.nodes, module.outputs or {})
+        yield from _unread(module.nodes, module.nodes, words, is_last_read=not module.outputs)
+
+
+def _unread(
+    nodes: dict[str, NodeDecl], own: dict[str, NodeDecl], words: set[str], is_last_read: bool
+) -> Iterator[Problem]:
+    names = [name for name, node in nodes.items() if node.before_block is None]
+    for name, after in zip(names, [*names[1:], None], strict=False):
+        if name not in own:
+            continue
+        node = nodes[name]
+        is_chained = "_" in _own_words(nodes[after]) if after else is_last_read
+        is_tapped = "blocks" in words and any(n.repeat is not None for n in walk({name: node}))
+        if not (is_chained or is_tapped or name in words or node.when is False):
+            close = get_close_matches(name, nodes.keys() - own.keys(), n=1, cutoff=0.7)
+            hint = f"did you mean `{close[0]}`?" if close else "name it in an `in:`, or remove it"
+            yield Problem(node.where(), f"nothing reads the node `{name}`", hint)
+        yield from _unread(node.nodes or {}, node.nodes or {}, words, not node.outputs)
+
+
+def _own_words(node: NodeDecl) -> set[str]:
+    expressions = repr([node.op, node.when, node.repeat, node.fields])
+    return {*re.findall(r"\w+", " ".join(node.references.values())), *names_in(expressions)}
+
+
+def _words(nodes: dict[str, NodeDecl], outputs: dict[str, Output]) -> set[str]:
+    """Every word in a reference or an expression."""
+    ends = [*outputs.values(), *(o for node in walk(nodes) for o in (node.outputs or {}).values())]
+    texts = [(end.source, end.when) for end in ends]
+    values = [text for node in walk(nodes) for text in node.fields.values() if "$" in repr(text)]
+    return set(re.findall(r"\w+", repr([texts, values]))).union(*map(_own_words, walk(nodes)))

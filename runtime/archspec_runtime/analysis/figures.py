@@ -1,0 +1,144 @@
+"""The three figures of `archspec analyze`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from archspec import InputError
+from archspec.api import load_with
+from archspec.graph.ir import PREDICTION, path_text
+from archspec.spec.overrides import Override
+from archspec_runtime.analysis.features import HIGH, features, high_frequency_share, layer_of
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.flow import clean, noised, outputs_of
+from archspec_runtime.interop.pretrained import as_rgb
+from archspec_runtime.plots import new_figure, save_figure
+from archspec_runtime.sampling.guidance import Guided, even_times
+from archspec_runtime.sampling.labels import even_labels, named_classes
+from archspec_runtime.sampling.sampler import seeded_noise
+from archspec_runtime.sampling.shards import to_pixels
+from archspec_runtime.sampling.solvers import SOLVERS
+from archspec_runtime.seeds import shuffled
+
+_COLUMNS, _BATCH, _CLASSES = 10, 32, 10
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Real images of up to ten classes, noised to the time t. The model gets the null label."""
+
+    data: str | None
+    count: int
+    t: float
+    seed: int
+
+    def measure(
+        self, model: Any, names: Sequence[str], reduce: Callable[[Tensor], Tensor]
+    ) -> tuple[dict[str, Tensor], list[str]]:
+        """`reduce` of each node's features for each image, and the images' classes."""
+        spec, device = model.spec, next(model.parameters()).device
+        for name in names:
+            layer_of(model, name)
+        if (source := self.data or spec.train.data) is None:
+            raise InputError("this figure needs real images\n  hint: add --data DATA")
+        data = open_data(source)
+        order = shuffled(len(data), self.seed)
+        shown = np.unique(data.labels)[:: max(1, len(data.class_names) // _CLASSES)][:_CLASSES]
+        order = order[np.isin(data.labels[order], shown)][: self.count]
+        parts = []
+        for start in range(0, len(order), _BATCH):
+            indices = order[start : start + _BATCH]
+            pixels = torch.from_numpy(np.stack([data.pixels(i, spec.image) for i in indices]))
+            noise = seeded_noise(spec, self.seed, range(start, start + len(indices)))
+            t, y = torch.full((len(indices),), self.t), torch.full((len(indices),), spec.classes)
+            z = noised(pixels.permute(0, 3, 1, 2) / 127.5 - 1, noise, t)
+            found = features(model, names, *(x.to(device) for x in (z, t, y)))
+            parts.append({name: reduce(planes).cpu() for name, planes in found.items()})
+        classes = [(data.class_names or ("images",))[label] for label in data.labels[order]]
+        return {name: torch.cat([part[name] for part in parts]) for name in names}, classes
+
+
+@torch.no_grad()
+def trajectory(
+    model: Any, out: Path, changes: list[Override], nodes: Sequence[str], count: int, seed: int
+) -> None:
+    """The clean image that the model predicts at each time, while guided sampling goes on."""
+    spec, recipe = model.spec, load_with(model.spec, changes).sample
+    device, outputs = next(model.parameters()).device, spec.graph.outputs
+    images = [name for name, edge in outputs.items() if edge.type == spec.image]
+    if len(nodes) > 1 or (output := nodes[0] if nodes else PREDICTION) not in images:
+        raise InputError(
+            f"a trajectory shows one image output\n  hint: choose from {', '.join(images)}"
+        )
+    labels = torch.tensor(even_labels(named_classes(model), count), device=device)
+    guided, times = Guided(model, recipe, spec.train, spec.classes), even_times(recipe.steps)
+    shown = {times[len(times[:-1]) * column // _COLUMNS] for column in range(_COLUMNS)}
+    frames: dict[float, Tensor] = {}
+
+    def velocity(z: Tensor, t: float) -> Tensor:
+        if t in shown:
+            each = z.new_full((count,), t)
+            frames[t] = clean(
+                outputs_of(model, z, each, labels, [output])[output], z, each, spec.train
+            )
+        return guided.velocity(labels, z, t)
+
+    noise = seeded_noise(spec, seed, range(count)).to(device)
+    frames[1.0] = SOLVERS[recipe.solver](velocity, noise, times)
+    figure = new_figure(len(frames), count * spec.image.height / spec.image.width + 0.4)
+    grid = figure.subplots(count, len(frames), squeeze=False)
+    for column, (t, frame) in zip(grid.T, frames.items(), strict=True):
+        column[0].set_title(f"t = {t:.2g}" if t < 1 else "sample", fontsize=9)
+        for axes, pixels in zip(column, to_pixels(as_rgb(frame)), strict=True):
+            axes.imshow(pixels)
+            axes.set_axis_off()
+    save_figure(figure, out)
+
+
+def tsne(model: Any, out: Path, nodes: Sequence[str], probe: Probe) -> None:
+    """Of each image's mean feature."""
+    from sklearn.manifold import TSNE
+
+    blocks = _blocks(model)
+    names = list(nodes) or [blocks[len(blocks) // 2]]
+    means, classes = probe.measure(model, names, lambda planes: planes.mean((2, 3)))
+    if len(classes) < 5:
+        raise InputError(f"t-SNE needs 5 images or more, not {len(classes)}")
+    figure = new_figure(4.5 * len(means) + 1.5, 4.5)
+    for axes, name in zip(figure.subplots(1, len(means), squeeze=False)[0], means, strict=True):
+        if means[name].shape[1] < 2 or not means[name].std(0).any():
+            raise InputError(f"`{name}` holds too little that differs between images")
+        embedding = TSNE(perplexity=min(30, len(classes) // 3), random_state=0)
+        points = embedding.fit_transform(means[name].numpy())
+        dots = {
+            c: axes.scatter(*points[np.array(classes) == c].T, s=8) for c in sorted(set(classes))
+        }
+        axes.set(title=f"{name} at t = {probe.t:g}", xticks=[], yticks=[])
+    figure.legend(dots.values(), dots, loc="outside right center", frameon=False, markerscale=2)
+    save_figure(figure, out)
+
+
+def spectrum(model: Any, out: Path, nodes: Sequence[str], probe: Probe) -> dict[str, float]:
+    """Each node's share of energy at high frequencies, on its own grid."""
+    by_image, _ = probe.measure(model, list(nodes) or _blocks(model), high_frequency_share)
+    shares = {name: values.mean().item() for name, values in by_image.items()}
+    figure = new_figure(6.4, 1.2 + 0.28 * len(shares))
+    axes = figure.subplots()
+    bars = axes.barh(list(shares), [100 * share for share in shares.values()])
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.set(xlabel=f"energy above radial frequency {HIGH} (%), at t = {probe.t:g}")
+    axes.margins(x=0.1)
+    axes.invert_yaxis()
+    save_figure(figure, out)
+    return shares
+
+
+def _blocks(model: Any) -> list[str]:
+    if not (blocks := model.spec.graph.blocks):
+        raise InputError("this model has no blocks\n  hint: name a node with --node")
+    return [path_text(block.path) for block in blocks]

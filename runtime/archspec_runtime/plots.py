@@ -1,0 +1,32 @@
+"""Figures, made without pyplot and its global state. Users' text in them is never read as maths."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from archspec.files import atomic
+
+
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure  # slow to import
+
+    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def rendered(figure: Any, kind: str) -> bytes:
+    from matplotlib.text import Text
+
+    ticks = {
+        id(t)
+        for axes in figure.axes
+        for t in (*axes.xaxis.findobj(Text), *axes.yaxis.findobj(Text))
+    }
+    for text in figure.findobj(Text):
+        text.set_parse_math(id(text) in ticks)
+    figure.savefig(stream := BytesIO(), format=kind)
+    return stream.getvalue()
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(rendered(figure, path.suffix.lower()[1:]))

@@ -1,0 +1,1 @@
+"""How good a set of images is: networks that describe it, its statistics, and the metrics."""

@@ -1,0 +1,29 @@
+"""Scores for people. One from unofficial Inception weights says so wherever it is shown."""
+
+from typing import Any
+
+OFFICIAL = "official"
+NAMES = {"fid": "FID", "sfid": "sFID", "is": "IS", "precision": "precision", "recall": "recall"}
+NAMES["fd_dinov2"] = "FD-DINOv2"
+
+
+def heading(metric: str, protocols: list[dict[str, Any]]) -> str:
+    is_unofficial = any(p.get("inception", OFFICIAL) != OFFICIAL for p in protocols)
+    return NAMES[metric] + " (unofficial weights)" * (is_unofficial and metric != "fd_dinov2")
+
+
+def number(value: float) -> str:
+    return f"{value:.{2 if abs(value) >= 1 else 4}f}"
+
+
+def protocol_text(protocol: dict[str, Any]) -> str:
+    height, width = protocol["size"]
+    parts = [f"{protocol['samples']:,} images of {height}x{width}", f"{protocol['labels']} labels"]
+    parts.append(f"reference {protocol['reference']}")
+    parts += [f"{protocol['inception']} Inception weights"] if "inception" in protocol else []
+    return ", ".join(parts + [protocol[name] for name in ("dinov2",) if name in protocol])
+
+
+def summary_line(result: dict[str, Any]) -> str:
+    found = [metric for metric in NAMES if metric in result]
+    return ", ".join(f"{heading(m, [result['protocol']])} {number(result[m])}" for m in found)

@@ -1,0 +1,40 @@
+"""Each metric from two sets' statistics, by torch-fidelity's own functions."""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+
+from archspec.spec.recipe import Metric
+from archspec_runtime.scoring.statistics import Statistics
+
+# For each metric, its network and what it reads of a reference.
+NEEDS: dict[Metric, tuple[str, tuple[str, ...]]] = {
+    "fid": ("inception", ("mu", "sigma")),
+    "sfid": ("inception", ("mu_s", "sigma_s")),
+    "is": ("inception", ()),
+    "precision": ("inception", ("pool",)),
+    "recall": ("inception", ("pool",)),
+    "fd_dinov2": ("dinov2", ("mu_dinov2", "sigma_dinov2")),
+}
+
+
+def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) -> dict[str, float]:
+    from torch_fidelity import metric_fid, metric_isc, metric_prc
+
+    values: dict[str, float] = {}
+    for metric in [metric for metric in metrics if len(NEEDS[metric][1]) == 2]:
+        mu, sigma = NEEDS[metric][1]
+        pair = [
+            {"mu": s[mu].astype(np.float64), "sigma": s[sigma].astype(np.float64)}
+            for s in (made, real)
+        ]
+        [values[metric]] = metric_fid.fid_statistics_to_metric(*pair, verbose=False).values()
+    if "is" in metrics:  # it shuffles with a fixed seed, so the images' order does not matter
+        found = metric_isc.isc_features_to_metric(torch.from_numpy(made["logits"]), shuffle=True)
+        values["is"] = found["inception_score_mean"]
+    if "precision" in metrics or "recall" in metrics:
+        pools = (torch.from_numpy(statistics["pool"]) for statistics in (made, real))
+        blockwise = {"save_cpu_ram": True, "prc_batch_size": 2000, "verbose": False}
+        values |= metric_prc.prc_features_to_metric(*pools, **blockwise)
+    return {metric: float(values[metric]) for metric in metrics}

@@ -1,0 +1,100 @@
+"""The networks that turn images into features."""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from archspec import InputError
+from archspec.spec.recipe import Score
+from archspec_runtime.interop.pretrained import VisionTransformer, gist
+from archspec_runtime.scoring.display import OFFICIAL
+
+_OFFICIAL_HASH = "6726825d"
+
+
+class Network(Protocol):
+    identity: str
+    """What a score must share with another to be compared with it."""
+
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        """Features by name, from uint8 RGB images."""
+
+
+class Inception:
+    """torch-fidelity's port of the TensorFlow network, with ADM's spatial features too."""
+
+    def __init__(self, settings: Score, device: torch.device) -> None:
+        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+        path = _inception_file(settings.inception_weights)
+        checksum = _file_hash(path)[:8]
+        self.identity = OFFICIAL if checksum == _OFFICIAL_HASH else f"unofficial {checksum}"
+        try:
+            torch.load(path, "cpu", weights_only=True)  # the library would run whatever is in it
+            self.net = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased"], path)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
+            raise InputError(f"{path} does not hold torch-fidelity's Inception weights") from None
+        self.net.to(device).Mixed_6d.branch1x1.register_forward_hook(self._keep_spatial)
+
+    def _keep_spatial(self, module: Any, inputs: Any, output: Tensor) -> None:
+        self.spatial = output[:, :7].permute(0, 2, 3, 1).flatten(1)
+
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        pool, logits = self.net(images)
+        return {"pool": pool, "spatial": self.spatial, "logits": logits}
+
+
+class Dinov2:
+    def __init__(self, settings: Score, device: torch.device) -> None:
+        grid, file = (settings.dinov2_grid, settings.dinov2_grid), settings.dinov2_weights
+        self.net = VisionTransformer(settings.dinov2, file, grid).to(device)
+        origin = f", weights {_file_hash(Path(file).expanduser())[:8]}" if file else ""
+        self.identity = f"{settings.dinov2} at {self.net.size[0]} pixels{origin}"
+
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        return {"dinov2": self.net(images / 127.5 - 1)[0]}
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """TF32, which a GPU's convolutions use by default, moves FID."""
+    backends: Any = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = [backend.allow_tf32 for backend in backends]
+    try:
+        for backend in backends:
+            backend.allow_tf32 = False
+        with torch.no_grad():
+            yield
+    finally:
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed
+
+
+def _inception_file(given: str | None) -> Path:
+    from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3 as URL
+
+    if given is not None:
+        if not (path := Path(given).expanduser()).is_file():
+            raise InputError(f"there is no file {given}")
+        return path
+    path = Path(torch.hub.get_dir(), "checkpoints", URL.rpartition("/")[2])
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(URL, str(path), _OFFICIAL_HASH, sys.stderr.isatty())
+        except (OSError, RuntimeError) as error:
+            advice = f"get {URL} and give it as --inception-weights or score.inception_weights"
+            raise InputError(f"cannot download Inception ({gist(error)}); {advice}") from None
+    return path
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

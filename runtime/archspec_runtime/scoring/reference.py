@@ -1,0 +1,124 @@
+"""What generated images are compared with: real images, stored statistics, or both."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from archspec import InputError
+from archspec.files import atomic, cache_folder, locked, write_text
+from archspec.graph.stored import digest
+from archspec.graph.types import Image
+from archspec_runtime.data.arrays import reading
+from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.progress import say
+from archspec_runtime.scoring.metrics import NEEDS
+from archspec_runtime.scoring.networks import Network
+from archspec_runtime.scoring.statistics import Statistics, statistics_of
+from archspec_runtime.seeds import shuffled
+
+_FOR_PRECISION = 10_000  # real images that precision and recall are taken against, as in ADM
+_STORED = {key for _, keys in NEEDS.values() for key in keys}
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    identity: str  # of its content
+    stored: Statistics  # which win over its images
+    about: dict[str, Any]  # how those were computed, in a file of ours
+    images: Dataset | None
+    count: int | None  # of the images to use
+
+    @classmethod
+    def open(cls, source: str, count: int | None) -> "Reference":
+        path, stored, has_images = Path(source).expanduser(), {}, True
+        about: dict[str, Any] = {}
+        if path.suffix.lower() == ".npz" and path.is_file():
+            with reading(path), np.load(path) as archive:
+                stored = {key: archive[key] for key in archive if key in _STORED}
+                about = json.loads(str(archive["about"])) if "about" in archive else {}
+                has_images = "arr_0" in archive or not stored
+        images = open_data(source) if has_images else None
+        count = count if images and count and count < len(images) else None
+        if about or stored:
+            identity = about.get("reference") or _files_hash([path])[:12]
+        else:
+            assert images
+            identity = digest(images.fingerprint, _files_hash(images.unread_files()), count)[:12]
+        return cls(source, identity, stored, about, images, count)
+
+    def supports(self, keys: tuple[str, ...]) -> bool:
+        return self.images is not None or all(key in self.stored for key in keys)
+
+    def statistics(
+        self,
+        needed: dict[str, set[str]],
+        networks: dict[str, Network],
+        shape: Image,
+        device: torch.device,
+    ) -> Statistics:
+        """`needed` has the keys to get from each network."""
+        here = {
+            "size": list(shape.shape[1:]),
+            **{name: net.identity for name, net in networks.items()},
+        }
+        for what, now in here.items():
+            if self.about.get(what, now) != now:
+                message = f"{self.name} was computed with {what} {self.about[what]}, not {now}"
+                raise InputError(f"{message}\n  hint: match that, or give the images themselves")
+        found: Statistics = {}
+        for name, keys in needed.items():
+            if keys - self.stored.keys():
+                found |= self._computed(networks[name], shape, device)
+        return found | self.stored
+
+    def _computed(self, network: Network, shape: Image, device: torch.device) -> Statistics:
+        images = self.images
+        assert images
+        key = digest(self.identity, self.count, network.identity, shape)[:24]
+        path = cache_folder("statistics") / f"{key}.npz"
+        with locked(path.with_suffix(".lock")):  # the rows of a study would all compute it
+            if not path.exists():
+                order = shuffled(len(images), 0)[: self.count].tolist()
+                say(f"Computing the statistics of {len(order):,} images of {self.name}, once.")
+                found = statistics_of(
+                    lambda i: images.pixels(i, shape),
+                    order,
+                    [network],
+                    device,
+                    {"pool"},
+                    _FOR_PRECISION,
+                )
+                save_statistics(path, found)
+        with reading(path), np.load(path) as archive:
+            return dict(archive)
+
+
+def save_statistics(path: Path, statistics: dict[str, Any]) -> None:
+    with atomic(path) as partial, partial.open("wb") as stream:
+        np.savez(stream, **statistics)
+
+
+def _files_hash(files: list[Path]) -> str:
+    """Of all their bytes, which are read again only when a name, a size or a time has changed."""
+    if not files:
+        return ""
+    seen = hashlib.sha256()
+    for path in files:
+        status = path.stat()
+        seen.update(ascii((str(path.absolute()), status.st_size, status.st_ctime_ns)).encode())
+    memo = cache_folder("hashes") / seen.hexdigest()
+    with locked(memo.with_name(".lock")):
+        if not memo.exists():
+            content = hashlib.sha256()
+            for path in files:
+                with path.open("rb") as stream:
+                    content.update(hashlib.file_digest(stream, "sha256").digest())
+            write_text(memo, content.hexdigest())
+    return memo.read_text()

@@ -1,0 +1,89 @@
+"""Scoring sets of images against one reference, under one protocol."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archspec import InputError
+from archspec.graph.types import Image
+from archspec.spec.recipe import Metric, Score
+from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.data.pictures import MODES
+from archspec_runtime.progress import say
+from archspec_runtime.scoring.metrics import NEEDS, measured
+from archspec_runtime.scoring.networks import Dinov2, Inception, Network
+from archspec_runtime.scoring.reference import Reference, save_statistics
+from archspec_runtime.scoring.statistics import statistics_of
+
+_NETWORKS: dict[str, Callable[[Score, torch.device], Network]] = {
+    "inception": Inception,
+    "dinov2": Dinov2,
+}
+_JIT_METRICS: tuple[Metric, ...] = ("fid", "is", "fd_dinov2")
+
+
+class Scorer:
+    """Making one does all that can fail, so that no image is drawn in vain."""
+
+    def __init__(self, settings: Score, source: str, shape: Image, device: torch.device) -> None:
+        if shape.channels not in MODES:
+            raise InputError(f"only pictures can be scored, not {shape}")
+        self.settings, self.shape, self.device = settings, shape, device
+        self.reference = reference = Reference.open(source, settings.reference_images)
+        is_jits = not reference.images and not reference.about and "mu_s" not in reference.stored
+        self.name = (
+            settings.protocol if settings.protocol != "auto" else "jit" if is_jits else "adm"
+        )
+        supported = [metric for metric, (_, keys) in NEEDS.items() if reference.supports(keys)]
+        say(f"{source} supports {', '.join(supported)}.")
+        for metric in [metric for metric in settings.metrics if metric not in supported]:
+            raise InputError(f"{source} lacks what {metric} needs\n  hint: give real images")
+        usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
+        self.networks: dict[str, Network] = {}
+        self.metrics = self._with_networks(list(dict.fromkeys(settings.metrics)) or usual)
+        needed: dict[str, set[str]] = {name: set() for name in self.networks}
+        for network, keys in (NEEDS[metric] for metric in self.metrics):
+            needed[network].update(keys)
+        self.real = reference.statistics(needed, self.networks, shape, device)
+
+    def _with_networks(self, metrics: list[Metric]) -> list[Metric]:
+        """Those whose network loads. One that was asked for, by name or by its file, must."""
+        settings, errors = self.settings, []
+        for name in dict.fromkeys(NEEDS[metric][0] for metric in metrics):
+            try:
+                self.networks[name] = _NETWORKS[name](settings, self.device)
+            except InputError as error:
+                if settings.metrics or getattr(settings, f"{name}_weights"):
+                    raise
+                errors.append(
+                    f"Leaving out {', '.join(m for m in metrics if NEEDS[m][0] == name)}: {error}"
+                )
+        if not self.networks:
+            raise InputError("\n".join([*errors, "No metric is left."]))
+        for error_text in errors:
+            say(error_text)
+        return [metric for metric in metrics if NEEDS[metric][0] in self.networks]
+
+    @property
+    def about(self) -> dict[str, Any]:
+        networks = {name: network.identity for name, network in self.networks.items()}
+        return {
+            "reference": self.reference.identity,
+            "size": list(self.shape.shape[1:]),
+            **networks,
+        }
+
+    def protocol(self, count: int, labels: str) -> dict[str, Any]:
+        """All that two scores must share to be compared."""
+        return {"samples": count, "labels": labels, **self.about}
+
+    def __call__(self, read: Callable[[int], Pixels], count: int) -> dict[str, float]:
+        kept = "pool", "logits"
+        made = statistics_of(read, range(count), self.networks.values(), self.device, kept)
+        return measured(self.metrics, made, self.real)
+
+    def save_reference(self, path: Path) -> None:
+        save_statistics(path, {**self.real, "about": json.dumps(self.about)})

@@ -1,0 +1,81 @@
+"""What is kept of a set of images, under the names that JiT's and ADM's files use."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from archspec import InputError
+from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.data.threads import threaded
+from archspec_runtime.interop.pretrained import as_rgb
+from archspec_runtime.progress import progress
+from archspec_runtime.scoring.networks import Network, exact_arithmetic
+
+Statistics = dict[str, NDArray[Any]]
+
+MOMENTS = {
+    "pool": "",
+    "spatial": "_s",
+    "dinov2": "_dinov2",
+}  # features, and what follows mu and sigma
+FEWEST_IMAGES = 10  # the Inception score has ten splits
+_BATCH = {"cpu": 16, "mps": 64, "cuda": 256}
+
+
+class _Moments:
+    """A running mean and covariance in float64, about the first batch's mean."""
+
+    def __init__(self, first: Tensor) -> None:
+        self.origin, self.count = first.mean(0), 0
+        self.sum = torch.zeros_like(self.origin)
+        self.products = self.sum.new_zeros(len(self.sum), len(self.sum))
+
+    def add(self, features: Tensor) -> None:
+        centred = features - self.origin
+        self.count += len(features)
+        self.sum += centred.sum(0)
+        self.products.addmm_(centred.T, centred)
+
+    def result(self, suffix: str) -> Statistics:
+        mean = self.sum / self.count
+        sigma = (self.products - self.count * mean.outer(mean)) / (self.count - 1)
+        return {
+            f"mu{suffix}": (self.origin + mean).cpu().numpy(),
+            f"sigma{suffix}": sigma.cpu().numpy(),
+        }
+
+
+def statistics_of(
+    read: Callable[[int], Pixels],
+    indices: Sequence[int],
+    networks: Iterable[Network],
+    device: torch.device,
+    kept: Collection[str],
+    most_kept: int | None = None,
+) -> Statistics:
+    """The moments of all features, and the first features of the kinds in `kept` themselves."""
+    if len(indices) < FEWEST_IMAGES:
+        raise InputError(f"a score needs {FEWEST_IMAGES} images or more, not {len(indices)}")
+    moments: dict[str, _Moments] = {}
+    rows: dict[str, list[Tensor]] = defaultdict(list)
+    wide = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64
+    images, done = threaded(read, indices), 0
+    with exact_arithmetic(), progress("features", len(indices)) as update:
+        while batch := list(islice(images, _BATCH[device.type])):
+            rgb = as_rgb(torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2))
+            for name, features in (item for net in networks for item in net(rgb).items()):
+                if name in MOMENTS:
+                    exact = features.to(wide).double()
+                    moments[name] = moments.get(name) or _Moments(exact)
+                    moments[name].add(exact)
+                if name in kept and done < (most_kept or len(indices)):
+                    rows[name].append(features.cpu())
+            update(done := done + len(batch), "")
+    found = {name: torch.cat(parts)[:most_kept].numpy() for name, parts in rows.items()}
+    return found | {k: v for name, m in moments.items() for k, v in m.result(MOMENTS[name]).items()}

@@ -1,0 +1,1 @@
+"""An ablation table as one file: its plan, its runs and its report."""

@@ -1,0 +1,59 @@
+"""Finding the value of a parameter at which a model costs what another does."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from archspec import Spec
+from archspec.graph.checked import checked_or_none
+from archspec.spec.diagnostics import Fault, unknown
+from archspec.spec.overrides import Override, overridden
+from archspec_runtime.studies.file import Solve
+
+_LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
+
+
+def solved(spec: Spec, solve: Solve, target: int) -> Override:
+    """The whole number that comes nearest. The cost must grow with it."""
+    setting = _setter(spec, solve)
+
+    @cache
+    def cost(count: int) -> int | None:
+        found = checked_or_none(overridden(spec.document, [setting(count * solve.step)]))
+        return getattr(found.graph.cost, solve.match) if found else None
+
+    def first_valid(start: int, stop: int) -> int | None:
+        counts = range(start, min(stop, start + _WIDEST_GAP))
+        return next((count for count in counts if cost(count) is not None), None)
+
+    seen, low, high = {}, 1, _LARGEST
+    while low < high:  # doubling until it is passed, then halving
+        middle = 2 * low - 1 if high == _LARGEST and 2 * low < high else (low + high) // 2
+        if (count := first_valid(middle, high)) is not None:
+            seen[count] = (cost(count) or 0) / max(target, 1) - 1
+        low, high = (count + 1, high) if count and seen[count] < 0 else (low, middle)
+    if not seen:
+        raise Fault(f"no whole number for `{solve.param}` gives a model")
+    best = min(seen, key=lambda count: abs(seen[count]))
+    if abs(seen[best]) > solve.within:
+        message = f"`{solve.param}` comes nearest at {best * solve.step}, {seen[best]:+.1%} off"
+        raise Fault(message, "solve for a finer parameter, or raise `within`")
+    return setting(best * solve.step)
+
+
+def _setter(spec: Spec, solve: Solve) -> Callable[[int], Override]:
+    """For `width`, or for an entry of a list, as in `depths[1]`."""
+    place, params = solve.where("param"), spec.graph.params
+    name, index = (
+        entry.groups()
+        if (entry := re.fullmatch(r"(\w+)\[(\d{1,4})\]", solve.param))
+        else (solve.param, None)
+    )
+    if name not in params:
+        raise unknown("parameter", name, params)
+    if index is None:
+        return lambda value: Override(name, value, place)
+    at, values = int(index), params[name]
+    if not isinstance(values, tuple) or at >= len(values):
+        raise Fault(f"`{name}` has no item {at}", "items are counted from 0")
+    return lambda value: Override(name, [*values[:at], value, *values[at + 1 :]], place)

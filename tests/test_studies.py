@@ -1,0 +1,230 @@
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from support import MICRO_FLAGS, flags
+
+import archspec
+from archspec.cli import app
+from archspec.spec.loader import SHIPPED, specs_in
+from archspec_runtime.studies import runner
+from archspec_runtime.studies.file import in_units
+from archspec_runtime.training.trainer import Trainer
+
+STUDIES = specs_in(SHIPPED / "studies")
+SHORT = {"steps": 4, "batch_size": 4, "val_images": 4, "val_every": 2, "log_every": 1}
+HOSTILE = "=1 <b>&amp; a|b $x^{$ \\input{f} 50% _[l](u)_"
+
+
+@pytest.fixture
+def small(scoring):
+    """What shrinks any study of PixelU to a second's work."""
+    settings = *MICRO_FLAGS, *flags("train", SHORT), *flags("score", scoring)
+    return *settings, "--set=sample.steps=1", "--data=digits"
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Run tasks in this process, and count the steps that they take."""
+    steps, advance = [], Trainer.advance
+
+    def launch(arguments, devices):
+        try:
+            return app(arguments, standalone_mode=False, obj=arguments) or 0
+        except archspec.InputError:
+            return 1
+
+    monkeypatch.setattr(runner, "launch", launch)
+    monkeypatch.setattr(Trainer, "advance", lambda *a: steps.append(1) or advance(*a))
+    return steps
+
+
+@pytest.fixture
+def plan(cli):
+    def plan(*arguments):
+        status, out, err = cli("study", "plan", *arguments, "--json")
+        assert status == 0, err
+        return {row["name"]: row for row in json.loads(out)}
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in STUDIES if "fashion" not in p.stem], ids=lambda p: p.stem
+)
+def test_each_shipped_table_costs_what_its_paper_says(plan, cli, path):
+    """Except for the rows whose layout the paper leaves open."""
+    assert "paper" in cli("study", "plan", path.stem)[1]
+    for name, row in plan(path).items():
+        for figure in row["published"].keys() & row.keys():
+            tolerance = (
+                0.05 if "decoder" in name else 0.01 if "JiT" in name or "Sparse" in name else 0.002
+            )
+            assert row[figure] == pytest.approx(
+                in_units(row["published"][figure]), rel=tolerance
+            ), name
+
+
+def test_a_plan_needs_no_torch_and_counts_shared_runs_once():
+    script = "import sys, atexit; from archspec.cli import main\n"
+    script += "atexit.register(lambda: print('torch' in sys.modules))\n"
+    script += "main(['study', 'plan', 'pixsgr_components', '--tflops=100', '--seeds=0,1'])"
+    out = subprocess.check_output([sys.executable, "-c", script], text=True)
+    macs = [25.223, 22.254, 22.406, 24.974, 27.017]
+    hours = 2 * 6 * sum(macs) * 1e9 * 50 * 1_281_167 / 100e12 / 3600
+    assert out.endswith("False\n") and re.search(rf"10 runs.*\({hours:.1f} h\)", out)
+
+
+def test_grids_filters_and_equal_cost(plan, write):
+    text = """
+        base: pixelu_b16
+        set: {repa_depth: 0}
+        rows:
+          wide: {solve: {param: width, of: flat}}
+          deep: {solve: {param: "depths[1]", match: params, of: flat}, depths: [2, 1, 2]}
+          flat: {base: jit_b16}
+        grid: {image_size: [256, 512], patch: [16]}
+        keep: $macs < 60e9
+    """
+    rows = plan(write(text))
+    assert list(rows) == [
+        f"{n}, image_size={s}, patch=16"
+        for n, s in [("wide", 256), ("deep", 256), ("deep", 512), ("flat", 256)]
+    ]
+    wide, deep, _, flat = rows.values()
+    others = [archspec.load("pixelu_b16", repa_depth=0, width=w) for w in range(48, 2000, 48)]
+    assert wide["macs"] == min(
+        (s.graph.cost.macs for s in others), key=lambda m: abs(m - flat["macs"])
+    )
+    assert deep["parameters"]["depths"] == [2, 6, 2]
+
+
+@pytest.mark.parametrize(
+    ("rest", "place", "message"),
+    [
+        ("rows: {a: {heads: 10}, b: {widht: 3}}", "2:19", "in the row `b`"),
+        ("rows: {a: {published: {fdi: 3}}}", "2:24", "`fid`?"),
+        ("rows: {a: {published: {fid: low}}}", "2:29", "131.1 M"),
+        ("rows: {a: {solve: {param: width, of: c}}, b: {}}", "2:19", "unknown row `c`"),
+        (
+            "rows: {a: {solve: {param: bottleneck, of: b}}, b: {width: 48}}",
+            "2:19",
+            "raise `within`",
+        ),
+        ("grid: {width: [768]}\nkeep: $mac < 1", "3:7", "`$macs`?"),
+        ("row: {}", "1:1", "needs `rows:`"),
+        (f"grid: {{width: {[768] * 50}, heads: {[12] * 50}}}", "2:7", "2,000 rows at most"),
+    ],
+)
+def test_mistakes(cli, write, rest, place, message):
+    status, _, err = cli("study", "plan", write(f"base: jit_b16\n{rest}"))
+    assert status == 1 and err.startswith(f"mine.yaml:{place}: ") and message in err, err
+
+
+def test_equal_rows_train_once_also_across_studies(cli, small, trained, write):
+    status, out, err = cli("study", "run", "pixelu_table5", *small)
+    assert status == 0 and out.count("done") == 4 and len(trained) == 16, err
+    text = "base: pixelu_b16\nset: {context_tokens: 0, repa_depth: 0}\ngrid: {sample.cfg: [2, 3]}"
+    assert cli("study", "run", write(text), *small)[1].count("done") == 2 and len(trained) == 16
+    assert "0 of 4 runs have work left" in cli("study", "run", "pixelu_table5", *small)[2]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), [], []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_a_report_with_a_failed_row_two_protocols_and_a_hostile_name(cli, small, trained, write):
+    rows = {
+        "broken": {"train.lr": 1e30},
+        HOSTILE: {"published": {"fid": "3.5"}},
+        "even": {"score.protocol": "jit"},
+    }
+    study = write(
+        json.dumps({"base": "pixelu_tiny", "doc": HOSTILE, "seeds": [0, 1], "rows": rows})
+    )
+    assert cli("study", "report", study, *small)[1].count("waiting") == 6
+    assert cli("study", "run", study, *small)[0] == 1
+    status, out, err = cli("study", "report", study, *small)
+    assert status == 0 and out.count("failed: the loss or its gradient") == 2, err
+    assert "different protocols cannot be compared" in out
+
+    broken, hostile, even = csv.DictReader(Path("reports/mine/table.csv").read_text().splitlines())
+    assert (broken["n"], hostile["n"], hostile["row"], hostile["paper_fid"]) == (
+        "0",
+        "2",
+        f"'{HOSTILE}",
+        "3.5",
+    )
+    scores = [
+        json.loads(line) for path in Path("runs").glob("*/scores.jsonl") for line in path.open()
+    ]
+    a, b = (score["fd_dinov2"] for score in scores if score["protocol"]["labels"] == "even")
+    assert float(even["fd_dinov2"]) == pytest.approx((a + b) / 2)
+    assert float(even["fd_dinov2_std"]) == pytest.approx(abs(a - b) / 2**0.5)
+
+    page = Page("reports/mine/report.html")
+    assert HOSTILE in page.texts and "b" not in page.tags
+    assert len(page.sources) == 7 and all(
+        source.startswith("data:image/") for source in page.sources
+    )
+    markdown, latex = (Path(f"reports/mine/table.{suffix}").read_text() for suffix in ("md", "tex"))
+    assert r"| =1 \<b\>\&amp; a\|b \$x^{\$ \\input{f} 50% \_\[l\](u)\_ |" in markdown
+    assert (
+        r"\$x\textasciicircum{}\{\$ \textbackslash{}input\{f\} 50\%" in latex
+        and r"\input" not in latex
+    )
+
+
+def test_the_job_script_runs_its_task_and_requeues_when_stopped(cli, small, write):
+    """With stand-ins for Slurm's commands, which write down how they were called."""
+    name = write("base: pixelu_tiny\ngrid: {skip: [add, none]}", "a $(touch pwned) 'b.yaml")
+    for command, status in (("srun", 75), ("scontrol", 0)):
+        Path(
+            write(f'#!/bin/sh\nprintf "%s\\n" "$@" > {command}.txt\nexit {status}', command)
+        ).chmod(0o755)
+    script = cli("study", "run", name, *small, "--slurm", "--dry-run")[1]
+    job = {
+        "PATH": f"{Path.cwd()}:{os.environ['PATH']}",
+        "SLURM_ARRAY_JOB_ID": "7",
+        "SLURM_ARRAY_TASK_ID": "1",
+    }
+    assert subprocess.run(["bash", "-c", script], env=job).returncode == 75
+    called = Path("srun.txt").read_text().splitlines()
+    assert (
+        name in called
+        and re.search(rf"tasks=\(\w+ {called[-1]}\)", script)
+        and not Path("pwned").exists()
+    )
+    assert Path("scontrol.txt").read_text().split() == ["requeue", "7_1"]
+
+
+@pytest.mark.slow
+def test_a_killed_study_does_only_what_is_missing(small, write):
+    study = write("base: pixelu_tiny\ngrid: {skip: [add, none]}")
+    longer = flags("train", {"steps": 300, "checkpoint_every": 20, "val_every": 0})
+    command = sys.executable, "-m", "archspec", "study", "run", study, *small, *longer
+    with subprocess.Popen(command) as process:
+        while len({path.parent for path in Path("runs").glob("*/checkpoints/step*")}) < 2:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    again = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "1 of 2 runs have work left" in again.stderr and "resuming from step" in again.stderr
+    assert again.stdout.count("done") == 2
