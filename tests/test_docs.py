@@ -30,6 +30,14 @@ def test_the_python_examples_run(page):
     assert names["images" if page == "training" else "x"].shape[1:] == (3, 32, 32)
 
 
+def test_the_study_in_the_manual_plans(cli, write):
+    text = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "studies.md").read_text(), re.DOTALL)[
+        0
+    ]
+    status, out, err = cli("study", "plan", write(text))
+    assert status == 0 and "16 runs" in out, err
+
+
 def test_the_table_of_models_is_current():
     text = (ROOT / "docs" / "models.md").read_text()
     rows = re.findall(r"^\| `(\w+)`[\w, ]* \| ([\d,]+) \| ([\d.]+) G \| ([\d.]+) G", text, re.M)

@@ -157,7 +157,7 @@ def test_an_unreadable_image_is_found_early_or_skipped_on_request(capfd):
 def test_a_run_that_never_saved_is_not_replaced_by_another():
     run(steps=2)
     shutil.rmtree("run/checkpoints")
-    with pytest.raises(archspec.InputError, match="train.lr: 0.003 then"):
+    with pytest.raises(archspec.InputError, match=r"train.lr: 0.003 then"):
         run(lr=0.1)
     assert column(run(steps=3), "step") == [1, 2, 3]
 
@@ -179,5 +179,5 @@ def test_a_run_or_a_model_file_is_a_spec(cli):
         3,
     ]
     assert "are the same" in cli("diff", "run", checkpoints(Path("run"))[-1])[1]
-    with pytest.raises(archspec.InputError, match="no weights that fit embed.widen"):
+    with pytest.raises(archspec.InputError, match=r"no weights that fit embed.widen"):
         run("wider", params={"width": 32}, init="run", freeze="embed")

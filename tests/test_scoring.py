@@ -118,7 +118,7 @@ def test_the_distance_is_scipys_for_a_folder_its_statistics_and_an_npz(scoring, 
         assert open_data("made.npz").unread_files() and score(
             "made.npz", "real", score=scoring
         ) == [first]
-    with pytest.raises(archspec.InputError, match="at 14 pixels.*not .* at 28 pixels"):
+    with pytest.raises(archspec.InputError, match=r"at 14 pixels.*not .* at 28 pixels"):
         score("made", "s.npz", score=scoring | {"dinov2_grid": 2})
 
 
