@@ -124,6 +124,7 @@ def test_internal_guidance_acts_on_each_branch_inside_its_interval(cfg):
     model = randomised(archspec.build("pixsgr_tiny")).eval()
     z, t, y = torch.randn(1, 3, 32, 32), torch.zeros(1), torch.tensor([4])
     settings = {
+        "solver": "euler",
         "steps": 1,
         "cfg": cfg,
         "cfg_interval": (0, 1),

@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -181,3 +182,16 @@ def test_a_run_or_a_model_file_is_a_spec(cli):
     assert "are the same" in cli("diff", "run", checkpoints(Path("run"))[-1])[1]
     with pytest.raises(archspec.InputError, match=r"no weights that fit embed.widen"):
         run("wider", params={"width": 32}, init="run", freeze="embed")
+
+
+def test_a_signal_in_the_last_step_is_not_lost(cli, after_step):
+    after_step(2, lambda _: signal.raise_signal(signal.SIGUSR1))
+    command = (
+        "train",
+        *MICRO_FLAGS,
+        "--steps=2",
+        "--set=sample.steps=1",
+        "--set=classes=12",
+        "--out=run",
+    )
+    assert cli(*command)[0] == 75 and cli("train", "run")[0] == 0

@@ -1,3 +1,4 @@
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -5,11 +6,13 @@ import pytest
 import torch
 from PIL import Image as Pillow
 from safetensors.torch import save_file
+from scipy.integrate import solve_ivp
 from support import MICRO, randomised
 
 import archspec
 from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.flow import clean, noised
+from archspec_runtime.sampling.guidance import Velocity, even_times
 from archspec_runtime.sampling.shards import to_pixels
 from archspec_runtime.sampling.solvers import SOLVERS
 from archspec_runtime.seeds import shuffled
@@ -29,6 +32,33 @@ def test_a_solver_has_its_order(solver, order):
         return abs(z.item() - np.e)
 
     assert np.log2(error(64) / error(128)) == pytest.approx(order, abs=0.1)
+
+
+def adams_error(steps, floor=0, switches=()):
+    """On data from N(m, 1), where m jumps at each switch, against SciPy's solution."""
+
+    def at(z, t):
+        mean = 0.5 + sum(t > switch for switch in switches)
+        x = mean + t * (z - t * mean) / (t**2 + (1 - t) ** 2)
+        return (x - z) / max(1 - t, floor)
+
+    exact = [1.0]
+    for start, stop in pairwise([0, *switches, 1 - 1e-9]):
+        solution = solve_ivp(
+            lambda t, z: at(z, t), (start + 1e-13, stop), exact, rtol=1e-11, atol=1e-13
+        )
+        exact = solution.y[:, -1]
+    assert floor or switches or exact[0] == pytest.approx(1.5)  # the noise, moved by m
+    z = torch.ones(1, dtype=torch.float64)
+    return abs(
+        SOLVERS["adams"](Velocity(at, floor, switches), z, even_times(steps)).item() - exact[0]
+    )
+
+
+@pytest.mark.parametrize("switches", [[], [0.25]])
+def test_adams_has_order_three_also_across_a_switch(switches):
+    assert np.log2(adams_error(80, 0, switches) / adams_error(160, 0, switches)) > 2.8
+    assert adams_error(160, 0.05, switches) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -51,7 +81,9 @@ def test_the_null_pass_runs_only_where_it_is_needed(settings, classes, passes):
 def test_guidance_uses_the_models_own_null_label_on_every_channel(classes, channels):
     model = micro(classes=classes, channels=channels).eval()
     z, t, label = torch.randn(1, channels, 8, 8), torch.zeros(1), torch.tensor([classes - 1])
-    found = sample(model, label, z, steps=1, cfg=3, cfg_interval=(0, 1), precision="fp32")
+    found = sample(
+        model, label, z, solver="euler", steps=1, cfg=3, cfg_interval=(0, 1), precision="fp32"
+    )
     null, conditional = model(z, t, label + 1), model(z, t, label)
     torch.testing.assert_close(found, null + 3 * (conditional - null), atol=1e-4, rtol=1e-4)
 

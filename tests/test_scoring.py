@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.scoring import reference
 from archspec_runtime.scoring.metrics import measured
-from archspec_runtime.scoring.networks import Dinov2, Inception
+from archspec_runtime.scoring.networks import Dinov2
+from archspec_runtime.scoring.scorer import Scorer
 
 CPU = torch.device("cpu")
 
@@ -75,9 +77,13 @@ def test_inception_metrics_are_torch_fidelitys(cli, seeded_inception):
         assert found[metric] == pytest.approx(theirs[names.get(metric, metric)], rel=1e-4)
     assert found["is"] > 1.001 and 0 < found["precision"] * found["recall"] < 1
 
-    network = Inception(Score(inception_weights=seeded_inception), CPU)
-    spatial = [network(torch.from_numpy(x).permute(0, 3, 1, 2))["spatial"] for x in (made, real)]
+    net, spatial = FeatureExtractorInceptionV3("inception", ["2048"], seeded_inception), []
+    net.Mixed_6d.register_forward_hook(lambda _, x, mixed: spatial.append(mixed[:, :7].flatten(1)))
+    for images in (made, real):
+        net(torch.from_numpy(images).permute(0, 3, 1, 2))
     assert spatial[0].shape == (30, 2023)
+    by_place = spatial[1].view(24, 7, 17, 17).mean(0).permute(1, 2, 0).flatten()
+    np.testing.assert_allclose(np.load("s.npz")["mu_s"], by_place, rtol=1e-4, atol=1e-4)
     assert found["sfid"] == pytest.approx(frechet(*(x.double().numpy() for x in spatial)), rel=1e-4)
 
     # JiT's file has two arrays. ADM's has images too, over which its statistics win.
@@ -158,6 +164,29 @@ def test_a_sweep_of_ema_and_guidance_is_kept_in_the_run(cli, scoring, monkeypatc
     assert read_rows(Path("run/scores.jsonl")) == results and not list(Path("run").glob(".shards*"))
     monkeypatch.setattr(Sampler, "__call__", None)
     assert cli(*command)[1].split()[:4] == ["step", "ema", "cfg", "FD-DINOv2"]
+
+
+def test_an_interrupted_score_draws_only_the_rest(scoring, monkeypatch, capsys):
+    run(steps=1)
+    monkeypatch.setattr(Scorer, "__call__", lambda *_: sys.exit(75))
+    with pytest.raises(SystemExit):
+        score("run", score=scoring)
+    monkeypatch.setattr(Scorer, "__call__", lambda *_: {"fd_dinov2": 1.0})
+    monkeypatch.setattr(Sampler, "__call__", None)
+    score("run", score=scoring)
+    assert "12 of the 12 images are already drawn" in capsys.readouterr().err
+
+
+def test_stored_statistics_are_checked_and_keep_the_number_of_images_apart(scoring):
+    pictures("made", 12, 0)
+    np.savez("adm.npz", pictures("real", 30, 1), mu=np.zeros(1), sigma=np.zeros(1))
+    few, many = (
+        score("made", "adm.npz", score=scoring | {"reference_images": n})[0] for n in (10, 20)
+    )
+    assert few["protocol"] != many["protocol"]
+    np.savez("wrong.npz", mu_dinov2=np.zeros(5), sigma_dinov2=np.eye(5))
+    with pytest.raises(archspec.InputError, match=r"shape \(384,\)"):
+        score("made", "wrong.npz", score=scoring)
 
 
 def test_training_scores_at_intervals(scoring):

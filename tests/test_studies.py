@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -9,11 +10,14 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from runs import run
 from support import MICRO_FLAGS, flags
 
 import archspec
 from archspec.cli import app
+from archspec.files import read_rows
 from archspec.spec.loader import SHIPPED, specs_in
+from archspec_runtime import load_model, save_model
 from archspec_runtime.studies import runner
 from archspec_runtime.studies.file import in_units
 from archspec_runtime.training.trainer import Trainer
@@ -62,7 +66,9 @@ def plan(cli):
 def test_each_shipped_table_costs_what_its_paper_says(plan, cli, path):
     """Except for the rows whose layout the paper leaves open."""
     assert "paper" in cli("study", "plan", path.stem)[1]
-    for name, row in plan(path).items():
+    rows = plan(path)
+    assert any(row["published"].keys() & row.keys() for row in rows.values())
+    for name, row in rows.items():
         for figure in row["published"].keys() & row.keys():
             tolerance = (
                 0.05 if "decoder" in name else 0.01 if "JiT" in name or "Sparse" in name else 0.002
@@ -128,12 +134,51 @@ def test_mistakes(cli, write, rest, place, message):
     assert status == 1 and err.startswith(f"mine.yaml:{place}: ") and message in err, err
 
 
+def test_keep_may_drop_what_is_no_model_and_rows_made_equal_are_named(cli, plan, write):
+    text = "base: jit_tiny\ngrid: {width: [48, 40], heads: [2, 3]}\nkeep: $width % $heads == 0"
+    assert len(plan(write(text))) == 3
+    assert (
+        "`Twice` is no different from `Once`"
+        in cli("study", "plan", "pixelu_table7", "--set=depths=3,3,3")[1]
+    )
+
+
 def test_equal_rows_train_once_also_across_studies(cli, small, trained, write):
     status, out, err = cli("study", "run", "pixelu_table5", *small)
     assert status == 0 and out.count("done") == 4 and len(trained) == 16, err
     text = "base: pixelu_b16\nset: {context_tokens: 0, repa_depth: 0}\ngrid: {sample.cfg: [2, 3]}"
     assert cli("study", "run", write(text), *small)[1].count("done") == 2 and len(trained) == 16
     assert "0 of 4 runs have work left" in cli("study", "run", "pixelu_table5", *small)[2]
+
+
+def test_a_row_keeps_its_classes_and_is_run_again_when_a_file_changes(cli, small, trained, write):
+    first = run("start", steps=1) / "checkpoints" / "step-00000001.safetensors"
+    shutil.copy(first, "init.safetensors")
+    study = write("base: pixelu_tiny\nrows: {a: {classes: 20}, b: {train.init: init.safetensors}}")
+    assert cli("study", "run", study, *small)[0] == 0
+    assert sorted(archspec.load(folder).classes for folder in Path("runs").glob("row-*")) == [
+        10,
+        20,
+    ]
+    save_model(load_model(run("start", steps=2)), "init.safetensors")
+    assert "1 of 2 runs have work left" in cli("study", "run", study, *small)[2]
+    assert len(list(Path("runs").glob("row-*"))) == 3
+
+
+@pytest.mark.slow
+def test_two_ranks_give_the_scores_of_one(cli, small, trained, write):
+    study = write("base: pixelu_tiny\ngrid: {sample.cfg: [1, 1e38, 2]}")  # one row overflows
+    exact = *small, "--set=train.precision=fp32", "--set=sample.precision=fp32", "--device=cpu"
+    cli("study", "run", study, *exact, "--runs=one", "--set=sample.steps=3")
+    command = "study", "run", study, *exact, "--runs=two", "--devices=2", "--set=sample.steps=3"
+    done = subprocess.run(
+        [sys.executable, "-m", "archspec", *command], capture_output=True, text=True
+    )
+    assert (done.stdout.count("done"), done.stdout.count("not finite")) == (2, 1), done.stderr
+    one, two = (
+        [r["fd_dinov2"] for r in read_rows(*Path(n).glob("*/scores.jsonl"))] for n in ("one", "two")
+    )
+    assert len(one) == 2 and two == pytest.approx(one, rel=1e-2)
 
 
 class Page(HTMLParser):
@@ -165,6 +210,7 @@ def test_a_report_with_a_failed_row_two_protocols_and_a_hostile_name(cli, small,
     assert status == 0 and out.count("failed: the loss or its gradient") == 2, err
     assert "different protocols cannot be compared" in out
 
+    assert "holds results" in cli("study", "report", study, *small, "--set=train.steps=9")[2]
     broken, hostile, even = csv.DictReader(Path("reports/mine/table.csv").read_text().splitlines())
     assert (broken["n"], hostile["n"], hostile["row"], hostile["paper_fid"]) == (
         "0",

@@ -85,13 +85,11 @@ def analyze(
     out: Annotated[Path, Option(help="A .png, .pdf or .svg file.")],
     node: Annotated[
         list[str] | None,
-        Option(help="As `info` names it. Repeatable. [default: the middle block; or all blocks]"),
+        Option(help="As `info` names it. Repeatable. [default: the block halfway; or all blocks]"),
     ] = None,
     data: Annotated[str | None, Option(help="Real images. [default: the model's data]")] = None,
     n: Annotated[int | None, Option("--n", min=1, max=10**5, help="How many images.")] = None,
-    t: Annotated[
-        float, Option("--t", min=0, max=1, help="The time that they are noised to.")
-    ] = 0.5,
+    t: Annotated[float, Option("--t", min=0, max=1, help="Their time: 0 is noise, 1 clean.")] = 0.5,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise and the images.")] = 0,
     ema: Ema = None,
     settings: Settings = None,
@@ -133,7 +131,9 @@ def _scores_text(results: list[dict[str, Any]]) -> str:
 
     protocol = results[0]["protocol"]
     metrics = [metric for metric in NAMES if metric in results[0]]
-    swept = [key for key in ("step", "ema", "cfg") if results[0].get("sampled", {}).get(key)]
+    swept = [
+        key for key in ("step", "ema", "cfg") if results[0].get("sampled", {}).get(key) is not None
+    ]
     rows = [
         [*(str(r["sampled"][k]) for k in swept), *(number(r[m]) for m in metrics)] for r in results
     ]

@@ -82,7 +82,7 @@ def sample(
         list[str] | None,
         Option("--class", help="A class's name or number. Repeatable. [default: all, in turn]"),
     ] = None,
-    solver: Annotated[str | None, Option(help="euler or heun.")] = None,
+    solver: Annotated[str | None, Option(help="adams, euler or heun.")] = None,
     steps: Annotated[int | None, Option(help="Solver steps.")] = None,
     cfg: Annotated[float | None, Option(help="The guidance scale; 1 is none.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise.")] = 0,

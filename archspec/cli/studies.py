@@ -119,9 +119,15 @@ def run(
             options = shlex.split(sbatch)
         except ValueError as error:
             raise BadParameter(str(error), param_hint="--sbatch") from None
-        raise Exit(runner.submit(script, len(missing), file_stem(study.name), logs, options))
+        raise Exit(runner.submit(script, file_stem(study.name), logs, options))
     status = 0 if dry_run else runner.run_here(missing, ledger, context.obj, devices)
     print(table(Results(study, ledger).states(), "<><<"))
+    print(
+        *study.notes(),
+        "`archspec study report`, with the same settings, writes the table.",
+        sep="\n",
+        file=sys.stderr,
+    )
     raise Exit(status)
 
 
@@ -178,14 +184,14 @@ def _plan_text(study: "Plan", tflops: float | None) -> str:
         cells.append(compute(study.training_flops(row)) if twin is row else f"as {twin.name}")
     runs = [study.training_flops(trials[0].row) for trials in study.tasks().values()]
     total = compute(sum(filter(None, runs)) if all(runs) else None)
-    notes = [f"{len(runs)} runs, with training FLOPs of {total} in all."]
+    notes = [f"{len(runs)} run{'s' * (len(runs) > 1)}, with training FLOPs of {total} in all."]
     if tflops:
         notes.append(f"Hours are for one device at {tflops:g} TFLOP/s.")
     if any(row.spec.train.epochs for row in study.rows):
         size = f"{study.images:,} images" if study.images else "unknown: give the study `images:`"
         notes.append(f"An epoch is {size}.")
-    notes += [f"{row.name}: {row.note}." for row in study.rows if row.note]
-    notes += [f"`keep` leaves out: {', '.join(study.dropped)}."] * bool(study.dropped)
+    notes += study.notes()
+    notes += [f"`keep` leaves out: {'; '.join(study.dropped)}."] * bool(study.dropped)
     return "\n\n".join(
         [f"{study.name}: {study.doc}".rstrip(": "), _numbers(rows), "\n".join(notes)]
     )

@@ -35,6 +35,7 @@ class Document:
     outputs: dict[str, Output]
     recipe: dict[str, Table]  # by section
     expect: dict[Figure, Expectation]
+    changed: frozenset[str] = frozenset()  # the names that overrides have set
     loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
     @classmethod

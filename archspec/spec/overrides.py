@@ -60,7 +60,9 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
             if exact:
                 fault.hint = f"did you mean `{exact[0]}`?"
             problems.append(fault.at(override.place))
-        document = replace(document, expect={})
+        inner = override.value if isinstance(override.value, dict) else {}
+        names = {override.name, *(f"{override.name}.{key}" for key in inner)}
+        document = replace(document, expect={}, changed=document.changed | names)
     if problems:
         raise SpecError(problems)
     return document

@@ -19,7 +19,7 @@ from archspec.spec.values import (
     TimmName,
 )
 
-SOLVER_NAMES = {"euler", "heun"}  # the runtime's `solver` decorator adds to these
+SOLVER_NAMES = {"adams", "euler", "heun"}  # the runtime's `solver` decorator adds to these
 
 Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2"]
 Precision = Literal["auto", "fp32", "bf16"]
@@ -169,10 +169,10 @@ class Train(Checked):
 
 
 class Sample(Checked):
-    solver: Annotated[str, AfterValidator(_solver)] = "heun"
-    """`euler`, `heun`, or your own."""
-    steps: Count = 50
-    """Even steps from t = 0 to 1."""
+    solver: Annotated[str, AfterValidator(_solver)] = "adams"
+    """`adams`, `euler`, `heun`, or your own. The papers' specs have 50 steps of `heun`."""
+    steps: Count = 30
+    """Even steps from t = 0 to 1. Heun evaluates twice in each, and the others once."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
     cfg_interval: Interval = (0.1, 1.0)

@@ -139,7 +139,7 @@ class _Reader:
                 first = table.key_places[key.value]
                 self.report(key, f"duplicate key `{key.value}`", f"keep this or the one at {first}")
             elif item.value == "" and value is None:
-                flow_hint = f"decimals take a point, as in 0.1; {_QUOTE_HINT}"
+                flow_hint = f"an empty mapping is {{}}; decimals take a point; {_QUOTE_HINT}"
                 hint = flow_hint if node.flow_style else "give it one, or remove the line"
                 self.report(key, f"`{key.value}` has no value", hint)
             else:

@@ -20,7 +20,9 @@ from archspec_runtime.progress import console
 
 T = TypeVar("T")
 
-_PATIENCE = timedelta(hours=2)  # the others wait while the first rank samples or scores
+# Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
+# drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.
+_PATIENCE = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Ranks:
     device: torch.device
     rank: int = 0
     size: int = 1
+    group: Any = None  # on gloo
 
     @property
     def is_first(self) -> bool:
@@ -41,7 +44,7 @@ class Ranks:
         """Over all ranks, on the CPU."""
         values = values.cpu()
         if self.size > 1:
-            dist.all_reduce(values)
+            dist.all_reduce(values, group=self.group)
         return values
 
     def any(self, *flags: bool) -> list[bool]:
@@ -51,7 +54,7 @@ class Ranks:
     def gathered(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self.group)
         return values
 
     def error(self, message: str) -> InputError:
@@ -96,9 +99,9 @@ def joined(device: str = "auto") -> Iterator[Ranks]:
     if is_ours:
         _find_first_rank()
         backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
-        dist.init_process_group(backend, rank=rank, world_size=size, timeout=_PATIENCE)
+        dist.init_process_group(backend, rank=rank, world_size=size)
     try:
-        yield Ranks(chosen, rank, size)
+        yield Ranks(chosen, rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
     except (RuntimeError, MemoryError):
         is_ours = False  # this rank is alone in failing, and leaving in good order would wait
         raise

@@ -56,3 +56,7 @@ train:
   ema: [0.9999, 0.9996]
   losses:
     repa: {kind: repa, output: repa, weight: 0.01, grid: [$embed.rows, $embed.cols]}
+
+sample:
+  solver: heun
+  steps: 50

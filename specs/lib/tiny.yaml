@@ -21,6 +21,8 @@ train:
   checkpoint_every: 500
 
 sample:
+  solver: adams
+  steps: 30
   cfg: 2.0
   cfg_interval: [0, 1]
 

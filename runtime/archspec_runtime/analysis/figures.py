@@ -77,17 +77,17 @@ def trajectory(
         )
     labels = torch.tensor(even_labels(named_classes(model), count), device=device)
     guided, times = Guided(model, recipe, spec.train, spec.classes), even_times(recipe.steps)
-    shown = {times[len(times[:-1]) * column // _COLUMNS] for column in range(_COLUMNS)}
-    frames: dict[float, Tensor] = {}
+    velocity, frames = guided.velocity(labels), dict[float, Tensor]()
+    unwatched = velocity.at
 
-    def velocity(z: Tensor, t: float) -> Tensor:
-        if t in shown:
+    def watched(z: Tensor, t: float) -> Tensor:
+        if t < 1 and int(_COLUMNS * t + 1e-6) > int(_COLUMNS * max(frames, default=-1) + 1e-6):
             each = z.new_full((count,), t)
-            frames[t] = clean(
-                outputs_of(model, z, each, labels, [output])[output], z, each, spec.train
-            )
-        return guided.velocity(labels, z, t)
+            predicted = outputs_of(model, z, each, labels, [output])[output]
+            frames[round(t, 9)] = clean(predicted, z, each, spec.train)
+        return unwatched(z, t)
 
+    velocity.at = watched
     noise = seeded_noise(spec, seed, range(count)).to(device)
     frames[1.0] = SOLVERS[recipe.solver](velocity, noise, times)
     figure = new_figure(len(frames), count * spec.image.height / spec.image.width + 0.4)

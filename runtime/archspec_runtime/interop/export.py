@@ -61,7 +61,7 @@ def _source(model: Any, template: str) -> str:
     spec = spec_of(model)
     recipe = spec.sample
     imported = [(m, a.name) for m, a in _imports(generate(spec.graph).text)]
-    solvers = {name: SOLVERS[name] for name in ("euler", "heun", recipe.solver)}
+    solvers = {name: SOLVERS[name] for name in ("euler", "heun", "adams", recipe.solver)}
     modules = [module for module, _ in imported] + [s.__module__ for s in solvers.values()]
     packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
     inlined = Inlined(frozenset(packages))

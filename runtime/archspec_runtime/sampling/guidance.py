@@ -1,5 +1,7 @@
 """The velocity that a solver follows. It needs only torch, since exported files carry a copy."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,13 +10,34 @@ from torch import Tensor, nn
 from archspec_runtime.flow import clean, outputs_of
 
 
+class Velocity:
+    """dz/dt = (x - z) / max(1 - t, `floor`), where x jumps at the times in `switches`."""
+
+    def __init__(
+        self,
+        at: Callable[[Tensor, float], Tensor],
+        floor: float = 0,
+        switches: Sequence[float] = (),
+    ) -> None:
+        self.at, self.floor, self.switches = at, floor, switches
+
+    def __call__(self, z: Tensor, t: float) -> Tensor:
+        return self.at(z, t)
+
+
 class Guided:
     """`sample` and `train` have the fields of a spec's sections of those names."""
 
     def __init__(self, model: nn.Module, sample: Any, train: Any, classes: int) -> None:
         self.model, self.sample, self.train, self.classes = model, sample, train, classes
 
-    def velocity(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
+    def velocity(self, labels: Tensor) -> Velocity:
+        sample = self.sample
+        ends = [*sample.cfg_interval] * (sample.cfg != 1 and self.classes > 0)
+        ends += [*sample.internal_interval] * (sample.internal > 0)
+        return Velocity(partial(self._at, labels), sample.floor, sorted({*ends} - {0, 1}))
+
+    def _at(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
         if self.uses_cfg(t):
             both = torch.cat([labels, torch.full_like(labels, self.classes)])
             conditional, null = self.predicted(both, torch.cat([z, z]), t).chunk(2)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -91,10 +90,7 @@ class Sampler:
         if self.execution.compiled:  # a short last batch would be compiled anew
             fill = torch.arange(self.batch_size) % count
             labels, noise = labels[fill], noise[fill]
-        velocity, solve = (
-            partial(self.guided.velocity, labels.to(device)),
-            SOLVERS[self.recipe.solver],
-        )
+        velocity, solve = self.guided.velocity(labels.to(device)), SOLVERS[self.recipe.solver]
         with self.execution.autocast():
             return solve(velocity, noise.to(device).float(), self.times)[:count]
 
@@ -102,9 +98,11 @@ class Sampler:
         """How often the network sees each image."""
         counts: list[int] = []
 
-        def velocity(z: Tensor, t: float) -> Tensor:
+        def count(z: Tensor, t: float) -> Tensor:
             counts.append(1 + self.guided.uses_cfg(t))
             return z
 
+        velocity = self.guided.velocity(torch.zeros(1))
+        velocity.at = count
         SOLVERS[self.recipe.solver](velocity, torch.zeros(1, *self.spec.image.shape), self.times)
         return sum(counts)

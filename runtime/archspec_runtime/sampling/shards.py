@@ -1,7 +1,7 @@
 """Many samples, drawn in shards on disk: by any number of ranks, and across interruptions.
 
 Sample i follows from the seed, i and its label alone. So the ranks only agree on what is missing,
-and no collective waits for the slowest.
+and exchange no images.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import InputError
-from archspec.files import atomic, write_text
+from archspec.files import atomic
 from archspec.graph.stored import architecture, digest
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.dataset import Pixels
@@ -24,6 +24,8 @@ from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.progress import progress, say
 from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
+
+_SECONDS_TO_APPEAR = 120  # for another node's files, on a network file system
 
 
 class Images(Protocol):
@@ -61,28 +63,22 @@ class Job:
         sampler = Sampler(self.model, self.recipe, device, len(self.labels), self.batch_size)
         return self._draw(sampler, range(len(self.labels)))
 
-    def on_disk(self, folder: Path, ranks: Ranks) -> Images | None:
-        """Draw what `folder` lacks. The first rank waits for the rest, and gets the images."""
-        count, failure = len(self.labels), folder / "failed"
-        ranks.first(lambda: failure.unlink(missing_ok=True))
+    def on_disk(self, folder: Path, ranks: Ranks) -> Images:
+        """Draw what `folder` lacks. Only the first rank is sure to see every image."""
+        count = len(self.labels)
         missing = ranks.first(lambda: _Shards(folder, count).missing())
         if len(missing) < count:
             say(f"{count - len(missing):,} of the {count:,} images are already drawn.")
-        try:
-            self._write(
-                folder, [missing[index] for index in ranks.share(range(len(missing)))], ranks
-            )
-        except Exception:
-            if not ranks.is_first:  # or the first would wait for ever
-                write_text(failure, str(ranks.rank))
-            raise
-        while ranks.is_first and (shards := _Shards(folder, count)).missing():
-            if failure.exists():
-                raise InputError(
-                    f"rank {failure.read_text()} failed; the same command draws the rest"
-                )
-            time.sleep(0.2)
-        return shards if ranks.is_first else None
+        own = [missing[index] for index in ranks.share(range(len(missing)))]
+        ranks.each(lambda: self._write(folder, own, ranks))
+        for _ in range(_SECONDS_TO_APPEAR):
+            if not (shards := _Shards(folder, count)).missing() or not ranks.is_first:
+                break
+            time.sleep(1)
+        unseen = ranks.first(lambda: bool(shards.missing()))
+        if unseen:
+            raise ranks.error(f"the other ranks' images are not in {folder}; all must share it")
+        return shards
 
     def _write(self, folder: Path, indices: list[int], ranks: Ranks) -> None:
         if not indices:

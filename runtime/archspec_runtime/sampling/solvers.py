@@ -1,13 +1,14 @@
 """Ways to integrate dz/dt = v(z, t) from noise at t = 0 to an image at t = 1."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from torch import Tensor
 
 from archspec.spec.recipe import SOLVER_NAMES
+from archspec_runtime.sampling.guidance import Velocity
 
-Velocity = Callable[[Tensor, float], Tensor]
 Solver = Callable[[Velocity, Tensor, Sequence[float]], Tensor]
 
 
@@ -36,3 +37,50 @@ def heun(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
         v_next = velocity(z + (t_next - t) * v, t_next)
         z = z + (t_next - t) * (v + v_next) / 2
     return euler(velocity, z, times[-2:])
+
+
+@solver
+def adams(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
+    """An exponential Adams method of order 3 on the predicted image x, with one evaluation a step.
+
+    dz/dt = (x - z) / max(1 - t, floor) is linear in z, so only x is approximated, by a polynomial
+    through its last values. Each new value also corrects the step that led to it, at no cost.
+    x jumps where guidance switches, so the method starts again there.
+    """
+    for start, stop in pairwise([0.0, *velocity.switches, 1.0]):
+        steps = max(1, round((len(times) - 1) * (stop - start)))
+        known: list[tuple[float, Tensor]] = []
+        before = z
+        for t, t_next in pairwise(
+            [*(start + (stop - start) * i / steps for i in range(steps)), stop]
+        ):
+            x = z + max(1 - t, velocity.floor) * velocity(z, t + 1e-12)  # on this side of a switch
+            known = [*known[-3:], (t, x)]
+            if len(known) > 1:
+                z = _exponential_step(before, known, known[-2][0], t, velocity.floor)
+            before, z = z, _exponential_step(z, known[-3:], t, t_next, velocity.floor)
+    return z
+
+
+def _exponential_step(
+    z: Tensor, known: list[tuple[float, Tensor]], t: float, t_next: float, floor: float
+) -> Tensor:
+    """Where z is at `t_next`, if x is the polynomial through `known`.
+
+    With s the integral of 1 / max(1 - t, floor), z keeps exp(s - s_next) of itself, and takes the
+    rest from the mean of x over u = exp(s' - s_next). Gauss-Legendre quadrature gives that mean.
+    """
+    floor = max(floor, 1e-12)
+    knee = -math.log(floor)
+    s, s_next = (
+        -math.log(1 - a) if a < 1 - floor else knee + 1 - (1 - a) / floor for a in (t, t_next)
+    )
+    kept, outer = math.exp(s - s_next), math.sqrt(0.15)
+    z = kept * z
+    for place, share in ((0.5 - outer, 5 / 18), (0.5, 8 / 18), (0.5 + outer, 5 / 18)):
+        at = s_next + math.log(kept + (1 - kept) * place)
+        time = 1 - math.exp(-at) if at < knee else 1 - floor * (knee + 1 - at)
+        for own, x in known:
+            basis = math.prod((time - other) / (own - other) for other, _ in known if other != own)
+            z = z + (1 - kept) * share * basis * x
+    return z

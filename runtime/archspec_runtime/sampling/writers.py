@@ -31,7 +31,8 @@ def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> No
     work = place.with_name(f".shards-{place.name}")
     with ExitStack() as held:
         ranks.first(lambda: held.enter_context(sole_writer(path)))
-        if (images := job.on_disk(work / ranks.first(job.identity), ranks)) is not None:
+        images = job.on_disk(work / ranks.first(job.identity), ranks)
+        if ranks.is_first:
             with atomic(path) as partial:
                 write(partial, images, job.labels)
             shutil.rmtree(work)

@@ -1,6 +1,5 @@
 """The networks that turn images into features."""
 
-import hashlib
 import pickle
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from archspec import InputError
+from archspec.files import file_hash
 from archspec.spec.recipe import Score
 from archspec_runtime.interop.pretrained import VisionTransformer, gist
 from archspec_runtime.scoring.display import OFFICIAL
@@ -34,7 +34,7 @@ class Inception:
         from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
         path = _inception_file(settings.inception_weights)
-        checksum = _file_hash(path)[:8]
+        checksum = file_hash(path)[:8]
         self.identity = OFFICIAL if checksum == _OFFICIAL_HASH else f"unofficial {checksum}"
         try:
             torch.load(path, "cpu", weights_only=True)  # the library would run whatever is in it
@@ -55,7 +55,7 @@ class Dinov2:
     def __init__(self, settings: Score, device: torch.device) -> None:
         grid, file = (settings.dinov2_grid, settings.dinov2_grid), settings.dinov2_weights
         self.net = VisionTransformer(settings.dinov2, file, grid).to(device)
-        origin = f", weights {_file_hash(Path(file).expanduser())[:8]}" if file else ""
+        origin = f", weights {file_hash(Path(file).expanduser())[:8]}" if file else ""
         self.identity = f"{settings.dinov2} at {self.net.size[0]} pixels{origin}"
 
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
@@ -93,8 +93,3 @@ def _inception_file(given: str | None) -> Path:
             advice = f"get {URL} and give it as --inception-weights or score.inception_weights"
             raise InputError(f"cannot download Inception ({gist(error)}); {advice}") from None
     return path
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,25 @@ import numpy as np
 import torch
 
 from archspec import InputError
-from archspec.files import atomic, cache_folder, locked, write_text
+from archspec.files import atomic, cache_folder, file_hash, locked, write_text
 from archspec.graph.stored import digest
 from archspec.graph.types import Image
 from archspec_runtime.data.arrays import reading
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.progress import say
+from archspec_runtime.data.threads import threaded
+from archspec_runtime.progress import progress, say
 from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.networks import Network
-from archspec_runtime.scoring.statistics import Statistics, statistics_of
+from archspec_runtime.scoring.statistics import MOMENTS, Statistics, statistics_of
 from archspec_runtime.seeds import shuffled
 
 _FOR_PRECISION = 10_000  # real images that precision and recall are taken against, as in ADM
+_SETTINGS = {
+    "size": "score images of that size",
+    "inception": "use those --inception-weights",
+    "dinov2": "match it with score.dinov2 and score.dinov2_grid (pixels over 14)",
+}
 _STORED = {key for _, keys in NEEDS.values() for key in keys}
 
 
@@ -47,10 +54,10 @@ class Reference:
         images = open_data(source) if has_images else None
         count = count if images and count and count < len(images) else None
         if about or stored:
-            identity = about.get("reference") or _files_hash([path])[:12]
+            identity = about.get("reference") or digest(files_hash([path]), count)[:12]
         else:
             assert images
-            identity = digest(images.fingerprint, _files_hash(images.unread_files()), count)[:12]
+            identity = digest(images.fingerprint, files_hash(images.unread_files()), count)[:12]
         return cls(source, identity, stored, about, images, count)
 
     def supports(self, keys: tuple[str, ...]) -> bool:
@@ -71,12 +78,27 @@ class Reference:
         for what, now in here.items():
             if self.about.get(what, now) != now:
                 message = f"{self.name} was computed with {what} {self.about[what]}, not {now}"
-                raise InputError(f"{message}\n  hint: match that, or give the images themselves")
+                raise InputError(
+                    f"{message}\n  hint: {_SETTINGS[what]}, or give the images themselves"
+                )
         found: Statistics = {}
         for name, keys in needed.items():
             if keys - self.stored.keys():
                 found |= self._computed(networks[name], shape, device)
+            self._check_stored(networks[name], device)
         return found | self.stored
+
+    def _check_stored(self, network: Network, device: torch.device) -> None:
+        if not self.stored:
+            return
+        with torch.no_grad():
+            features = network(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device=device))
+        for name in features.keys() & MOMENTS:
+            width, suffix = features[name].shape[1], MOMENTS[name]
+            for key, shape in {f"mu{suffix}": (width,), f"sigma{suffix}": (width, width)}.items():
+                value = self.stored.get(key, np.zeros(shape))
+                if value.shape != shape or value.dtype.kind != "f" or not np.isfinite(value).all():
+                    raise InputError(f"{self.name}: `{key}` must be finite floats of shape {shape}")
 
     def _computed(self, network: Network, shape: Image, device: torch.device) -> Statistics:
         images = self.images
@@ -105,7 +127,7 @@ def save_statistics(path: Path, statistics: dict[str, Any]) -> None:
         np.savez(stream, **statistics)
 
 
-def _files_hash(files: list[Path]) -> str:
+def files_hash(files: list[Path]) -> str:
     """Of all their bytes, which are read again only when a name, a size or a time has changed."""
     if not files:
         return ""
@@ -114,11 +136,15 @@ def _files_hash(files: list[Path]) -> str:
         status = path.stat()
         seen.update(ascii((str(path.absolute()), status.st_size, status.st_ctime_ns)).encode())
     memo = cache_folder("hashes") / seen.hexdigest()
-    with locked(memo.with_name(".lock")):
+    with locked(memo.with_suffix(".lock")):
         if not memo.exists():
             content = hashlib.sha256()
-            for path in files:
-                with path.open("rb") as stream:
-                    content.update(hashlib.file_digest(stream, "sha256").digest())
+            with (
+                progress("hashing", len(files)) if len(files) > 10_000 else nullcontext() as update
+            ):
+                for count, checksum in enumerate(threaded(file_hash, files), 1):
+                    content.update(bytes.fromhex(checksum))
+                    if update:
+                        update(count, "")
             write_text(memo, content.hexdigest())
     return memo.read_text()

@@ -87,3 +87,4 @@ class Scorer:
 
     def save_reference(self, path: Path) -> None:
         save_statistics(path, {**self.real, "about": json.dumps(self.about)})
+        say(f"Wrote {path}")

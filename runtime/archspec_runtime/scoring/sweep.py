@@ -78,15 +78,23 @@ def _score_images(
     settings, images = section_with(Score, changes), open_data(source)
     if settings.reference is None:
         raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
-    count = settings.samples if "samples" in settings.model_fields_set else len(images)
-    if count != len(images):
-        raise InputError(f"{source} holds {len(images):,} images, not {count:,}; all are scored")
+    if "samples" in settings.model_fields_set and settings.samples != len(images):
+        raise InputError(
+            f"--n is for a model; {source} is scored on all its {len(images):,} images"
+        )
+    count = _enough(len(images))
     shape = Image(3, *images.own_size())
     scorer = Scorer(settings, settings.reference, shape, ranks.device)
     if save_reference:
         scorer.save_reference(save_reference)
     values = scorer(lambda index: images.pixels(index, shape), count)
     return {**values, "protocol": scorer.protocol(count, "given")}
+
+
+def _enough(count: int) -> int:
+    if count < FEWEST_IMAGES:
+        raise InputError(f"a score needs {FEWEST_IMAGES} samples or more, not {count}")
+    return count
 
 
 @dataclass
@@ -105,10 +113,7 @@ class ModelScores:
         settings = self.spec.score
         if (source := settings.reference or self.spec.train.data) is None:
             raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
-        if settings.samples < FEWEST_IMAGES:
-            raise InputError(
-                f"a score needs {FEWEST_IMAGES} samples or more, not {settings.samples}"
-            )
+        _enough(settings.samples)
         self.scorer = Scorer(settings, source, self.spec.image, self.ranks.device)
 
     def of(self, file: WeightsFile, ema: str | None, changes: Sequence[Override] = ()) -> Result:
@@ -127,12 +132,10 @@ class ModelScores:
             ranks.first(lambda: held.enter_context(locked(work / ".lock")))
             if not (result := ranks.first(lambda: self._known(key))):
                 images = job.on_disk(work, ranks)
-                values = ranks.first(
-                    lambda: images and self.scorer(images.__getitem__, len(labels))
-                )
+                values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
                 sampling = job.recipe.model_dump(mode="json", exclude={"compile"})
                 how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
-                result = {**(values or {}), "protocol": protocol, "sampled": how, "key": key}
+                result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))
         ranks.first(lambda: shutil.rmtree(work, ignore_errors=True))
         return result

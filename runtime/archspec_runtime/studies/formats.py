@@ -36,7 +36,9 @@ def latex(results: Results) -> str:
 
     heading, *rows = [" & ".join(map(text, row)) + r" \\" for row in results.table()]
     columns = "l" + "r" * (len(results.table()[0]) - 1)
-    caption = text(" ".join([results.plan.doc, *results.notes()]))
+    caption = text(
+        " ".join([results.plan.doc.rstrip(".") + "." * bool(results.plan.doc), *results.notes()])
+    )
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"

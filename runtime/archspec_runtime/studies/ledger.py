@@ -1,13 +1,14 @@
 """What has become of each trial. With a file for each, many jobs can write at once."""
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from archspec.files import read_rows, write_text
+from archspec.files import locked, read_rows, write_text
 from archspec_runtime.studies.plan import Trial
 
 
@@ -33,6 +34,13 @@ class Ledger:
 
     def fail(self, trial: Trial, error: str) -> None:
         self.write(trial, self.read(trial).model_copy(update={"score": None, "error": error}))
+
+    def turn_at(self, run: str) -> AbstractContextManager[None]:
+        """Wait until no other study's task is at work in this run."""
+        return locked(self.runs / "studies" / f".{run}.lock")
+
+    def samples(self, trial: Trial) -> Path:
+        return self._path(trial).with_suffix(".png")
 
     def metrics(self, entry: Entry) -> list[dict[str, Any]]:
         return read_rows(self.runs / entry.run / "metrics.jsonl") if entry.run else []

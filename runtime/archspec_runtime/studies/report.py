@@ -29,6 +29,13 @@ def write_report(results: Results, folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} holds files that are not a report's\n  hint: choose another --out"
         )
+    if (
+        paths[0].exists()
+        and not results.protocols
+        and "quality-against-cost" in paths[0].read_text()
+    ):
+        message = f"nothing is finished under these settings, and {folder} holds results"
+        raise InputError(f"{message}\n  hint: give the settings that `run` had, or another --out")
     for path, text in [(path, writers[path.name](results)) for path in paths]:
         write_text(path, text)
     return paths
@@ -52,11 +59,12 @@ def page(results: Results) -> str:
 
 
 def _card(results: Results, line: Line) -> dict[str, str]:
-    runs = [results.ledger.runs / entry.run for entry in line.entries[:1]]
-    grids = [grid for run in runs for grid in sorted(run.glob("samples/*.png"))]
+    grids = [
+        path for path in map(results.ledger.samples, results.plan.trials(line.row)) if path.exists()
+    ]
     return {
         "name": line.row.name,
-        "samples": _embedded(grids[-1].read_bytes(), "png") if grids else "",
+        "samples": _embedded(grids[0].read_bytes(), "png") if grids and line.entries else "",
         "diagram": _embedded(draw(line.spec.graph, None, "svg"), "svg+xml"),
     }
 
@@ -70,15 +78,18 @@ def _quality(results: Results) -> Any:
         name = next(
             name for name in ("fid", "fd_dinov2", *results.measures) if name in lines[0].values
         )
+        handles = {}
         for line in [line for line in lines if name in line.values]:
             point, colour = (line.spec.graph.cost.macs, line.mean(name)), _colour(results, line)
-            axes.errorbar(*point, yerr=line.spread(name), fmt="o", capsize=3, color=colour)
-            axes.annotate(line.row.name[:40], point, (6, 4), textcoords="offset points", fontsize=8)
+            handles[line.row.name[:40]] = axes.errorbar(
+                *point, yerr=line.spread(name), fmt="o", capsize=3, color=colour
+            )
         axes.xaxis.set_major_formatter(lambda value, _: rounded(value).replace(".000", ""))
         axes.locator_params("x", nbins=5)
         axes.set(xlabel="MACs for one image", ylabel=results.measures[name])
         axes.set_title(f"Protocol {results.mark(lines[0])}" if results.mark(lines[0]) else "")
-        axes.margins(0.2)
+        axes.set_xlim(0, 1.15 * max(line.spec.graph.cost.macs for line in lines))
+        _legend(axes, handles)
         axes.grid(alpha=0.25)
     return figure
 
@@ -93,13 +104,21 @@ def _curves(results: Results) -> Any:
     for line, rows in logs:
         points = {row["step"]: row[name] for row in rows if name in row}
         [handles[line.row.name[:40]]] = axes.plot(
-            list(points), list(points.values()), color=_colour(results, line), lw=1
+            list(points),
+            list(points.values()),
+            color=_colour(results, line),
+            lw=1,
+            marker="." * (len(points) < 20),
         )
     axes.set(xlabel="step", ylabel="validation loss" if is_validated else "training loss")
     axes.grid(alpha=0.25)
-    if len(handles) <= 12:
-        axes.legend(handles.values(), handles, fontsize=8)
+    _legend(axes, handles)
     return figure
+
+
+def _legend(axes: Any, handles: dict[str, Any]) -> None:
+    if len(handles) <= 20:
+        axes.legend(handles.values(), handles, fontsize=8)
 
 
 def _colour(results: Results, line: Line) -> str:

@@ -49,7 +49,7 @@ def cost_table(rows: list[Row], specs: list[Spec]) -> list[list[str]]:
     columns = [["row", *(row.name for row in rows)]]
     for name in cost_columns(rows):
         columns.append([COSTS[name], *(rounded(figures(s.graph.cost)[name]) for s in specs)])
-        columns += _published(rows, name, "paper")
+        columns += _published(rows, name, "in the paper")
     return [list(cells) for cells in zip(*columns, strict=True)]
 
 
@@ -123,7 +123,7 @@ class Results:
             notes.append("The paper's figures are from its own data, sizes and protocol.")
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
-        return notes + [f"{row.name}: {row.note}." for row in self.plan.rows if row.note]
+        return notes + self.plan.notes()
 
     def states(self) -> list[list[str]]:
         trials = [trial for row in self.plan.rows for trial in self.plan.trials(row)]

@@ -15,10 +15,11 @@ from archspec_runtime.studies.plan import Trial
 
 _SCRIPT = """\
 #!/bin/bash
-#SBATCH --nodes=1 --ntasks=1 --requeue --open-mode=append --signal=USR1@300
+#SBATCH --array=0-{last} --nodes=1 --ntasks=1 --requeue --open-mode=append --signal=USR1@300
 tasks=({tasks})
 cd {folder} || exit
-srun {command} --task "${{tasks[$SLURM_ARRAY_TASK_ID]}}"
+srun --cpus-per-task="${{SLURM_CPUS_ON_NODE:-1}}" \\
+    {command} --task "${{tasks[$SLURM_ARRAY_TASK_ID]}}"
 status=$?
 if [ $status = {stopped} ]; then
     scontrol requeue "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID"
@@ -46,15 +47,17 @@ def run_here(
 
 
 def job_script(keys: Sequence[str], arguments: list[str]) -> str:
+    arguments = [argument for argument in arguments if argument != "--dry-run"]
     command = shlex.join([sys.executable, "-P", "-m", "archspec", *arguments])
     folder = shlex.quote(str(Path.cwd()))
-    return _SCRIPT.format(tasks=" ".join(keys), folder=folder, command=command, stopped=STOPPED)
+    tasks, last = " ".join(keys), len(keys) - 1
+    return _SCRIPT.format(tasks=tasks, last=last, folder=folder, command=command, stopped=STOPPED)
 
 
-def submit(script: str, count: int, name: str, logs: Path, options: Sequence[str]) -> int:
+def submit(script: str, name: str, logs: Path, options: Sequence[str]) -> int:
     if not shutil.which("sbatch"):
         raise InputError("there is no `sbatch` here\n  hint: --dry-run prints the job script")
     logs.mkdir(parents=True, exist_ok=True)
     output = str(logs.resolve()).replace("%", "%%") + "/%A_%a.log"
-    ours = [f"--array=0-{count - 1}", f"--job-name={name}", f"--output={output}"]
+    ours = [f"--job-name={name}", f"--output={output}"]
     return subprocess.run(["sbatch", *ours, *options], input=script, text=True).returncode

@@ -52,6 +52,8 @@ def _setter(spec: Spec, solve: Solve) -> Callable[[int], Override]:
     if name not in params:
         raise unknown("parameter", name, params)
     if index is None:
+        if type(params[name]) is not int:
+            raise Fault(f"`{name}` is not a whole number", "solve for one, or for `depths[1]`")
         return lambda value: Override(name, value, place)
     at, values = int(index), params[name]
     if not isinstance(values, tuple) or at >= len(values):

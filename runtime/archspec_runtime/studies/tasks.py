@@ -1,35 +1,47 @@
 """A task: one training run, and the score of each row that shares it."""
 
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
 
 from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
 from archspec.spec.overrides import Override
+from archspec.spec.recipe import Train
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.interop.model_file import open_model, weight_sets
+from archspec_runtime.interop.checkpoints import newest_checkpoint
+from archspec_runtime.interop.model_file import load_model, open_model, weight_sets
+from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
-from archspec_runtime.scoring.reference import Reference
+from archspec_runtime.scoring.display import summary_line
+from archspec_runtime.scoring.reference import Reference, files_hash
 from archspec_runtime.scoring.sweep import ModelScores
 from archspec_runtime.studies.ledger import Entry, Ledger
-from archspec_runtime.studies.plan import Plan, Trial
+from archspec_runtime.studies.plan import VALIDATION, Plan, Trial
+from archspec_runtime.training.preview import write_grid
 from archspec_runtime.training.run import run_identity
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.setup import train, with_data
+from archspec_runtime.training.stopping import Stopped
 
 
 def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
-    """A result counts only while its run is there, and its data and reference are unchanged."""
-    inputs = cache(_inputs)
-
-    def is_done(trial: Trial) -> bool:
+    """A result is dropped once its run is gone, or once a file that it came from has changed."""
+    for trial in (trial for trials in plan.tasks().values() for trial in trials):
         entry = ledger.read(trial)
-        if not entry.score or not (ledger.runs / entry.run).is_dir():
-            return False
-        return entry.inputs == inputs(*_sources(trial.row.spec))
-
-    return {key: trials for key, trials in plan.tasks().items() if not all(map(is_done, trials))}
+        with suppress(InputError, OSError):  # what cannot be read now is not known to differ
+            is_there = (ledger.runs / entry.run).is_dir()
+            if entry.score and not (is_there and entry.inputs == _inputs(trial.row.spec)):
+                say(f"{trial.row.name}, seed {trial.seed}: its run or its inputs have changed.")
+                ledger.write(trial, Entry())
+    _content.cache_clear()
+    tasks = plan.tasks().items()
+    left = {key: trials for key, trials in tasks if not all(ledger.read(t).score for t in trials)}
+    if len(sources := {str(trials[0].row.spec.train.data) for trials in left.values()}) == 1:
+        open_data(*sources)  # or every run would fail alike
+    return left
 
 
 def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
@@ -38,39 +50,62 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
     with joined(device) as ranks:
         for trial in trials:
             try:
-                _run_trial(trial, ledger, ranks, device)
-            except (InputError, OSError) as error:
+                if not ranks.first(partial(ledger.read, trial)).score:
+                    _run_trial(trial, ledger, ranks, device)
+            except Stopped:
+                raise
+            except Exception as error:
                 if ranks.is_first:
-                    ledger.fail(trial, explained(error))
+                    ledger.fail(trial, explained(error) or repr(error))
+                if ranks.size > 1 and not isinstance(error, InputError):
+                    raise  # the other ranks do not know of it
                 errors.append(error)
     if errors:
         raise errors[0]
 
 
 def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks, device: str) -> None:
-    ranks.first(lambda: ledger.write(trial, Entry()))
     seeded = load_with(trial.row.spec, [Override.of("train.seed", trial.seed)])
     spec, dataset = ranks.each(lambda: with_data(seeded))
     steps = ranks.each(lambda: Schedule.of(spec.train, len(dataset)).steps)
     # By content alone, so that other studies find it. A longer run is another run.
-    folder = ledger.runs / f"row-{digest(run_identity(spec, dataset), steps)[:12]}"
-    entry = Entry(
-        run=folder.name,
-        steps=steps,
-        classes=spec.classes,
-        inputs=ranks.first(lambda: _inputs(*_sources(spec))),
-    )
-    ranks.first(lambda: ledger.write(trial, entry))
-    scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
-    train(spec, folder, device)
-    file = ranks.first(lambda: open_model(folder))
-    entry.score = scores.of(file, weight_sets(file, [])[0])
-    ranks.first(lambda: ledger.write(trial, entry))
+    validation = spec.train.model_dump(include=VALIDATION, exclude_defaults=True).items()
+    weights = ranks.first(lambda: _weights(spec.train))
+    name = f"row-{digest(run_identity(spec, dataset), steps, *validation, *weights)[:12]}"
+    folder, inputs = ledger.runs / name, ranks.first(lambda: _inputs(spec))
+    entry = Entry(run=name, steps=steps, classes=spec.classes, inputs=inputs)
+    with ExitStack() as held:
+        ranks.first(lambda: held.enter_context(ledger.turn_at(name)))
+        ranks.first(lambda: ledger.write(trial, entry))
+        scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
+        newest = ranks.first(lambda: newest_checkpoint(folder))
+        if not newest or (newest.header.step or 0) < steps:
+            train(spec, folder, device)
+        file = ranks.first(lambda: open_model(folder))
+        entry.score = scores.of(file, weight_sets(file, [])[0])
+        say(f"{trial.row.name}, seed {trial.seed}: {summary_line(entry.score)}")
+        grid = ledger.samples(trial)
+        ranks.first(lambda: write_grid(load_model(file.path), spec.sample, grid, ranks.device))
+        ranks.first(lambda: ledger.write(trial, entry))
 
 
-def _sources(spec: Spec) -> tuple[str, str]:
-    return str(spec.train.data), str(spec.score.reference or spec.train.data)
+def _inputs(spec: Spec) -> str:
+    data, score = str(spec.train.data), spec.score
+    networks = [_file(name) for name in (score.inception_weights, score.dinov2_weights) if name]
+    return digest(_content(data, score.reference or data), _weights(spec.train), networks)
 
 
-def _inputs(data: str, reference: str) -> str:
-    return digest(open_data(data).fingerprint, Reference.open(reference, None).identity)
+@cache
+def _content(data: str, reference: str) -> tuple[str, str]:
+    return open_data(data).fingerprint, Reference.open(reference, None).identity
+
+
+def _weights(recipe: Train) -> list[str]:
+    """The content of the files that training takes weights from."""
+    teachers = [getattr(loss, "weights_file", None) for loss in recipe.losses.values()]
+    start = recipe.init and str(open_model(Path(recipe.init).expanduser()).path)
+    return [_file(name) for name in (start, *teachers) if name]
+
+
+def _file(name: str) -> str:
+    return files_hash([Path(name).expanduser()])

@@ -13,7 +13,7 @@ from archspec_runtime.scoring.sweep import ModelScores
 from archspec_runtime.training.metrics import Log, Meter
 from archspec_runtime.training.preview import score_newest, write_preview
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.stopping import Stopped
+from archspec_runtime.training.stopping import Stopped, stopping_at_once
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
 
@@ -63,7 +63,8 @@ class Loop:
         if is_previewed:
             ranks.first(lambda: write_preview(folder, ranks.device))
         if scores:
-            score_newest(scores)
+            with stopping_at_once(f"Saved step {self.trainer.step}, and stopped while scoring."):
+                score_newest(scores)
 
     def _is_due(self, every: int) -> bool:
         step = self.trainer.step

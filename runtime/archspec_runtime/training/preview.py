@@ -1,10 +1,12 @@
 """How a run is doing: a sample grid and scores of its newest checkpoint."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from archspec.files import atomic
+from archspec.spec.recipe import Sample
 from archspec_runtime.data.pictures import MODES
 from archspec_runtime.interop.model_file import load_model, open_model, weight_sets
 from archspec_runtime.progress import say
@@ -16,21 +18,24 @@ from archspec_runtime.scoring.sweep import ModelScores
 
 
 def write_preview(run: Path, device: torch.device) -> None:
-    """From the newest checkpoint: up to ten classes, a column each, always from the same noise."""
+    """For the newest checkpoint, unless it has one."""
     checkpoint = open_model(run)
     spec = checkpoint.spec()
     suffix = ".png" if spec.image.channels in MODES else ".npz"
     path = run / "samples" / f"step-{checkpoint.header.step:08d}{suffix}"
-    if path.exists():
-        return
-    model = load_model(checkpoint.path)
-    classes = named_classes(model)
+    if not path.exists():
+        write_grid(load_model(checkpoint.path), spec.sample, path, device)
+        say(f"Wrote {path}")
+
+
+def write_grid(model: Any, recipe: Sample, path: Path, device: torch.device) -> None:
+    """Up to ten classes, a column each, from the same noise throughout a run."""
+    spec, classes = model.spec, named_classes(model)
     shown = classes[:: max(1, len(classes) // 10)][:10]
     labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)
-    job = Job(model, spec.sample, labels, spec.train.seed)
+    images = Job(model, recipe, labels, spec.train.seed).in_memory(device)
     with atomic(path) as partial:
-        writer_for(path, len(labels), spec.image.channels)(partial, job.in_memory(device), labels)
-    say(f"Wrote {path}")
+        writer_for(path, len(labels), spec.image.channels)(partial, images, labels)
 
 
 def score_newest(scores: ModelScores) -> None:

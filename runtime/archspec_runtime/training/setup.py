@@ -44,8 +44,12 @@ def train(
     Under torchrun or srun, call it on every rank. Raises Stopped if it saved and stopped early.
     """
     started, checked = time.monotonic(), load(spec, **overrides)
+    is_its_own = (
+        Path(checked.document.place.source).resolve()
+        == Path(out or os.devnull, "spec.yaml").resolve()
+    )
     with explaining_memory(remedies(checked)), joined(device) as ranks, ExitStack() as held:
-        checked, dataset = ranks.each(lambda: with_data(checked))
+        checked, dataset = ranks.each(lambda: with_data(checked, is_its_own))
         run = Run(Path(out) if out else default_folder(checked, dataset), checked, dataset)
         if loop := _prepared(run, ranks, held):
             with stop_requests(started, checked.train.max_minutes) as should_stop:
@@ -111,7 +115,7 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
 
 
-def with_data(spec: Spec) -> tuple[Spec, Dataset]:
+def with_data(spec: Spec, keeps_classes: bool = False) -> tuple[Spec, Dataset]:
     """The data sets `classes`, unless an override does, or the model has no labels."""
     if spec.train.data is None:
         raise InputError(
@@ -122,8 +126,9 @@ def with_data(spec: Spec) -> tuple[Spec, Dataset]:
     examples = Examples(dataset, spec)
     for index in spot_checks(len(dataset)):
         examples.read(index)
-    classes, param = len(dataset.class_names), spec.document.params.get("classes")
-    if spec.classes not in (0, classes) and param and param.where().line:
+    classes = len(dataset.class_names)
+    is_free = "classes" in spec.document.params.keys() - spec.document.changed and not keeps_classes
+    if spec.classes not in (0, classes) and is_free:
         found = f"The data has {classes or 'no'} classes"
         say(f"{found}, so `classes` is {classes}, not {spec.classes}.")
         spec = load_with(spec, [Override("classes", classes, Place(spec.train.data))])

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from archspec.launch import STOP_SIGNALS, handling
 
@@ -21,10 +21,11 @@ def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[]
     """
     deadline = started + 60 * minutes if minutes else math.inf
     asked: list[float] = []
+    unheard: list[int] = []
 
     def request(number: int, frame: object) -> None:
         nonlocal deadline
-        deadline = -math.inf
+        deadline, unheard[:] = -math.inf, [number]
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
 
@@ -36,3 +37,14 @@ def stop_requests(started: float, minutes: float | None) -> Iterator[Callable[[]
 
     with handling(STOP_SIGNALS, request):
         yield is_due
+    for number in unheard:  # it came in the last step, and is meant for whatever follows too
+        signal.raise_signal(number)
+
+
+def stopping_at_once(message: str) -> AbstractContextManager[None]:
+    """For long work that begins just after a save."""
+
+    def stop(number: int, frame: object) -> None:
+        raise Stopped(message)
+
+    return handling(STOP_SIGNALS, stop)

@@ -1,0 +1,63 @@
+"""Each solver's error against its evaluations, on small models trained on Fashion-MNIST.
+
+python -m benchmarks.solvers CHART.png [RUN ...]
+"""
+
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import archspec
+import archspec_runtime
+from archspec_runtime.plots import new_figure, save_figure
+from archspec_runtime.sampling.guidance import Guided, Velocity, even_times
+from archspec_runtime.sampling.sampler import seeded_noise
+from archspec_runtime.sampling.solvers import SOLVERS
+
+STEPS = {"euler": [20, 50, 100], "heun": [10, 20, 50], "adams": [10, 20, 30, 50]}
+INTERVALS = [(0.1, 1.0), (0.0, 1.0)]
+
+
+def runge_kutta(velocity: Velocity, z: Tensor) -> Tensor:
+    """100 steps of order 4, each of which stays on its own side of a switch."""
+    for t, t_next in pairwise(even_times(100)):
+        h, first = t_next - t, velocity(z, t + 1e-9)
+        second = velocity(z + h / 2 * first, t + h / 2)
+        third = velocity(z + h / 2 * second, t + h / 2)
+        z = z + h / 6 * (first + 2 * second + 2 * third + velocity(z + h * third, t_next - 1e-9))
+    return z
+
+
+@torch.no_grad()
+def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
+    spec = archspec.load(model.spec, sample={"cfg": 2.9, "cfg_interval": interval})
+    velocity = Guided(model, spec.sample, spec.train, spec.classes).velocity(torch.arange(10))
+    noise, title = seeded_noise(spec, 0, range(10)), f"{spec.name}, CFG 2.9 on {interval}"
+    exact = runge_kutta(velocity, noise)
+    for name, counts in STEPS.items():
+        evaluations = [2 * steps - 1 if name == "heun" else steps for steps in counts]
+        found = [SOLVERS[name](velocity, noise, even_times(steps)) for steps in counts]
+        errors = [127.5 * (z - exact).square().mean().sqrt().item() for z in found]
+        axes.loglog(evaluations, errors, "o-", label=name)
+        pairs = ", ".join(f"{n}: {error:.2f}" for n, error in zip(evaluations, errors, strict=True))
+        print(f"{title:42} {name:6} {pairs}", flush=True)
+    axes.set(title=title, xlabel="evaluations", ylabel="RMS error, in grey levels")
+    axes.set_xticks([10, 20, 30, 50, 100], ["10", "20", "30", "50", "100"])
+    axes.tick_params("x", which="minor", labelbottom=False)
+    axes.grid(which="both", alpha=0.25)
+    axes.legend()
+
+
+if __name__ == "__main__":
+    recipe = {"data": "fashion-mnist", "steps": 1500}
+    names = "pixelu_tiny", "ddpm_unet_tiny"
+    runs = sys.argv[2:] or [str(archspec_runtime.train(name, train=recipe)) for name in names]
+    figure = new_figure(9, 3.2 * len(runs))
+    for run, row in zip(runs, figure.subplots(len(runs), 2, squeeze=False), strict=True):
+        for interval, axes in zip(INTERVALS, row, strict=True):
+            chart(archspec_runtime.load_model(run), interval, axes)
+    save_figure(figure, Path(sys.argv[1]))
