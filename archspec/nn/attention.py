@@ -8,8 +8,9 @@ from archspec.nn.embeddings import fixed, grid_angles, places
 from archspec.nn.grid import Grid, fold, spread
 from archspec.nn.norms import RMSNorm
 
-# Up to here, two batched products beat the backward pass of the CPU's fused kernel.
-_FEW_TOKENS = 320
+# On a CPU, two batched products beat the fused kernel's backward pass, and in bf16 its forward pass
+# too. Past these numbers of tokens, their scores take too much memory.
+_FEW_TO_TRAIN, _FEW_TO_SAMPLE = 320, 1024
 
 
 class Rope(nn.Module):
@@ -142,7 +143,8 @@ def _products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tu
 
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    if q.is_cpu and q.requires_grad and q.shape[2] <= _FEW_TOKENS:
+    few = _FEW_TO_TRAIN if q.requires_grad else _FEW_TO_SAMPLE * (q.dtype == torch.bfloat16)
+    if q.is_cpu and q.shape[2] <= few:
         return _products(q, k, v, mask)[0]
     return F.scaled_dot_product_attention(q, k, v, None if mask is None else mask.to(q.dtype))
 

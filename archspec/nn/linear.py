@@ -4,6 +4,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from archspec.nn.grid import Grid, as_planes, as_tokens
@@ -48,6 +50,13 @@ class Linear(_Initialised, nn.Linear):
     def __init__(self, in_width: int, width: int, bias: bool = True, init: str = "xavier") -> None:
         self.init = init
         super().__init__(in_width, width, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.bias is None or not (x.is_cpu and torch.compiler.is_compiling()):
+            return F.linear(x, self.weight, self.bias)
+        # The CPU's product is faster without a bias, which the next fused loop adds for free.
+        product = F.linear(x, self.weight)
+        return (product.float() + self.bias).to(product.dtype)
 
 
 class Conv(_Initialised, nn.Conv2d):
