@@ -1,12 +1,14 @@
+import json
 import math
 
 import pytest
 import torch
 from PIL import Image as Pillow
 from runs import run
-from support import example_inputs, randomised
+from support import MICRO, MICRO_FLAGS, example_inputs, randomised
 
 import archspec
+from archspec_runtime.analysis import bench
 from archspec_runtime.analysis.features import features, high_frequency_share
 
 
@@ -54,3 +56,14 @@ def test_the_three_figures(cli):
         assert status == 0 and Pillow.open(f"{figure}.png").getextrema()[0] == (0, 255), err
     assert out.count("%") == 3 and "body.middle[0]" in out
     assert "`embed`?" in cli("analyze", "tsne", "run", "--node=embd", "--out=a.png")[2]
+
+
+def test_bench_turns_times_into_rates(cli, monkeypatch):
+    monkeypatch.setattr(bench, "_seconds", lambda task, *_: task() is None or 0.5)
+    options = *MICRO_FLAGS, "--set=train.compile=false", "--batch-size=4"
+    found = json.loads(cli("bench", "pixelu_tiny", *options, "--json")[1])
+    macs = archspec.load("pixelu_tiny", **MICRO).graph.cost.macs
+    assert found["training_images_per_second"] == 8 and found["peak_bytes"] > 10**8
+    assert found["training_share"] == pytest.approx(3 * 4 * macs / 1024**3)
+    assert found["sampling_images_per_second"] == pytest.approx(8 * 2 / 30)
+    assert "8.0 images/s" in cli("bench", "pixelu_tiny", *options)[1]

@@ -84,6 +84,12 @@ CASES = {
     ),
     "bracket in flow style": (nodes("a: {op: silu, in: x[0]}"), "5:22", "not valid YAML", "quote"),
     "tab": ("extends: jit_b16\nparams:\n\twidth: 1\n", "3:1", "not valid YAML", "not tabs"),
+    "no-break space": (
+        "doc: a\nextends:\xa0jit_b16\nparams: {}",
+        "3:7",
+        "not valid YAML",
+        "no-break",
+    ),
     "missing sigil": (pixelu("heads: width / 64"), "3:10", "cannot be width / 64", "$name"),
     "missing field": (nodes("a: linear"), "5:6", "`linear` needs `width`", "add `width"),
     "missing input": (nodes("a: add"), "5:6", "needs its input `y`", "in: [x, y]"),

@@ -30,6 +30,7 @@ for command in (
     models.sample,
     measures.score,
     measures.analyze,
+    measures.bench,
     models.export,
     models.import_jit,
     data.pack,

@@ -1,4 +1,4 @@
-"""Commands that measure a trained model."""
+"""Commands that measure a model."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Context, Option
 
+from archspec.api import load_with
 from archspec.cli.options import (
     Device,
     Devices,
@@ -15,12 +16,19 @@ from archspec.cli.options import (
     ModelPath,
     Plugins,
     Settings,
+    SpecName,
     model_overrides,
     overrides,
     result,
     spread,
 )
 from archspec.files import refuse_existing
+
+_BENCH = """\
+{name}: {execution}, batch {batch_size}
+training  {training_images_per_second:10,.1f} images/s  {training_share:4.0%} of the product rate
+sampling  {sampling_images_per_second:10,.2f} images/s  {sampling_share:4.0%} of the product rate
+A step takes {step_seconds:.3g} s and {gib:.1f} GiB. Large products run at {gflops:,.0f} GFLOP/s."""
 
 
 def score(
@@ -119,6 +127,29 @@ def analyze(
         shares = figures.spectrum(loaded, out, node or [], figures.Probe(data, n or 256, t, seed))
         print(table([["node", "above 0.6"], *([k, f"{v:.1%}"] for k, v in shares.items())], "<>"))
     print(out)
+
+
+def bench(
+    spec: SpecName,
+    batch_size: Annotated[int, Option(help="Images in a step on this one device.")] = 32,
+    seconds: Annotated[float, Option(min=0, max=3600, help="For each timing.")] = 3,
+    as_json: Json = False,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+) -> None:
+    """Time a training step and sampling on this device, as a long run would have them.
+
+    Example: archspec bench pixelu_b16 --batch-size 128
+    """
+    checked = load_with(spec, overrides(settings, "train", batch_size=batch_size))
+    from archspec_runtime.analysis import bench as timing
+    from archspec_runtime.execution import pick_device
+
+    found: dict[str, Any] = timing.bench(checked, pick_device(device), seconds)
+    gib, gflops = found["peak_bytes"] / 2**30, 2 * found["product_macs_per_second"] / 1e9
+    text = _BENCH.format(**found, name=checked.name, gib=gib, gflops=gflops)
+    print(json.dumps(found, indent=2) if as_json else text)
 
 
 def _listed(text: str | None) -> list[str]:

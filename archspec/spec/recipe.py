@@ -145,8 +145,8 @@ class Train(Checked):
     """Also log to the run's `tensorboard` folder."""
     val_every: Natural = 1_000
     """Steps between validation losses. The last step has one too, unless this is 0."""
-    val_images: Count = 512
-    """How many images the validation loss is taken on, with fixed times and noise."""
+    val_images: Count | None = None
+    """How many, with fixed times and noise. Without it, eight batches, up to 512 images."""
     sample_every: Natural = 10_000
     """Steps between sample grids. With 0, only the last step has one. Each saves first."""
     score_every: Natural = 0

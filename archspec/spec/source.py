@@ -61,7 +61,7 @@ def read_yaml(text: str | bytes, origin: Place) -> Any:
     try:
         root = reader.yaml.compose(text)
     except MarkedYAMLError as error:
-        raise SpecError([reader.syntax_problem(error)]) from None
+        raise SpecError([reader.syntax_problem(error, text)]) from None
     except ReaderError as error:
         message = f"not a text file: {error.reason} at offset {error.position}"
         raise SpecError([Problem(origin, message, "save it as UTF-8")]) from None
@@ -98,10 +98,12 @@ class _Reader:
     def report(self, node: Node, message: str, hint: str = "") -> None:
         self.problems.append(Problem(self.place(node.start_mark), message, hint))
 
-    def syntax_problem(self, error: MarkedYAMLError) -> Problem:
+    def syntax_problem(self, error: MarkedYAMLError, text: str | bytes) -> Problem:
         hint = ""
         if "'\\t'" in str(error.problem):
             hint = "YAML is indented with spaces, not tabs"
+        elif "\xa0".encode() in (text.encode(errors="replace") if isinstance(text, str) else text):
+            hint = "it holds no-break spaces, as text from a web page may: type plain ones"
         elif "flow" in str(error.context):
             hint = f"close each bracket; {_QUOTE_HINT}"
         message = ", ".join(filter(None, [error.context, error.problem]))

@@ -75,7 +75,7 @@ class Sampler:
         most = batch_size or max(1, _BATCH_VALUES[device.type] // widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
         self.guided = Guided(model, recipe, self.spec.train, self.spec.classes)
-        passes = count * self.passes()
+        passes = count * self.passes(recipe.steps)
         self.execution = Execution.choose(graph, device, recipe.precision, recipe.compile, passes)
         self.guided.model = self.execution.for_inference(model, graph)
 
@@ -94,7 +94,7 @@ class Sampler:
         with self.execution.autocast():
             return solve(velocity, noise.to(device).float(), self.times)[:count]
 
-    def passes(self) -> int:
+    def passes(self, steps: int) -> int:
         """How often the network sees each image."""
         counts: list[int] = []
 
@@ -104,5 +104,7 @@ class Sampler:
 
         velocity = self.guided.velocity(torch.zeros(1))
         velocity.at = count
-        SOLVERS[self.recipe.solver](velocity, torch.zeros(1, *self.spec.image.shape), self.times)
+        SOLVERS[self.recipe.solver](
+            velocity, torch.zeros(1, *self.spec.image.shape), even_times(steps)
+        )
         return sum(counts)

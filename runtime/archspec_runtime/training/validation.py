@@ -35,7 +35,8 @@ class Validation:
                 self.description += f", since held-out ones have `{others[0]}` and these do not"
         # The same for every seed, so that runs can be compared; but not what seed 0 trains on.
         fixed = recipe.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
-        self.examples, self.count = Examples(held_out, spec, fixed), recipe.val_images
+        self.examples = Examples(held_out, spec, fixed)
+        self.count = recipe.val_images or min(512, 8 * recipe.batch_size)
         for position in range(self.count if recipe.val_every and held_out.needs_decoding else 0):
             self.examples.read(self.examples.index_at(position))  # fail now, not in an hour
 

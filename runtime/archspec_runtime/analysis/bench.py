@@ -1,0 +1,82 @@
+"""How fast a spec trains and samples on this device."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+import torch
+
+from archspec import Spec, build
+from archspec.graph.summary import sampling_cost
+from archspec_runtime.data.batches import Batch
+from archspec_runtime.execution import Execution, explaining_memory
+from archspec_runtime.ranks import Ranks
+from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.training.memory import check_memory
+from archspec_runtime.training.objective import Objective
+from archspec_runtime.training.schedule import Schedule
+from archspec_runtime.training.start import starting_model
+from archspec_runtime.training.trainer import Trainer
+
+_LONG_RUN = 10**12  # passes: `auto` then compiles wherever it can
+_SIDE = {"cpu": 1024, "mps": 2048, "cuda": 8192}  # of the matrices whose product sets the mark
+
+
+def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]:
+    """On random images, with each of the three timings taking about `seconds`."""
+    recipe, size = spec.train, spec.train.batch_size
+    execution = Execution.choose(spec.graph, device, recipe.precision, recipe.compile, _LONG_RUN)
+    check_memory(spec, execution, Ranks(device))
+    x, noise = torch.randn(2, size, *spec.image.shape, device=device)
+    y, t = torch.randint(spec.classes + 1, (size,), device=device), torch.rand(size, device=device)
+    with explaining_memory("lower --batch-size"):
+        model, schedule = starting_model(spec, (), is_resumed=True), Schedule(recipe, _LONG_RUN, 0)
+        trainer = Trainer(model, Objective(spec, device), schedule, execution, Ranks(device))
+        step = _seconds(partial(trainer.advance, Batch(x, y, t, noise)), device, seconds)
+    peak = _peak_bytes(device)
+    del trainer, model
+    # Two solver steps give the time of one pass, and the recipe says how many an image takes.
+    short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
+    sampler = Sampler(build(spec), short, device, size)
+    one_pass = _seconds(lambda: sampler(y, noise), device, seconds) / (size * sampler.passes(2))
+    rate = _product_rate(execution, seconds)
+    return {
+        "execution": str(execution),
+        "batch_size": size,
+        "step_seconds": step,
+        "training_images_per_second": size / step,
+        "training_share": 3 * spec.graph.cost.macs * size / step / rate,
+        "peak_bytes": peak,
+        "sampling_images_per_second": 1 / (one_pass * sampler.passes(spec.sample.steps)),
+        "sampling_share": sampling_cost(spec).macs / one_pass / rate,
+        "product_macs_per_second": rate,
+    }
+
+
+def _product_rate(execution: Execution, seconds: float) -> float:
+    side, device = _SIDE[execution.device.type], execution.device
+    dtype = torch.bfloat16 if execution.precision == "bf16" else torch.float32
+    a, b = torch.randn(2, side, side, device=device, dtype=dtype)
+    return side**3 / _seconds(lambda: a @ b.T, device, seconds)
+
+
+def _seconds(task: Callable[[], object], device: torch.device, budget: float) -> float:
+    """The median of three calls or more, after one that compiles."""
+    times: list[float] = []
+    while len(times) < 4 or sum(times[1:]) < budget:
+        start = time.perf_counter()
+        task()
+        getattr(torch, device.type).synchronize()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def _peak_bytes(device: torch.device) -> int:
+    """On a GPU, of tensors; elsewhere, of the whole process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
