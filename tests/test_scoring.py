@@ -29,10 +29,10 @@ from archspec_runtime.scoring.scorer import Scorer
 CPU = torch.device("cpu")
 
 
-def pictures(folder, count, seed):
+def pictures(folder, count, seed, levels=(0, 256)):
     """Blotches of colour, which even a random network tells apart."""
     rng = np.random.default_rng(seed)
-    coarse = rng.integers(256, size=(count, 2, 2, 3), dtype=np.uint8)
+    coarse = rng.integers(*levels, size=(count, 2, 2, 3), dtype=np.uint8)
     images = np.stack([Pillow.fromarray(image).resize((16, 16)) for image in coarse])
     Path(folder).mkdir()
     for index, image in enumerate(images):
@@ -56,13 +56,14 @@ def seeded_inception(monkeypatch):
     torch.manual_seed(0)
     for param in [param for param in net.parameters() if param.ndim > 1]:
         torch.nn.init.kaiming_normal_(param)
+    net.fc.weight *= 300  # or every image would get much the same class probabilities
     torch.save(net.state_dict(), "inception.pth")
     return "inception.pth"
 
 
 @pytest.mark.slow
 def test_inception_metrics_are_torch_fidelitys(cli, seeded_inception):
-    made, real = pictures("made", 30, 0), pictures("real", 24, 1)
+    made, real = pictures("made", 30, 0, (0, 150)), pictures("real", 24, 1, (40, 256))
     options = "--metrics=fid,sfid,is,precision,recall", f"--inception-weights={seeded_inception}"
     found = json.loads(
         cli("score", "made", "--reference=real", "--json", "--save-reference=s.npz", *options)[1]
@@ -75,7 +76,7 @@ def test_inception_metrics_are_torch_fidelitys(cli, seeded_inception):
     names = {"fid": "frechet_inception_distance", "is": "inception_score_mean"}
     for metric in ("fid", "is", "precision", "recall"):
         assert found[metric] == pytest.approx(theirs[names.get(metric, metric)], rel=1e-4)
-    assert found["is"] > 1.001 and 0 < found["precision"] * found["recall"] < 1
+    assert found["is"] > 1.05 and 0 < found["precision"] != found["recall"] > 0
 
     net, spatial = FeatureExtractorInceptionV3("inception", ["2048"], seeded_inception), []
     net.Mixed_6d.register_forward_hook(lambda _, x, mixed: spatial.append(mixed[:, :7].flatten(1)))

@@ -167,7 +167,7 @@ def test_a_row_keeps_its_classes_and_is_run_again_when_a_file_changes(cli, small
 
 @pytest.mark.slow
 def test_two_ranks_give_the_scores_of_one(cli, small, trained, write):
-    study = write("base: pixelu_tiny\ngrid: {sample.cfg: [1, 1e38, 2]}")  # one row overflows
+    study = write("base: pixelu_tiny\ngrid: {sample.cfg: [1, 1e300, 2]}")  # one row overflows
     exact = *small, "--set=train.precision=fp32", "--set=sample.precision=fp32", "--device=cpu"
     cli("study", "run", study, *exact, "--runs=one", "--set=sample.steps=3")
     command = "study", "run", study, *exact, "--runs=two", "--devices=2", "--set=sample.steps=3"
