@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 from PIL import Image as Pillow
-from runs import run
+from small_runs import run
 from support import MICRO, MICRO_FLAGS, example_inputs, randomised
 
 import archspec

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from runs import RECIPE, column, photos, run, state
+from small_runs import RECIPE, column, photos, run, state
 from support import MICRO, MICRO_FLAGS, randomised
 
 import archspec

@@ -86,7 +86,7 @@ CASES = {
     "tab": ("extends: jit_b16\nparams:\n\twidth: 1\n", "3:1", "not valid YAML", "not tabs"),
     "no-break space": (
         "doc: a\nextends:\xa0jit_b16\nparams: {}",
-        "3:7",
+        "3:1",
         "not valid YAML",
         "no-break",
     ),

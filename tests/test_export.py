@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers import DiffusionPipeline
-from runs import run
+from small_runs import run
 from support import ROOT, TINY, example_inputs, randomised
 
 import archspec

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from runs import column, photos, run, state
+from small_runs import column, photos, run, state
 from support import GOLDEN, MICRO_FLAGS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -10,7 +10,7 @@ import scipy.ndimage
 import torch
 import torch_fidelity
 from PIL import Image as Pillow
-from runs import run
+from small_runs import run
 from support import FASHION, flags
 from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
@@ -56,7 +56,9 @@ def seeded_inception(monkeypatch):
     torch.manual_seed(0)
     for param in [param for param in net.parameters() if param.ndim > 1]:
         torch.nn.init.kaiming_normal_(param)
-    net.fc.weight *= 300  # or every image would get much the same class probabilities
+    # Blind to what all images share, or each would get much the same class probabilities.
+    [[grey]] = net(torch.full((1, 3, 8, 8), 75, dtype=torch.uint8))
+    net.fc.weight.copy_(100 * (net.fc.weight - (net.fc.weight @ grey).outer(grey) / grey.dot(grey)))
     torch.save(net.state_dict(), "inception.pth")
     return "inception.pth"
 

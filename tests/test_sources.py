@@ -13,7 +13,7 @@ import pytest
 import torchvision
 from PIL import Image as Pillow
 from PIL import ImageOps
-from runs import photos, run
+from small_runs import photos, run
 
 import archspec
 from archspec_runtime import load_model

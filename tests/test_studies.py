@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from runs import run
+from small_runs import run
 from support import MICRO_FLAGS, flags
 
 import archspec

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from runs import column, photos, run, state
+from small_runs import column, photos, run, state
 from support import MICRO_FLAGS, TINY
 
 import archspec
