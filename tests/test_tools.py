@@ -25,6 +25,8 @@ def test_a_diagram_folds_repeats_and_shows_shapes_skips_and_shares(cli):
     shown = "\n".join(texts("pixelu_h16.svg"))
     for part in ("20 × jit_block", "32+8×8, 1280 · 27.4% of MACs", "8 skips", "from middle[9]"):
         assert part in shown
+    cli("draw", "pixsgr_b16", "--set=fine_attention=window", "--set=mlp=geglu")
+    assert "window 8, shifted" in texts("pixsgr_b16.svg")
     assert "--force" in cli("draw", "pixelu_h16")[2]
 
 

@@ -51,6 +51,7 @@ class _Diagram:
         self.holder = {node.path: stage for stage in self.stages for node in stage.nodes}
         grids = {_grid(s) for s in self.stages if _is_blocks(s)}
         self.grids = sorted(grids, reverse=True)
+        self.settings = {stage: _settings(stage) for stage in self.stages if _is_blocks(stage)}
         # A condition that every block reads is named in their boxes: arrows would hide the model.
         self.notes: dict[Box, dict[str, None]] = defaultdict(dict)
         self.arcs: dict[tuple[Box, Box], dict[Edge, None]] = defaultdict(dict)
@@ -149,6 +150,17 @@ class _Diagram:
         else:
             self.diagram.add_edge(source, target, **style)
 
+    def _switches(self, stage: Stage) -> str:
+        """What these blocks have on that some other block has off, such as `window 8`."""
+        parts = []
+        for name, values in self.settings.get(stage, {}).items():
+            if any(values) and not all(
+                v for other in self.settings.values() for v in other.get(name, ())
+            ):
+                numbers = "/".join(f"{value:g}" for value in values if value and value is not True)
+                parts.append(f"{name} {numbers}".strip())
+        return ", ".join(parts)
+
     def _add_end(self, identity: str, name: str, kind: EdgeType, column: str) -> None:
         label = _text([f"<b>{name}</b>", *[_small(_shape(kind))] * bool(kind.shape)])
         self.diagram.add_node(identity, label=label, shape="plain", style="", group=column)
@@ -163,6 +175,7 @@ class _Diagram:
             stage.work.replace(" x ", " × ") + notes,
             _small(shape + share),
         ]
+        lines[2:2] = [_small(text) for text in [self._switches(stage)] if text]
         style: dict[str, object] = {"fillcolor": _PLAIN, "width": 2.3 if column else 1.2}
         if _is_blocks(stage):
             colour = _GRID_COLOURS[self.grids.index(_grid(stage)) % len(_GRID_COLOURS)]
@@ -182,6 +195,17 @@ def _columns(trunk: list[Box], rungs: list[tuple[int, int]]) -> dict[Box, str]:
 
 def _is_blocks(box: Box) -> bool:
     return isinstance(box, Stage) and box.nodes[0].block is not None
+
+
+def _settings(stage: Stage) -> dict[str, dict[float, None]]:
+    """The values of each numeric parameter, in the stage's modules at any depth."""
+    found: dict[str, dict[float, None]] = defaultdict(dict)
+    for module in dict.fromkeys(n.callee for n in stage.nodes if isinstance(n.callee, Graph)):
+        inner = [node.callee for _, node in module.walk() if isinstance(node.callee, Graph)]
+        for name, value in (item for graph in (module, *inner) for item in graph.params.items()):
+            if isinstance(value, int | float):
+                found[name][value] = None
+    return found
 
 
 def _grid(stage: Stage) -> int:

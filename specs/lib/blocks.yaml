@@ -34,13 +34,18 @@ modules:
     outputs: {x: drop, scores: mix.scores, keys: mix.keys}
 
   swiglu:
-    doc: A gated MLP. The activation `gelu` makes it GEGLU.
+    doc: A gated MLP.
     params: {width: $x.width, hidden: 8 * $width // 3, activation: silu, bias: true, dropout: 0.0}
     nodes:
       up:   {op: linear, width: 2 * $hidden, bias: $bias}
       gate: {op: glu, activation: $activation}
       drop: {op: dropout, p: $dropout}
       down: {op: linear, width: $width, bias: $bias}
+
+  geglu:
+    params: {dropout: 0.0}
+    nodes:
+      gated: {op: swiglu, activation: gelu, dropout: $dropout}
 
   mlp:
     doc: Two linear layers around an activation.
