@@ -19,6 +19,7 @@ from archspec.spec.source import Table
 from archspec.spec.values import Checked, Name, NonNegative, Real, Several
 
 FORMAT = 1
+UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 
 ParamType = Literal["int", "float", "bool", "word", "ints", "floats", "size", "module"]
 Figure = Literal["params", "macs", "attention_macs", "macs_without_attention"]
@@ -125,9 +126,8 @@ class Expectation(Declared):
 
 def _expectation(value: Any) -> dict[str, Any]:
     """`25.223 G` is met by whatever rounds to it."""
-    units = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
-    if isinstance(value, str) and value[-1:] in units:
-        digits, unit = value[:-1].strip(), units[value[-1]]
+    if isinstance(value, str) and value[-1:] in UNITS:
+        digits, unit = value[:-1].strip(), UNITS[value[-1]]
         if digits.replace(".", "", 1).isdecimal():
             last_digit = unit / 10 ** len(digits.partition(".")[2])
             return {"value": float(digits) * unit, "within": last_digit / 2}

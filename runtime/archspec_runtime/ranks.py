@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -82,6 +82,13 @@ class Ranks:
         """Run `task` on the first rank, and give all its result or its error."""
         result: Any = self.each(lambda: task() if self.is_first else None)
         return self.gathered(result)[0]
+
+    @contextmanager
+    def holding(self, lock: AbstractContextManager[None]) -> Iterator[None]:
+        """The first rank holds `lock` for all. If it cannot, all get its error."""
+        with ExitStack() as held:
+            self.first(lambda: held.enter_context(lock))
+            yield
 
 
 @contextmanager

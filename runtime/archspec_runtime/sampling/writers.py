@@ -4,7 +4,6 @@ import math
 import shutil
 import zipfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +28,7 @@ def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> No
     write = ranks.each(lambda: writer_for(path, len(job.labels), channels))
     ranks.first(lambda: refuse_existing(path, force, is_folder=write is _write_folder))
     work = place.with_name(f".shards-{place.name}")
-    with ExitStack() as held:
-        ranks.first(lambda: held.enter_context(sole_writer(path)))
+    with ranks.holding(sole_writer(path)):
         images = job.on_disk(work / ranks.first(job.identity), ranks)
         if ranks.is_first:
             with atomic(path) as partial:

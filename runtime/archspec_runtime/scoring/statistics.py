@@ -51,6 +51,12 @@ class _Moments:
         }
 
 
+def enough(count: int, what: str) -> int:
+    if count < FEWEST_IMAGES:
+        raise InputError(f"a score needs {FEWEST_IMAGES} {what} or more, not {count}")
+    return count
+
+
 def statistics_of(
     read: Callable[[int], Pixels],
     indices: Sequence[int],
@@ -60,8 +66,7 @@ def statistics_of(
     most_kept: int | None = None,
 ) -> Statistics:
     """The moments of all features, and the first features of the kinds in `kept` themselves."""
-    if len(indices) < FEWEST_IMAGES:
-        raise InputError(f"a score needs {FEWEST_IMAGES} images or more, not {len(indices)}")
+    enough(len(indices), "images")
     moments: dict[str, _Moments] = {}
     rows: dict[str, list[Tensor]] = defaultdict(list)
     wide = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64

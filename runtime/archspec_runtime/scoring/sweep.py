@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.scoring.scorer import Scorer
-from archspec_runtime.scoring.statistics import FEWEST_IMAGES
+from archspec_runtime.scoring.statistics import enough
 
 Result = dict[str, Any]  # each metric by name, its `protocol`, and for a model how it was sampled
 
@@ -76,25 +75,24 @@ def _score_images(
     source: str, changes: list[Override], ranks: Ranks, save_reference: Path | None
 ) -> Result:
     settings, images = section_with(Score, changes), open_data(source)
-    if settings.reference is None:
-        raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
+    reference = _reference(settings.reference)
     if "samples" in settings.model_fields_set and settings.samples != len(images):
         raise InputError(
             f"--n is for a model; {source} is scored on all its {len(images):,} images"
         )
-    count = _enough(len(images))
+    count = enough(len(images), "samples")
     shape = Image(3, *images.own_size())
-    scorer = Scorer(settings, settings.reference, shape, ranks.device)
+    scorer = Scorer(settings, reference, shape, ranks.device)
     if save_reference:
         scorer.save_reference(save_reference)
     values = scorer(lambda index: images.pixels(index, shape), count)
     return {**values, "protocol": scorer.protocol(count, "given")}
 
 
-def _enough(count: int) -> int:
-    if count < FEWEST_IMAGES:
-        raise InputError(f"a score needs {FEWEST_IMAGES} samples or more, not {count}")
-    return count
+def _reference(source: str | None) -> str:
+    if source is None:
+        raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
+    return source
 
 
 @dataclass
@@ -111,9 +109,8 @@ class ModelScores:
 
     def _prepare(self) -> None:
         settings = self.spec.score
-        if (source := settings.reference or self.spec.train.data) is None:
-            raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
-        _enough(settings.samples)
+        source = _reference(settings.reference or self.spec.train.data)
+        enough(settings.samples, "samples")
         self.scorer = Scorer(settings, source, self.spec.image, self.ranks.device)
 
     def of(self, file: WeightsFile, ema: str | None, changes: Sequence[Override] = ()) -> Result:
@@ -128,8 +125,7 @@ class ModelScores:
         )
         key = ranks.first(lambda: digest(job.identity(), protocol, self.scorer.metrics)[:16])
         work = self.folder / f".shards-{key}"
-        with ExitStack() as held:
-            ranks.first(lambda: held.enter_context(locked(work / ".lock")))
+        with ranks.holding(locked(work / ".lock")):
             if not (result := ranks.first(lambda: self._known(key))):
                 images = job.on_disk(work, ranks)
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))

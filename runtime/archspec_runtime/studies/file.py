@@ -9,20 +9,19 @@ from archspec.spec.diagnostics import Place, Problem, SpecError, unknown
 from archspec.spec.loader import LOCAL, SHIPPED, find_file, specs_in
 from archspec.spec.overrides import Override
 from archspec.spec.recipe import Metric
-from archspec.spec.schema import Declared, Figure
+from archspec.spec.schema import UNITS, Declared, Figure
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
 from archspec.spec.values import Count, Natural, NonNegative, Several, validate
 
 MAX_ROWS = 2_000
 
 _FLOPS = ("flops", "flops_without_attention")
-_UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 
 
 def in_units(text: str) -> float:
     """`21.99 G`."""
     try:
-        return float(text[:-1]) * _UNITS[text[-1]] if text[-1:] in _UNITS else float(text)
+        return float(text[:-1]) * UNITS[text[-1]] if text[-1:] in UNITS else float(text)
     except ValueError:
         raise ValueError("write it as 131123712, or as 131.1 M") from None
 

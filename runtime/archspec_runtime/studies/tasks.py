@@ -1,6 +1,6 @@
 """A task: one training run, and the score of each row that shares it."""
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -74,8 +74,7 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks, device: str) -> None:
     name = f"row-{digest(run_identity(spec, dataset), steps, *validation, *weights)[:12]}"
     folder, inputs = ledger.runs / name, ranks.first(lambda: _inputs(spec))
     entry = Entry(run=name, steps=steps, classes=spec.classes, inputs=inputs)
-    with ExitStack() as held:
-        ranks.first(lambda: held.enter_context(ledger.turn_at(name)))
+    with ranks.holding(ledger.turn_at(name)):
         ranks.first(lambda: ledger.write(trial, entry))
         scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
         newest = ranks.first(lambda: newest_checkpoint(folder))

@@ -62,7 +62,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
     spec = run.spec
     schedule = ranks.each(lambda: _schedule(run, ranks))
     if is_resumed := ranks.first(lambda: bool(checkpoints(run.folder))):
-        ranks.first(lambda: held.enter_context(run.claimed()))
+        held.enter_context(ranks.holding(run.claimed()))
     checkpoint = ranks.first(lambda: newest_checkpoint(run.folder) if is_resumed else None)
     if checkpoint:
         ranks.each(lambda: run.check_resumes(checkpoint.spec(), checkpoint.header.progress["data"]))
@@ -81,7 +81,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
     if checkpoint:
         ranks.each(lambda: trainer.restore(checkpoint))
     else:
-        ranks.first(lambda: held.enter_context(run.claimed(is_new=True)))
+        held.enter_context(ranks.holding(run.claimed(is_new=True)))
     _announce(run, trainer, validation)
     meter = Meter(ranks, trainer.step, checkpoint.header.progress if checkpoint else {})
     return Loop(run, trainer, validation, meter, scores)

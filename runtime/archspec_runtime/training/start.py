@@ -33,9 +33,8 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
         say("Without --init, the frozen nodes keep their random or zero weights.")
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
     trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
-    frozen = tuple(f"{node_key(name)}." for name in spec.train.freeze)
     for key, param in model.named_parameters():
-        if not key.startswith(trained) or key.startswith(frozen):
+        if not key.startswith(trained) or _is_frozen(key, spec):
             param.requires_grad_(False)
     if not any(param.requires_grad for param in model.parameters()):
         raise InputError("no weight is left to train\n  hint: freeze fewer nodes")
@@ -49,8 +48,7 @@ def _take_weights(model: nn.Module, spec: Spec, file: WeightsFile) -> None:
     if not fitting:
         hint = f"names and shapes must agree; it has {_layers(theirs)}"
         raise InputError(f"no weight of {file.path} fits {spec.name}\n  hint: {hint}")
-    frozen = tuple(f"{node_key(name)}." for name in spec.train.freeze)
-    if blank := [key for key in ours if key.startswith(frozen) and key not in fitting]:
+    if blank := [key for key in ours if _is_frozen(key, spec) and key not in fitting]:
         message = f"{file.path} has no weights that fit {_layers(blank)}"
         raise InputError(f"{message}\n  hint: do not freeze these, or they stay untrained")
     model.load_state_dict(fitting, strict=False)
@@ -62,6 +60,10 @@ def _take_weights(model: nn.Module, spec: Spec, file: WeightsFile) -> None:
     }.items():
         if keys:
             say(f"  {what}: {_layers(keys)}")
+
+
+def _is_frozen(key: str, spec: Spec) -> bool:
+    return any(key.startswith(f"{node_key(name)}.") for name in spec.train.freeze)
 
 
 def _count(tensors: Iterable[Tensor]) -> int:
