@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint generated
+.PHONY: demo test test-slow gpu-check lint generated
 
 demo: .venv/installed
 	$(BIN)/archspec compile
@@ -13,6 +13,11 @@ test: .venv/installed
 # These train on Debian's dataset-fashion-mnist, and download a small DINOv2.
 test-slow: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
+
+# Each CUDA path against the CPU's result, then the GPU's ratios.
+gpu-check: .venv/installed
+	$(BIN)/pytest -q -n 4 -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/installed
 	$(BIN)/ruff check

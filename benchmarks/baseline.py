@@ -55,7 +55,7 @@ class Block(nn.Module):
         qkv = self.qkv(modulate(self.norm1(x), shift1, scale1))
         q, k, v = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         q, k = rotate(self.q_norm(q), angles), rotate(self.k_norm(k), angles)
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             scores = q.float() @ k.float().mT * q.shape[-1] ** -0.5
         x = x + gate1[:, None] * self.proj((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
         a, b = self.w12(modulate(self.norm2(x), shift2, scale2)).chunk(2, dim=-1)
@@ -123,14 +123,14 @@ class JiT(nn.Module):
         return x.permute(0, 5, 1, 3, 2, 4).reshape(z.shape)
 
 
-def loss(model: JiT, x: Tensor, y: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+def loss(model: nn.Module, x: Tensor, y: Tensor, t: Tensor, noise: Tensor) -> Tensor:
     times = t.view(-1, 1, 1, 1)
     z = times * x + (1 - times) * noise
     return ((model(z, t, y) - x) / (1 - times).clamp_min(FLOOR)).square().mean()
 
 
 class Trainer:
-    def __init__(self, model: JiT, bf16: bool) -> None:
+    def __init__(self, model: nn.Module, bf16: bool) -> None:
         self.model, self.bf16 = model, bf16
         self.optimizer = torch.optim.AdamW(model.parameters(), 2e-4, (0.9, 0.95), weight_decay=0)
         self.emas = {d: [p.detach().clone() for p in model.parameters()] for d in (0.9999, 0.9996)}

@@ -1,9 +1,10 @@
 """Each solver's error against its evaluations, on small models trained on Fashion-MNIST.
 
-python -m benchmarks.solvers CHART.png [RUN ...]
+python -m benchmarks.solvers CHART.png [JIT_RUN OTHER_RUN ...]
 """
 
 import sys
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,22 @@ from torch import Tensor
 
 import archspec
 import archspec_runtime
+from archspec.spec.recipe import Sample
+from archspec_runtime.execution import pick_device
 from archspec_runtime.plots import new_figure, save_figure
 from archspec_runtime.sampling.guidance import Guided, Velocity, even_times
-from archspec_runtime.sampling.sampler import seeded_noise
+from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 from archspec_runtime.sampling.solvers import SOLVERS
+from benchmarks.jit import ByHand
+from benchmarks.timing import interleaved, report
 
 STEPS = {"euler": [20, 50, 100], "heun": [10, 20, 50], "adams": [10, 20, 30, 50]}
 INTERVALS = [(0.1, 1.0), (0.0, 1.0)]
 
 
 def runge_kutta(velocity: Velocity, z: Tensor) -> Tensor:
-    """100 steps of order 4, each of which stays on its own side of a switch."""
-    for t, t_next in pairwise(even_times(100)):
+    """Steps of order 4, each on its own side of a switch. They resolve a U-Net's sin(1000 t)."""
+    for t, t_next in pairwise(even_times(400)):
         h, first = t_next - t, velocity(z, t + 1e-9)
         second = velocity(z + h / 2 * first, t + h / 2)
         third = velocity(z + h / 2 * second, t + h / 2)
@@ -52,12 +57,28 @@ def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
     axes.legend()
 
 
+@torch.no_grad()
+def race(model: Any) -> None:
+    """The default solver at its default steps, beside the hand-written JiT's 50 steps of Heun."""
+    spec = archspec.load(model.spec, sample={"cfg": 2.9, "cfg_interval": (0.1, 1.0)})
+    device, labels, noise = pick_device(), torch.arange(40) % 10, seeded_noise(spec, 0, range(40))
+    recipe = Sample(cfg=2.9, compile=True)
+    ours = Sampler(model, recipe, device, len(labels))
+    peer = ByHand(archspec.load(spec, sample={"steps": 50}), ours.execution)
+    sides = {
+        "peer": partial(peer.sample, labels.to(device), noise.to(device)),
+        "archspec": partial(ours, labels, noise),
+    }
+    report(f"{spec.name}, Heun-50 against {recipe.solver}-{recipe.steps}", interleaved(sides, 3))
+
+
 if __name__ == "__main__":
     recipe = {"data": "fashion-mnist", "steps": 1500}
-    names = "pixelu_tiny", "ddpm_unet_tiny"
+    names = "jit_tiny", "ddpm_unet_tiny"
     runs = sys.argv[2:] or [str(archspec_runtime.train(name, train=recipe)) for name in names]
     figure = new_figure(9, 3.2 * len(runs))
     for run, row in zip(runs, figure.subplots(len(runs), 2, squeeze=False), strict=True):
         for interval, axes in zip(INTERVALS, row, strict=True):
             chart(archspec_runtime.load_model(run), interval, axes)
     save_figure(figure, Path(sys.argv[1]))
+    race(archspec_runtime.load_model(runs[0]))

@@ -1,6 +1,7 @@
 """Timing several contestants fairly on a machine whose speed drifts."""
 
 import time
+from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
@@ -20,8 +21,8 @@ def interleaved(tasks: dict[str, Any], rounds: int) -> dict[str, float]:
     return {name: median(times[1:]) for name, times in seconds.items()}
 
 
-def report(work: str, seconds: dict[str, float]) -> None:
-    """A row for each contestant. The first is the peer."""
-    peer = next(iter(seconds.values()))
-    for name, own in seconds.items():
-        print(f"{work:44} {name:18} {1000 * own:10.1f} ms {peer / own:6.2f}x", flush=True)
+def report(work: str, amounts: Mapping[str, float], unit: str = "ms", scale: float = 1000) -> None:
+    """A row for each contestant, with the first one's amount over its own. Less is better."""
+    peer = next(iter(amounts.values()))
+    for name, own in amounts.items():
+        print(f"{work:44} {name:18} {scale * own:10.1f} {unit:3} {peer / own:6.2f}x", flush=True)

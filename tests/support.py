@@ -9,6 +9,7 @@ import torch.nn.functional as F
 import archspec.nn
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.op import Formula
+from archspec.nn.attention import sparse
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
@@ -79,3 +80,20 @@ def interpret(graph, module, inputs):
 
 def flags(section, fields):
     return [f"--set={section}.{name}={value}" for name, value in fields.items()]
+
+
+def assert_same_attention(attend, device, dtype, tokens, width, count, is_shared):
+    """`attend` against the plain `sparse` in float32 on the CPU, forward and backward."""
+    generator = torch.Generator().manual_seed(0)
+    *qkv, d_mixed = torch.randn(4, 2, 3, tokens, width, generator=generator).to(dtype)
+    keys = torch.rand(2, 3, tokens, tokens, generator=generator).argsort()[..., :count]
+
+    def both_ways(attend, device, dtype):
+        inputs = [x.to(device, dtype, copy=True).requires_grad_() for x in qkv]
+        mixed, logits = attend(*inputs, (keys[0, 0] if is_shared else keys).to(device))
+        gradients = torch.autograd.grad(mixed, inputs, d_mixed.to(mixed))
+        return [x.float().cpu() for x in (mixed, logits, *gradients)]
+
+    found, expected = both_ways(attend, device, dtype), both_ways(sparse, "cpu", torch.float32)
+    within = 1e-4 if dtype == torch.float32 else 3e-2
+    torch.testing.assert_close(found, expected, atol=within, rtol=within)

@@ -92,6 +92,15 @@ def test_a_run_moves_between_one_rank_and_two(start, parallel):
 
 
 @pytest.mark.slow
+def test_muon_on_sharded_weights(start):
+    """It orthogonalises in bf16, where a sum in another order shows sooner."""
+    run("one", optimizer="muon", **EXACT), run(optimizer="muon", steps=4, **EXACT)
+    finished(start(*ARCHSPEC, *training("run", "--devices=2", optimizer="muon", parallel="fsdp")))
+    assert column("run") == pytest.approx(column("one"), rel=1e-3)
+    torch.testing.assert_close(state("run")["raw"], state("one")["raw"], rtol=0, atol=2e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
 def test_two_nodes_under_torchrun(start, parallel):
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"

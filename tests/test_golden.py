@@ -8,8 +8,10 @@ import torch
 from support import GOLDEN
 
 import archspec
+from archspec.graph.passes import marks
 from archspec_runtime import load_model, sample
 from archspec_runtime.data.batches import Batch
+from archspec_runtime.execution import Execution
 from archspec_runtime.training.objective import Objective
 from benchmarks import baseline
 
@@ -60,6 +62,19 @@ def test_loss_and_gradient(model):
 def test_samples(model, name):
     noise, labels = EXPECTED["sample_noise"], EXPECTED["sample_y"]
     assert_matches(sample(model, labels, noise, precision="fp32", **SAMPLERS[name]), name)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_tuned_model(model, compiled):
+    """With the passes' marks on it, as a run trains and samples it."""
+    spec, cpu = model.spec, torch.device("cpu")
+    assert list(marks(spec.graph))
+    inputs, settings = (EXPECTED["sample_y"], EXPECTED["sample_noise"]), SAMPLERS["heun50"]
+    assert_matches(sample(model, *inputs, precision="fp32", compile=compiled, **settings), "heun50")
+    tuned = Execution(cpu, "fp32", compiled).prepare(model.train(), spec.graph)
+    assert_loss_and_gradient_match(
+        Objective(spec, cpu)(tuned, Batch(*TRAINING)).sum(0).mean(), tuned
+    )
 
 
 def test_the_benchmarks_baseline_is_the_official_model_too():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from small_runs import column, photos, run, state
+from small_runs import RECIPE, column, photos, run, state
 from support import MICRO_FLAGS, TINY
 
 import archspec
@@ -52,6 +52,17 @@ def test_seven_steps_and_five_more_are_twelve(precision):
     run("parts", **settings)
     torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)
     assert column("parts") == column("whole")
+
+
+def test_muon_takes_the_matrices_in_blocks_and_resumes_exactly():
+    run("whole", optimizer="muon"), run("adamw")
+    run("parts", optimizer="muon", steps=7), run("parts", optimizer="muon")
+    whole = state("whole")
+    torch.testing.assert_close(state("parts"), whole, rtol=0, atol=0)
+    muon, adamw = whole["muon momentum_buffer"].keys(), whole["adamw exp_avg"].keys()
+    assert not muon & adamw and muon | adamw == whole["raw"].keys()
+    assert "body.middle.0.attn.qkv.weight" in muon and "head.out.weight" in adamw
+    assert column("adamw")[-1] != column("whole")[-1] < column("whole")[0]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
@@ -205,4 +216,18 @@ def test_the_compiled_step_is_the_eager_one_and_resumes_exactly():
     run("parts", precision="fp32", compile=True, steps=7)
     run("parts", precision="fp32")
     assert column("whole") == pytest.approx(column("eager"), rel=1e-4)
+    torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pixsgr_tiny", "ddpm_unet_tiny"])
+def test_compiled_bf16_on_two_threads_resumes_exactly(name, request):
+    """Threads that added into one gradient would do so in no fixed order."""
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(2)
+    sizes = {"depths": [0, 1, 1], "top_k": [16], "context_start": 0} if "sgr" in name else {}
+    sizes = sizes or {"depths": [1], "multipliers": [1]}
+    for folder, steps in ("whole", 6), ("parts", 3), ("parts", 6):
+        recipe = RECIPE | {"steps": steps, "compile": True, "precision": "bf16"}
+        train(name, folder, "cpu", image_size=16, **sizes, train=recipe, sample={"steps": 1})
     torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)

@@ -96,6 +96,9 @@ class Op(Checked):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "emit" in vars(cls):  # what was declared of a parent's layer need not hold for this one
+            for name in {"pads", "channelwise", "copies", "takes_copies"} - vars(cls).keys():
+                setattr(cls, name, getattr(Op, name))
         if hasattr(cls, "infer") and not cls.__name__.startswith("_"):
             cls.name = register(cls, OPS)
 
@@ -113,6 +116,26 @@ class Op(Checked):
     def narrowed(self, read: frozenset[str]) -> Self:
         """This op, without whichever outputs that are not in `read` it can save work on."""
         return self
+
+    # What the passes may assume. An op that declares nothing is left as it is.
+
+    pads: ClassVar[bool] = False
+    """Whether its layer takes the marks `input_zeros` and `output_zeros`."""
+
+    fuses: ClassVar[bool] = True
+    """False if, without gradients, a CPU's library kernel beats any loop compiled for it."""
+
+    def channelwise(self) -> int:
+        """n if it works at any width, making channel c from channel c of each of n equal parts."""
+        return 0
+
+    def copies(self) -> int:
+        """n if it only copies each token to an n x n cell, and its layer takes `is_folded`."""
+        return 0
+
+    def takes_copies(self, *inputs: Any, **named: Any) -> bool:
+        """Whether its layer takes the mark `copies`, and gains by it."""
+        return False
 
     def changed(self, *names: str) -> dict[str, object]:
         """Those of the named fields that differ from their defaults, for a shorter call."""

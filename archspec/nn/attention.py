@@ -94,7 +94,15 @@ class AttendWindows(_Heads):
         return _joined(x.flatten(1, 2).unflatten(0, (-1, self.heads)))
 
 
-class AttendNeighbours(_Heads):
+class SparseHeads(_Heads):
+    """Attention over chosen keys. The runtime may put a kernel in the place of `attend`."""
+
+    def __init__(self, width: int, **heads: Any) -> None:
+        super().__init__(width, **heads)
+        self.attend = sparse
+
+
+class AttendNeighbours(SparseHeads):
     def __init__(self, width: int, side: int, **heads: Any) -> None:
         super().__init__(width, **heads)
         last = torch.tensor(self.grid, device="cpu") - side
@@ -103,17 +111,17 @@ class AttendNeighbours(_Heads):
         self.keys = fixed(rows * self.grid[1] + cols)
 
     def forward(self, qkv: Tensor) -> Tensor:
-        return _joined(_sparse(*self.split(qkv), self.keys)[0])
+        return _joined(self.attend(*self.split(qkv), self.keys)[0])
 
 
-class AttendKeys(_Heads):
+class AttendKeys(SparseHeads):
     def __init__(self, width: int, top_k: int, rank: bool = False, **heads: Any) -> None:
         super().__init__(width, **heads)
         self.top_k, self.rank = top_k, rank
 
     def forward(self, qkv: Tensor, keys: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         keys = keys[..., : self.top_k]
-        mixed, logits = _sparse(*self.split(qkv), keys)
+        mixed, logits = self.attend(*self.split(qkv), keys)
         if not self.rank:
             return _joined(mixed)
         return _joined(mixed), keys.gather(-1, logits.detach().argsort(dim=-1, descending=True))
@@ -125,7 +133,7 @@ class ChildKeys(nn.Module):
         self.whole, self.single = whole, single
         fine = places((2 * grid[0], 2 * grid[1]))
         numbers = torch.arange(len(fine), device="cpu").view(1, 2 * grid[0], -1, 1)
-        self.family = fixed(fold(numbers, 2)[0])  # each coarse token's four children
+        self.family = fixed(fold(numbers, 2)[0].int())  # each coarse token's four children
         self.parent = fixed(fine[:, 0] // 2 * grid[1] + fine[:, 1] // 2)
         self.place = fixed(fine[:, :1] % 2 * 2 + fine[:, 1:] % 2)
 
@@ -136,26 +144,34 @@ class ChildKeys(nn.Module):
 
 
 def _products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Attention as two explicit products, and its float32 logits."""
-    logits = (q @ k.mT).float() * q.shape[-1] ** -0.5
+    """Attention as two explicit products, and its logits. A softmax sums in float32 anyway."""
+    logits = (q * q.shape[-1] ** -0.5) @ k.mT
     logits = logits if mask is None else logits + mask
     return logits.softmax(-1).to(v.dtype) @ v, logits
 
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     few = _FEW_TO_TRAIN if q.requires_grad else _FEW_TO_SAMPLE * (q.dtype == torch.bfloat16)
+    mask = None if mask is None else mask.to(q.dtype)
     if q.is_cpu and q.shape[2] <= few:
         return _products(q, k, v, mask)[0]
-    return F.scaled_dot_product_attention(q, k, v, None if mask is None else mask.to(q.dtype))
+    return F.scaled_dot_product_attention(q, k, v, mask)
 
 
-def _sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """Each query against its own keys, which are (B, heads, N, count) or (N, count)."""
     batch, heads, tokens, _ = q.shape
     rows = keys + tokens * torch.arange(batch * heads, device=q.device).view(batch, heads, 1, 1)
-    k, v = (F.embedding(rows, x.flatten(0, 2)) for x in (k, v))  # (B, heads, N, count, head width)
+    k, v = (_picked(x.flatten(0, 2), rows) for x in (k, v))  # (B, heads, N, count, head width)
     mixed, logits = _products(q.unsqueeze(3), k, v)
     return mixed.squeeze(3), logits.squeeze(3)
+
+
+def _picked(table: Tensor, rows: Tensor) -> Tensor:
+    """A CPU sums the gradient of `gather` twice as fast. A GPU would sum it in no fixed order."""
+    if not table.is_cpu:
+        return F.embedding(rows, table)
+    return table.gather(0, rows.reshape(-1, 1).expand(-1, table.shape[1])).unflatten(0, rows.shape)
 
 
 def _joined(heads: Tensor) -> Tensor:

@@ -65,6 +65,10 @@ class MaxPool(_Resize):
 
 
 class Nearest(_Resize):
+    is_folded = False  # a mark: the next layer does this one's work
+
     def forward(self, x: Tensor) -> Tensor:
+        if self.is_folded:
+            return x
         cells = x.unflatten(1, self.grid)[:, :, None, :, None]
         return cells.expand(-1, -1, self.factor, -1, self.factor, -1).flatten(1, 4)

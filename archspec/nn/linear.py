@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from archspec.nn.grid import Grid, as_planes, as_tokens
+from archspec.nn.pointwise import for_each_image
 
 _WEIGHT_INITS: dict[str, Callable[[Tensor], Tensor]] = {
     "xavier": nn.init.xavier_uniform_,
@@ -29,12 +30,13 @@ def uninitialised() -> Iterator[None]:
         _initialise.reset(token)
 
 
-class _Initialised:
-    """Replaces the initialisation of a torch layer, unless `init` is "torch"."""
+class _Weighted:
+    """A torch layer with our initialisation, unless `init` is "torch", and with marks."""
 
     init: str
     weight: Tensor
     bias: Any
+    _held: tuple[Tensor, Any] | None = None
 
     def reset_parameters(self) -> None:
         if not _initialise.get():
@@ -45,21 +47,45 @@ class _Initialised:
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    def marked(self) -> tuple[Tensor, Any]:
+        """The weight and the bias as the layer's marks have them."""
+        raise NotImplementedError
 
-class Linear(_Initialised, nn.Linear):
+    def hold_weights(self) -> None:
+        """Work `marked` out once, for a layer whose weights and device will not change again."""
+        self._held = self.marked()
+
+
+class Linear(_Weighted, nn.Linear):
+    input_zeros = 0  # a mark: how many channels to ignore at the end of the input
+    output_zeros = 1, 0  # a mark: the output's equal parts, and how many zeros follow each
+
     def __init__(self, in_width: int, width: int, bias: bool = True, init: str = "xavier") -> None:
         self.init = init
         super().__init__(in_width, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.bias is None or not (x.is_cpu and torch.compiler.is_compiling()):
-            return F.linear(x, self.weight, self.bias)
+        weight, bias = self._held or self.marked()
+        if bias is None or not (x.is_cpu and torch.compiler.is_compiling()):
+            return F.linear(x, weight, bias)
         # The CPU's product is faster without a bias, which the next fused loop adds for free.
-        product = F.linear(x, self.weight)
-        return (product.float() + self.bias).to(product.dtype)
+        product = F.linear(x, weight)
+        return product + for_each_image(bias.to(product.dtype), product)
+
+    def marked(self) -> tuple[Tensor, Any]:
+        weight = F.pad(self.weight, (0, self.input_zeros)) if self.input_zeros else self.weight
+        parts, zeros = self.output_zeros
+        if not zeros:
+            return weight, self.bias
+        weight = F.pad(weight.unflatten(0, (parts, -1)), (0, 0, 0, zeros)).flatten(0, 1)
+        if self.bias is None:
+            return weight, None
+        return weight, F.pad(self.bias.view(parts, -1), (0, zeros)).flatten()
 
 
-class Conv(_Initialised, nn.Conv2d):
+class Conv(_Weighted, nn.Conv2d):
+    copies = 1  # a mark: each token of the input stands for a square of this side
+
     def __init__(
         self,
         in_width: int,
@@ -75,4 +101,21 @@ class Conv(_Initialised, nn.Conv2d):
         super().__init__(in_width, width, kernel, stride, kernel // 2, groups=groups, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return as_tokens(super().forward(as_planes(x, self.grid)))
+        side, (rows, cols) = self.copies, self.grid
+        planes, weights = as_planes(x, (rows // side, cols // side)), self._held or self.marked()
+        options: dict[str, Any] = {"padding": self.padding, "groups": self.groups}
+        if side == 1:
+            return as_tokens(F.conv2d(planes, *weights, self.stride, **options))
+        return as_tokens(F.conv_transpose2d(planes, *weights, side, **options))
+
+    def marked(self) -> tuple[Tensor, Any]:
+        """Copying is a transposed convolution by a box of ones, and convolutions compose."""
+        if self.copies == 1:
+            return self.weight.contiguous(memory_format=torch.channels_last), self.bias
+        taps = self.kernel_size[0]
+        places = torch.arange(taps + self.copies - 1, device=self.weight.device)
+        offsets = places + places[:taps, None] - (taps - 1)
+        box = ((offsets >= 0) & (offsets < self.copies)).to(self.weight.dtype)
+        summed = self.weight.flatten(2) @ torch.kron(box, box)
+        kernel = summed.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
+        return kernel.unflatten(2, (len(places), -1)), self.bias

@@ -21,3 +21,11 @@ def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     """`shift` and `scale` are each a vector for the whole image, or one for each token."""
     shift, scale = (part[:, None] if part.ndim == 2 else part for part in (shift, scale))
     return x + (x * scale + shift)  # 1 + scale would round a small scale away in bf16
+
+
+def for_each_image(weight: Tensor, x: Tensor) -> Tensor:
+    """`weight` as a view for each image of `x`, so that its gradient is summed image by image.
+
+    A CPU then keeps each sum's terms in its cache, and shares the loop with those of `modulate`.
+    """
+    return weight.expand(x.shape[0], *[1] * (x.ndim - 2), -1)

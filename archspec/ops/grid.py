@@ -107,3 +107,6 @@ class Nearest(_Resize):
 
     def infer(self, x: Tokens) -> Tokens:
         return without_prefix(x).with_grid(x.rows * self.factor, x.cols * self.factor, x.width)
+
+    def copies(self) -> int:
+        return self.factor

@@ -21,6 +21,8 @@ class Linear(Op):
     init: Init = "xavier"
     """Xavier-uniform, N(0, 0.02²), that cut at two deviations, PyTorch's default, or zeros."""
 
+    pads = True
+
     def infer(self, x: Features) -> Features:
         return replace(x, width=self.width)
 
@@ -63,3 +65,6 @@ class Conv(Op):
     def emit(self, x: Tokens) -> Layer:
         options = self.changed("kernel", "stride", "groups", "bias", "init")
         return Layer("archspec.nn.Conv", x.width, self.width, grid=x.grid, **options)
+
+    def takes_copies(self, x: Tokens) -> bool:
+        return self.stride == 1 and x.cells >= 256  # on fewer, the larger kernel costs more

@@ -46,6 +46,8 @@ class GroupNorm(Op):
     groups: Count = 32
     eps: Positive = 1e-5
 
+    fuses = False
+
     def infer(self, x: Tokens) -> Tokens:
         return x
 

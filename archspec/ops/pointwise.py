@@ -56,6 +56,9 @@ class _Activation(Op):
     def emit(self, x: Features) -> Formula:
         return Formula(self.formula)
 
+    def channelwise(self) -> int:
+        return 1
+
 
 class Silu(_Activation):
     """x times its sigmoid."""
@@ -95,6 +98,9 @@ class Glu(Op):
     def emit(self, x: Features) -> Formula:
         return Formula(f'glu({{x}}, "{self.activation}")', ("archspec.nn.glu",))
 
+    def channelwise(self) -> int:
+        return 2
+
 
 class Dropout(Op):
     """Zero a share of the values while training."""
@@ -106,6 +112,9 @@ class Dropout(Op):
 
     def emit(self, x: Features) -> Layer:
         return Layer("torch.nn.Dropout", self.p)
+
+    def channelwise(self) -> int:
+        return 1
 
 
 class Add(Op):

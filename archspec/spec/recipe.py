@@ -23,6 +23,7 @@ SOLVER_NAMES = {"adams", "euler", "heun"}  # the runtime's `solver` decorator ad
 
 Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2"]
 Precision = Literal["auto", "fp32", "bf16"]
+Kernels = Literal["torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Floor = Annotated[Real, Field(gt=0, le=1)]
 
@@ -59,7 +60,14 @@ PATHS |= {"reference", "inception_weights", "dinov2_weights"}
 # A run may resume with these changed: they leave what each step computes as it is, up to rounding.
 # The data is compared by content, so its path may change.
 HARMLESS = {"steps", "epochs", "max_minutes", "data", "val_data", "val_images", "val_every"}
-HARMLESS |= {"accumulation", "compile", "activation_checkpointing", "parallel", "workers"}
+HARMLESS |= {
+    "accumulation",
+    "compile",
+    "kernels",
+    "activation_checkpointing",
+    "parallel",
+    "workers",
+}
 HARMLESS |= {"log_every", "tensorboard", "sample_every", "score_every"}
 HARMLESS |= {"skip_unreadable", "checkpoint_every", "keep_checkpoints"}
 
@@ -109,8 +117,10 @@ class Train(Checked):
     )
     """The terms, by name. `flow`, an `mse` on the prediction, is there from the start."""
 
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` takes the linear layers' matrices inside blocks, and leaves the rest to AdamW."""
     lr: Positive = 2e-4
-    """AdamW's rate after the warm-up."""
+    """The rate after the warm-up."""
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` falls to `min_lr` at the last step."""
     min_lr: NonNegative = 0.0
@@ -132,6 +142,8 @@ class Train(Checked):
     """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
     compile: Switch = "auto"
     """torch.compile on each block. `auto` does so when the run will repay it."""
+    kernels: Kernels = "torch"
+    """`triton` runs sparse attention in our own kernel. It needs CUDA, and is not bit-exact."""
     activation_checkpointing: bool = False
     """Compute each block again in the backward pass: a third more work, and far less memory."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
@@ -189,6 +201,12 @@ class Sample(Checked):
     """As for training."""
     compile: Switch = "auto"
     """As for training."""
+    kernels: Kernels = "torch"
+    """As for training."""
+
+    def settings(self) -> dict[str, Any]:
+        """The fields that the images follow from, up to rounding."""
+        return self.model_dump(exclude={"compile", "kernels"})
 
 
 class Score(Checked):

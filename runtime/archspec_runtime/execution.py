@@ -17,8 +17,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from archspec import InputError
-from archspec.graph.ir import Graph
-from archspec.spec.recipe import Precision, Switch
+from archspec.graph.ir import Graph, Node
+from archspec.graph.op import Op
+from archspec.graph.passes import marks
+from archspec.nn import Conv, Linear
+from archspec.spec.recipe import Kernels, Sample, Train
 
 # What compiling saves for each value that a block's ops write in one forward pass, in seconds.
 # The CPU's is measured on small transformers; the GPU's is an estimate from memory bandwidth.
@@ -33,22 +36,27 @@ class Execution:
     device: torch.device
     precision: Literal["fp32", "bf16"]
     compiled: bool
+    kernels: Kernels = "torch"
 
     @classmethod
     def choose(
-        cls, graph: Graph, device: torch.device, precision: Precision, compile: Switch, passes: int
+        cls, graph: Graph, device: torch.device, recipe: Train | Sample, passes: int
     ) -> "Execution":
         """Settle each "auto", for this many forward passes of one image; a backward pass is two."""
+        precision, compile = recipe.precision, recipe.compile
+        if recipe.kernels == "triton" and device.type != "cuda":
+            raise InputError("`kernels: triton` needs a CUDA device\n  hint: set it to torch")
         if precision == "auto":
             precision = "bf16" if _has_bf16(device) else "fp32"
         if compile == "auto":
-            compile = can_compile(device) and _repays(graph, device, passes)
+            blocks = _worth_compiling(graph, device, is_training=isinstance(recipe, Train))
+            compile = can_compile(device) and _repays(blocks, device, passes)
         elif compile and not can_compile(device):
             raise InputError(
                 "torch.compile needs a C++ compiler, and a CPU or a CUDA device\n"
                 "  hint: install g++ or clang++, or leave `compile` at auto"
             )
-        return cls(device, precision, compile)
+        return cls(device, precision, compile, recipe.kernels)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
@@ -58,15 +66,21 @@ class Execution:
         return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
     def prepare(self, model: nn.Module, graph: Graph, recompute: bool = False) -> nn.Module:
-        """Move `model` to the device and compile its blocks, in place. Its keys stay the same."""
+        """Move, mark and compile `model` in place, for the mode it is in. Its keys stay."""
         model.to(self.device)
+        for key, name, value in marks(graph):
+            setattr(model.get_submodule(key), name, value)
+        if self.kernels == "triton":
+            from archspec.nn.kernels import use_kernels
+
+            use_kernels(model)
         if self.device.type == "cpu":
             _keep_freed_memory()
         if self.compiled:
             # All blocks of a class share one function, which has a variant for each kind of block.
             config = torch._dynamo.config
-            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph))
-            for block in graph.blocks:
+            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph.blocks))
+            for block in _worth_compiling(graph, self.device, model.training):
                 module = model.get_submodule(block.key)
                 module.forward = torch.compile(module.forward, dynamic=False)
         if recompute:
@@ -82,7 +96,11 @@ class Execution:
             kind = dtype if isinstance(module, nn.Linear | nn.Conv2d) else torch.float32
             for weight in module.parameters(recurse=False):
                 weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, kind), False)
-        return self.prepare(copy.deepcopy(model, weights).eval(), graph)
+        twin = self.prepare(copy.deepcopy(model, weights).eval(), graph)
+        for module in twin.modules():
+            if isinstance(module, Linear | Conv):
+                module.hold_weights()
+        return twin
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}, {'compiled' if self.compiled else 'eager'}"
@@ -132,20 +150,25 @@ def _has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def _kinds(graph: Graph) -> int:
-    return len({block.callee for block in graph.blocks})
+def _kinds(blocks: list[Node]) -> int:
+    return len({block.callee for block in blocks})
 
 
-def _repays(graph: Graph, device: torch.device, passes: int) -> bool:
-    values = sum(
-        math.prod(kind.shape)
-        for block in graph.blocks
-        if isinstance(block.callee, Graph)
-        for _, node in block.callee.walk()
-        if not isinstance(node.callee, Graph)
-        for kind in node.outputs.values()
-    )
-    return passes * values * _SECONDS_SAVED[device.type] > _SECONDS_TO_COMPILE * (1 + _kinds(graph))
+def _primitives(block: Node) -> Iterator[tuple[Node, Op]]:
+    inside = block.callee.walk() if isinstance(block.callee, Graph) else ()
+    return ((node, node.callee) for _, node in inside if isinstance(node.callee, Op))
+
+
+def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> list[Node]:
+    if is_training or device.type != "cpu":
+        return graph.blocks
+    return [block for block in graph.blocks if all(op.fuses for _, op in _primitives(block))]
+
+
+def _repays(blocks: list[Node], device: torch.device, passes: int) -> bool:
+    made = [kind for b in blocks for node, _ in _primitives(b) for kind in node.outputs.values()]
+    saved = passes * sum(math.prod(kind.shape) for kind in made) * _SECONDS_SAVED[device.type]
+    return saved > _SECONDS_TO_COMPILE * (1 + _kinds(blocks))
 
 
 def _keep_freed_memory() -> None:

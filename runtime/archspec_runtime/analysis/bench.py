@@ -27,21 +27,18 @@ _SIDE = {"cpu": 1024, "mps": 2048, "cuda": 8192}  # of the matrices whose produc
 
 def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]:
     """On random images, with each of the three timings taking about `seconds`."""
-    recipe, size = spec.train, spec.train.batch_size
-    execution = Execution.choose(spec.graph, device, recipe.precision, recipe.compile, _LONG_RUN)
+    size, execution = spec.train.batch_size, for_long_run(spec, device)
     check_memory(spec, execution, Ranks(device))
-    x, noise = torch.randn(2, size, *spec.image.shape, device=device)
-    y, t = torch.randint(spec.classes + 1, (size,), device=device), torch.rand(size, device=device)
     with explaining_memory("lower --batch-size"):
-        model, schedule = starting_model(spec, (), is_resumed=True), Schedule(recipe, _LONG_RUN, 0)
-        trainer = Trainer(model, Objective(spec, device), schedule, execution, Ranks(device))
-        step = _seconds(partial(trainer.advance, Batch(x, y, t, noise)), device, seconds)
+        batch, trainer = random_batch(spec, device), ready_trainer(spec, execution)
+        step = _seconds(partial(trainer.advance, batch), device, seconds)
     peak = _peak_bytes(device)
-    del trainer, model
+    del trainer
     # Two solver steps give the time of one pass, and the recipe says how many an image takes.
     short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
     sampler = Sampler(build(spec), short, device, size)
-    one_pass = _seconds(lambda: sampler(y, noise), device, seconds) / (size * sampler.passes(2))
+    drawing = _seconds(partial(sampler, batch.y, batch.noise), device, seconds)
+    one_pass = drawing / (size * sampler.passes(2))
     rate = _product_rate(execution, seconds)
     return {
         "execution": str(execution),
@@ -54,6 +51,24 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
         "sampling_share": sampling_cost(spec).macs / one_pass / rate,
         "product_macs_per_second": rate,
     }
+
+
+def for_long_run(spec: Spec, device: torch.device) -> Execution:
+    return Execution.choose(spec.graph, device, spec.train, _LONG_RUN)
+
+
+def random_batch(spec: Spec, device: torch.device) -> Batch:
+    size = spec.train.batch_size
+    x, noise = torch.randn(2, size, *spec.image.shape, device=device)
+    y, t = torch.randint(spec.classes + 1, (size,), device=device), torch.rand(size, device=device)
+    return Batch(x, y, t, noise)
+
+
+def ready_trainer(spec: Spec, execution: Execution) -> Trainer:
+    """With no run folder and no end."""
+    model, schedule = starting_model(spec, (), is_resumed=True), Schedule(spec.train, _LONG_RUN, 0)
+    device = execution.device
+    return Trainer(model, Objective(spec, device), schedule, execution, Ranks(device))
 
 
 def _product_rate(execution: Execution, seconds: float) -> float:

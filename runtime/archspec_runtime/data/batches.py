@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -101,11 +101,29 @@ class Examples(data.Dataset[Loaded | InputError]):
         for loaded in loader:
             if isinstance(loaded, InputError):
                 raise loaded
-            pixels, flips, y, t = (tensor.to(device, non_blocking=True) for tensor in loaded[:4])
+            pixels, flips, y, t = _sent(loaded[:4], device)
             x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
             if self.flip:  # not in a worker, where it would take most of the time
                 x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
             yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[4], x.shape[1:], device))
+
+
+def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
+    """A GPU takes them on a stream of their own, while it is still busy with the last step."""
+    if device.type != "cuda":
+        return [tensor.to(device) for tensor in tensors]
+    main, side = torch.cuda.current_stream(device), _side_stream(device)
+    with torch.cuda.stream(side):
+        copies = [tensor.to(device, non_blocking=True) for tensor in tensors]
+    main.wait_stream(side)
+    for copy in copies:
+        copy.record_stream(main)  # or its memory could be handed out again too soon
+    return copies
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 @lru_cache(maxsize=2)

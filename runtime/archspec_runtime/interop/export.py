@@ -89,7 +89,7 @@ def _source(model: Any, template: str) -> str:
         model="\n".join(source.text.splitlines()[first_class.lineno - 1 :]),
         class_name=source.class_name,
         solvers=solvers,
-        sample=ascii(recipe.model_dump(exclude={"precision", "compile"})),
+        sample=ascii(recipe.model_dump(exclude={"precision", "compile", "kernels"})),
         train=ascii(spec.train.model_dump(include={"predict", "floor", "noise_scale"})),
         shape=spec.image.shape,
         classes=spec.classes,

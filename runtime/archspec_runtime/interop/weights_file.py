@@ -21,6 +21,8 @@ from archspec.files import atomic, refuse_newer
 FORMAT = 1
 ONLY_SET = ""
 
+Weights = dict[str, Tensor]
+
 
 class Damaged(InputError):
     """A file that is cut short, or was never of this kind."""
@@ -56,7 +58,7 @@ class WeightsFile:
         return cls(path, header)
 
     @classmethod
-    def write(cls, path: Path, sets: dict[str, dict[str, Tensor]], header: Header) -> None:
+    def write(cls, path: Path, sets: dict[str, Weights], header: Header) -> None:
         # Sets may share tensors, which safetensors refuses.
         seen: set[int] = set()
         tensors = {}
@@ -78,7 +80,7 @@ class WeightsFile:
     def spec(self) -> Spec:
         return load_stored(self.header.spec, f"{self.path} (its spec)")
 
-    def read(self, name: str) -> dict[str, Tensor]:
+    def read(self, name: str) -> Weights:
         prefix = _prefix(name)
         with safe_open(self.path, "pt") as file:
             keys = [key for key in list(file.keys()) if key.startswith(prefix)]

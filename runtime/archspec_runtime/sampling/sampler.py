@@ -16,8 +16,9 @@ from archspec_runtime.sampling.labels import checked_labels, named_classes
 from archspec_runtime.sampling.solvers import SOLVERS
 from archspec_runtime.seeds import Stream, gaussian, word
 
-# Values in the widest activation of a batch: a CPU's should stay in its cache.
-_BATCH_VALUES = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
+# The least and most values in the widest activation of a batch. A CPU's should stay in its cache,
+# unless the weights do not: each batch then reads them anew, and a larger one shares that cost.
+_BATCH_VALUES = {"cpu": (2**22, 2**24), "mps": (2**24, 2**24), "cuda": (2**27, 2**27)}
 
 
 def sample(
@@ -72,11 +73,12 @@ class Sampler:
         graph = self.spec.graph
         self.times = even_times(recipe.steps)
         widest = max(math.prod(k.shape) for _, node in graph.walk() for k in node.outputs.values())
-        most = batch_size or max(1, _BATCH_VALUES[device.type] // widest)
+        low, high = _BATCH_VALUES[device.type]
+        most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
         self.guided = Guided(model, recipe, self.spec.train, self.spec.classes)
         passes = count * self.passes(recipe.steps)
-        self.execution = Execution.choose(graph, device, recipe.precision, recipe.compile, passes)
+        self.execution = Execution.choose(graph, device, recipe, passes)
         self.guided.model = self.execution.for_inference(model, graph)
 
     @torch.no_grad()

@@ -56,7 +56,7 @@ class Job:
         for tensor in self.model.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy().data)
         training = spec.train.predict, spec.train.noise_scale, spec.train.floor
-        settings = self.recipe.model_dump(exclude={"compile"}), training, self.seed
+        settings = self.recipe.settings(), training, self.seed
         return digest(architecture(spec.graph), weights.digest(), settings, list(self.labels))[:16]
 
     def in_memory(self, device: torch.device) -> Pixels:

@@ -129,7 +129,7 @@ class ModelScores:
             if not (result := ranks.first(lambda: self._known(key))):
                 images = job.on_disk(work, ranks)
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
-                sampling = job.recipe.model_dump(mode="json", exclude={"compile"})
+                sampling = job.recipe.model_dump(mode="json", exclude={"compile", "kernels"})
                 how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
                 result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))

@@ -36,9 +36,11 @@ class Row:
 
     @cached_property
     def training(self) -> str:
-        """Equal for rows that train alike from the same seed."""
+        """Equal for rows that train alike from the same seed, also once recipes gain a field."""
         telling = {"steps", "epochs", "data", *VALIDATION}
-        recipe = self.spec.train.model_dump(exclude=HARMLESS - telling | {"seed"})
+        recipe = self.spec.train.model_dump(
+            exclude=HARMLESS - telling | {"seed"}, exclude_defaults=True
+        )
         return digest(
             architecture(self.spec.graph),
             _plain_paths(recipe),
@@ -63,7 +65,7 @@ class Trial:
         spec = self.row.spec
         return digest(
             self.task,
-            spec.sample.model_dump(exclude={"compile"}),
+            spec.sample.settings(),
             _plain_paths(spec.score.model_dump()),
         )[:16]
 

@@ -20,9 +20,9 @@ from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.interop.checkpoints import LOCK, checkpoint_path, checkpoints, is_run
-from archspec_runtime.interop.weights_file import Header, WeightsFile
+from archspec_runtime.interop.weights_file import Header, Weights, WeightsFile
 from archspec_runtime.training.metrics import Row, plot_loss
-from archspec_runtime.training.trainer import Trainer, Weights
+from archspec_runtime.training.trainer import Trainer
 
 
 def run_identity(spec: Spec, dataset: Dataset) -> str:
@@ -91,7 +91,11 @@ class Run:
             "ranks": trainer.ranks.size,
             "threads": torch.get_num_threads(),
             **_choices(trainer),
-            "kernels": {"optimizer": "fused AdamW", "cpu": torch.backends.cpu.get_cpu_capability()},
+            "kernels": {
+                "optimizer": " and ".join(trainer.optimizer.parts),
+                "sparse_attention": trainer.execution.kernels,
+                "cpu": torch.backends.cpu.get_cpu_capability(),
+            },
             "data": {"images": len(self.dataset), "fingerprint": self.dataset.fingerprint},
         }
         starts = json.loads(path.read_text()) if path.exists() else []

@@ -147,12 +147,12 @@ def execution_for(
     spec: Spec, schedule: Schedule, ranks: Ranks, checkpoint: WeightsFile | None
 ) -> Execution:
     """A resumed run keeps its precision and stays compiled, on the same kind of device."""
-    precision, compile, device = spec.train.precision, spec.train.compile, ranks.device
+    recipe, device = spec.train, ranks.device
     if checkpoint and (before := checkpoint.header.progress)["device"] == device.type:
-        precision = before["precision"]
-        if compile == "auto" and before["compiled"] and can_compile(device):
-            compile = True
-    passes = 3 * schedule.steps * spec.train.batch_size // ranks.size
-    execution = Execution.choose(spec.graph, device, precision, compile, passes)
+        stays = recipe.compile == "auto" and before["compiled"] and can_compile(device)
+        kept = {"precision": before["precision"], "compile": stays or recipe.compile}
+        recipe = recipe.model_copy(update=kept)
+    passes = 3 * schedule.steps * recipe.batch_size // ranks.size
+    execution = Execution.choose(spec.graph, device, recipe, passes)
     check_memory(spec, execution, ranks)
     return execution

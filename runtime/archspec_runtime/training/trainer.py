@@ -1,7 +1,6 @@
 """A model with its optimiser and averages, and the step that updates them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,17 +8,15 @@ from torch import Tensor, nn
 from archspec import Spec
 from archspec_runtime.data.batches import Batch
 from archspec_runtime.execution import Execution
-from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.interop.weights_file import Weights, WeightsFile
 from archspec_runtime.ranks import Ranks
 from archspec_runtime.seeds import Stream, word
 from archspec_runtime.training.objective import Objective
+from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
 from archspec_runtime.training.schedule import Schedule, ema_decay
 
-Weights = dict[str, Tensor]
-
 TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
-_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 _MAX_RANKS = 2**20
 
 
@@ -38,19 +35,12 @@ class Trainer:
         self.model = execution.prepare(model, self.spec.graph, self.recipe.activation_checkpointing)
         self.caller = distributed(self.model, self.spec, ranks)
         self.weights: Weights = self.model.state_dict(keep_vars=True)
-        self.params = {key: p for key, p in self.model.named_parameters() if p.requires_grad}
+        self.optimizer = Optimizer(self.model, self.spec)
+        self.params = self.optimizer.params
         self.emas = {
             decay: {key: param.detach().clone() for key, param in self.params.items()}
             for decay in self.recipe.ema
         }
-        # Decay shrinks matrices and tables, but no bias or gain.
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.params.values() if p.ndim > 1]},
-            {"params": [p for p in self.params.values() if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, betas=self.recipe.betas, weight_decay=self.recipe.weight_decay, fused=True
-        )
 
     def spans(self) -> Iterator[range]:
         """The positions of this rank's examples, for each of the remaining steps."""
@@ -63,7 +53,6 @@ class Trainer:
         self.step += 1
         place = self.step * _MAX_RANKS + self.ranks.rank
         torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
-        self.optimizer.zero_grad()
         parts = []
         for number, part in enumerate(batch.parts(self.recipe.accumulation), 1):
             with accumulating(self.caller, is_last=number == self.recipe.accumulation):
@@ -72,10 +61,8 @@ class Trainer:
                 loss = self.objective.total(terms).sum() / self.recipe.batch_size
                 (loss * self.ranks.size).backward()
             parts.append(terms.detach())
-        norm = self._update()
-        return self._figures(torch.cat(parts, dim=1), batch.t) | {
-            "grad_norm": norm / self.ranks.size
-        }
+        figures = self._figures(torch.cat(parts, dim=1), batch.t)
+        return figures | {"grad_norm": self._update() / self.ranks.size}
 
     @torch.no_grad()
     def _update(self) -> Tensor:
@@ -83,9 +70,7 @@ class Trainer:
         norm = torch.nn.utils.get_total_norm([p.grad for p in params if p.grad is not None])
         if self.recipe.grad_clip:
             torch.nn.utils.clip_grads_with_norm_(params, self.recipe.grad_clip, norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.lr(self.step)
-        self.optimizer.step()
+        self.optimizer.step(self.schedule.lr(self.step))
         for decay, ema in self.emas.items():
             torch._foreach_lerp_(list(ema.values()), [*params], 1 - ema_decay(decay, self.step))
         return whole(norm)
@@ -109,12 +94,11 @@ class Trainer:
             gathered = ((key, whole(tensor.detach())) for key, tensor in weights.items())
             return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_first}
 
-        raw, moments = copied(self.weights), self.optimizer.state
-        stepped = {key: moments[p] for key, p in self.params.items() if p in moments}
+        raw = copied(self.weights)
         return {
             **{f"ema {decay}": raw | copied(ema) for decay, ema in self.emas.items()},
             "raw": raw,
-            **{f"adamw {m}": copied({key: of[m] for key, of in stepped.items()}) for m in _MOMENTS},
+            **{name: copied(moments) for name, moments in self.optimizer.state().items()},
         }
 
     @torch.no_grad()
@@ -125,7 +109,6 @@ class Trainer:
             stored = checkpoint.read(name)
             for key, tensor in weights.items():
                 tensor.copy_(placed_like(stored[key], tensor))
-        for moment in _MOMENTS:
-            for key, value in checkpoint.read(f"adamw {moment}").items():
-                param = self.params[key]
-                self.optimizer.state[param][moment] = placed_like(value, param)
+        for name in self.optimizer.state():
+            for key, value in checkpoint.read(name).items():
+                self.optimizer.restore(name, key, placed_like(value, self.params[key]))

@@ -1,0 +1,81 @@
+"""Passes that make a model faster, and keep its function and its checkpoint's keys.
+
+A pass reads the properties that ops declare, and marks nodes. A mark is an attribute that the
+runtime sets on that node's layer, so the source, the costs and `archspec.build` stay plain.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
+
+from archspec.graph.ir import Edge, Graph, Node, Path, node_key
+from archspec.graph.op import Op
+
+Mark = tuple[Path, str, object]  # a node, an attribute of its layer, and the value
+Pass = Callable[[Graph], Iterator[Mark]]
+
+ALIGNMENT = 16  # channels: a tensor core needs 8 in bf16, and a CPU's vector holds 16 sums
+
+
+def fold_copies(graph: Graph) -> Iterator[Mark]:
+    """Let a convolution read the grid from before its tokens were copied.
+
+    Taps that fall on copies of one token are added up first: 16 products in place of 36, for a
+    doubled grid and a 3x3 kernel.
+    """
+    for node, op, later in _chains(graph):
+        for reader, its_op in islice(later, op.copies() > 1):
+            if its_op.takes_copies(**reader.input_types):
+                yield node.path, "is_folded", True
+                yield reader.path, "copies", op.copies()
+
+
+def align_widths(graph: Graph) -> Iterator[Mark]:
+    """Pad an odd hidden width with zeros, such as SwiGLU's 2730, which misses the fast kernels."""
+    for node, op, later in _chains(graph):
+        parts = 1
+        for reader, its_op in later if op.pads else ():
+            if its_op.pads:
+                if zeros := -next(iter(reader.input_types.values())).shape[-1] % ALIGNMENT:
+                    yield node.path, "output_zeros", (parts, zeros)
+                    yield reader.path, "input_zeros", zeros
+                break
+            if not (parts := parts * its_op.channelwise()):
+                break
+
+
+PASSES: tuple[Pass, ...] = (fold_copies, align_widths)
+
+
+def marks(model: Graph, passes: tuple[Pass, ...] = PASSES) -> Iterator[tuple[str, str, object]]:
+    """Each mark at any depth, with its layer named as `get_submodule` takes it."""
+
+    @cache
+    def own(graph: Graph) -> list[Mark]:
+        return [mark for run in passes for mark in run(graph)]
+
+    modules = [(path, n.callee) for path, n in model.walk() if isinstance(n.callee, Graph)]
+    for prefix, graph in [((), model), *modules]:
+        for path, name, value in own(graph):
+            yield node_key(prefix + path), name, value
+
+
+def _chains(graph: Graph) -> Iterator[tuple[Node, Op, Iterator[tuple[Node, Op]]]]:
+    """Each primitive, with those that follow it for as long as nothing else reads what flows."""
+    readers: dict[Edge, list[Node | None]] = defaultdict(list)
+    for edge in graph.outputs.values():
+        readers[edge].append(None)
+    for node in graph.nodes:
+        for edge in node.inputs.values():
+            readers[edge].append(node)
+
+    def after(node: Node) -> Iterator[tuple[Node, Op]]:
+        while True:
+            match [reader for edge in node.edges for reader in readers[edge]]:
+                case [Node(callee=Op() as op) as node] if len(node.inputs) == 1:
+                    yield node, op
+                case _:
+                    return
+
+    return ((n, n.callee, after(n)) for n in graph.nodes if isinstance(n.callee, Op))

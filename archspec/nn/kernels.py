@@ -1,0 +1,155 @@
+"""Sparse attention in Triton: each query reads its own keys, and no gathered copy is made.
+
+Its plain twin is `attention.sparse`. The gradients of k and v are summed by atomic additions, so
+their last bits differ from run to run.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor, nn
+from triton.language import constexpr, tensor
+
+from archspec.nn.attention import SparseHeads
+
+_TILE = 4096  # values in a program's (queries, keys, channels) tile
+_KEYS = 16  # at a time
+
+
+def use_kernels(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, SparseHeads):
+            layer.attend = sparse
+
+
+def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    """No gradient flows back from the logits, which only rank the keys."""
+    q, k, v = (x.contiguous() for x in (q, k, v))
+    mixed, logits, _ = _attend(q, k, v, keys.expand(*q.shape[:3], -1).int().contiguous())
+    return mixed, logits.detach()
+
+
+@triton.jit
+def _queries(rows: tensor, WIDTH: constexpr, QUERIES: constexpr, CHANNELS: constexpr) -> Any:
+    """This program's rows among all images, heads and tokens; and their places in q."""
+    row = tl.program_id(0).to(tl.int64) * QUERIES + tl.arange(0, QUERIES)
+    channel = tl.arange(0, CHANNELS)[None, :]
+    return row, row[:, None] * WIDTH + channel, (row < rows)[:, None] & (channel < WIDTH)
+
+
+@triton.jit
+def _keys(
+    keys: tensor, row: tensor, rows: tensor, tokens: tensor, first: tensor,
+    WIDTH: constexpr, COUNT: constexpr, KEYS: constexpr, CHANNELS: constexpr,
+) -> Any:  # fmt: skip
+    """The places of the next keys in `keys` and the logits, and of their channels in k and v."""
+    slot = first + tl.arange(0, KEYS)[None, :]
+    slots, is_slot = row[:, None] * COUNT + slot, (row < rows)[:, None] & (slot < COUNT)
+    token = (row // tokens * tokens)[:, None] + tl.load(keys + slots, is_slot, 0)
+    channel = tl.arange(0, CHANNELS)[None, None, :]
+    places = token[:, :, None] * WIDTH + channel
+    return slots, is_slot, places, is_slot[:, :, None] & (channel < WIDTH)
+
+
+@triton.jit
+def forward_kernel(
+    q: tensor, k: tensor, v: tensor, keys: tensor, mixed: tensor, logits: tensor, log_sums: tensor,
+    rows: tensor, tokens: tensor, scale: tensor,
+    WIDTH: constexpr, COUNT: constexpr, QUERIES: constexpr, KEYS: constexpr, CHANNELS: constexpr,
+) -> None:  # fmt: skip
+    """An online softmax: sums so far are rescaled whenever a larger logit turns up."""
+    row, own, is_own = _queries(rows, WIDTH, QUERIES, CHANNELS)
+    query = tl.load(q + own, is_own, 0).to(tl.float32) * scale
+    peak = tl.full([QUERIES], -3e38, tl.float32)
+    total, result = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, CHANNELS], tl.float32)
+    for first in range(0, COUNT, KEYS):
+        slots, is_slot, at, is_at = _keys(
+            keys, row, rows, tokens, first, WIDTH, COUNT, KEYS, CHANNELS
+        )
+        logit = tl.sum(query[:, None, :] * tl.load(k + at, is_at, 0).to(tl.float32), 2)
+        tl.store(logits + slots, logit, is_slot)
+        logit = tl.where(is_slot, logit, -3e38)
+        higher = tl.maximum(peak, tl.max(logit, 1))
+        kept, weight = tl.exp(peak - higher), tl.exp(logit - higher[:, None])
+        values = tl.load(v + at, is_at, 0).to(tl.float32)
+        result = result * kept[:, None] + tl.sum(weight[:, :, None] * values, 1)
+        total, peak = total * kept + tl.sum(weight, 1), higher
+    tl.store(mixed + own, result / total[:, None], is_own)
+    tl.store(log_sums + row, peak + tl.log(total), row < rows)
+
+
+@triton.jit
+def backward_kernel(
+    q: tensor, k: tensor, v: tensor, keys: tensor, mixed: tensor, logits: tensor, log_sums: tensor,
+    d_mixed: tensor, d_q: tensor, d_k: tensor, d_v: tensor,
+    rows: tensor, tokens: tensor, scale: tensor,
+    WIDTH: constexpr, COUNT: constexpr, QUERIES: constexpr, KEYS: constexpr, CHANNELS: constexpr,
+) -> None:  # fmt: skip
+    """With p the softmax, d logit = p (d_mixed . v - d_mixed . mixed)."""
+    row, own, is_own = _queries(rows, WIDTH, QUERIES, CHANNELS)
+    query = tl.load(q + own, is_own, 0).to(tl.float32)
+    d_out = tl.load(d_mixed + own, is_own, 0).to(tl.float32)
+    mean = tl.sum(d_out * tl.load(mixed + own, is_own, 0).to(tl.float32), 1)
+    log_sum = tl.load(log_sums + row, row < rows, 0)
+    d_query = tl.zeros([QUERIES, CHANNELS], tl.float32)
+    for first in range(0, COUNT, KEYS):
+        slots, is_slot, at, is_at = _keys(
+            keys, row, rows, tokens, first, WIDTH, COUNT, KEYS, CHANNELS
+        )
+        p = tl.exp(tl.load(logits + slots, is_slot, -3e38) - log_sum[:, None])
+        d_p = tl.sum(d_out[:, None, :] * tl.load(v + at, is_at, 0).to(tl.float32), 2)
+        d_logit = (scale * p * (d_p - mean[:, None]))[:, :, None]
+        d_query += tl.sum(d_logit * tl.load(k + at, is_at, 0).to(tl.float32), 1)
+        tl.atomic_add(d_k + at, d_logit * query[:, None, :], is_at, sem="relaxed")
+        tl.atomic_add(d_v + at, p[:, :, None] * d_out[:, None, :], is_at, sem="relaxed")
+    tl.store(d_q + own, d_query, is_own)
+
+
+def tiling(width: int, count: int) -> dict[str, int]:
+    channels = triton.next_power_of_2(width)
+    queries = max(1, _TILE // (_KEYS * channels))
+    return {"WIDTH": width, "COUNT": count, "QUERIES": queries, "KEYS": _KEYS, "CHANNELS": channels}
+
+
+def _launch(kernel: Any, q: Tensor, k: Tensor, v: Tensor, keys: Tensor, *others: Tensor) -> None:
+    tokens, width = q.shape[2:]
+    rows, tile = q.numel() // width, tiling(width, keys.shape[-1])
+    programs = triton.cdiv(rows, tile["QUERIES"])
+    kernel[programs,](q, k, v, keys, *others, rows, tokens, width**-0.5, **tile)
+
+
+def _results(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    logits = torch.empty_like(keys, dtype=torch.float32)
+    return torch.empty_like(q), logits, logits.new_empty(q.shape[:3])
+
+
+def _gradients(d_mixed: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(x, dtype=torch.float32) for x in saved[:3]]
+
+
+@torch.library.custom_op("archspec::sparse_attention", mutates_args=())
+def _attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    results = _results(q, k, v, keys)
+    _launch(forward_kernel, q, k, v, keys, *results)
+    return results
+
+
+@torch.library.custom_op("archspec::sparse_attention_backward", mutates_args=())
+def _attend_backward(d_mixed: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    gradients = _gradients(d_mixed, saved)
+    _launch(backward_kernel, *saved, d_mixed.contiguous(), *gradients)
+    return gradients
+
+
+def _backward(ctx: Any, d_mixed: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    gradients = _attend_backward(d_mixed, list(ctx.saved_tensors))
+    return *(gradient.to(d_mixed.dtype) for gradient in gradients), None
+
+
+_attend.register_fake(_results)
+_attend_backward.register_fake(_gradients)
+_attend.register_autograd(
+    _backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs, *output)
+)

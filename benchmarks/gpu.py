@@ -1,0 +1,11 @@
+"""The ratios that `make gpu-check` prints: JiT-B/16's step and memory, and sparse attention.
+
+python -m benchmarks.gpu
+"""
+
+from benchmarks import jit, sparse
+
+if __name__ == "__main__":
+    sparse.run()
+    jit.B16.run(sampled=0)
+    jit.B16.weigh()

@@ -1,0 +1,63 @@
+"""The update of the weights: AdamW, with or without Muon on the matrices inside blocks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archspec import Spec
+from archspec_runtime.interop.weights_file import Weights
+
+_STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer",)}
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module, spec: Spec) -> None:
+        recipe = spec.train
+        self.params = {key: p for key, p in model.named_parameters() if p.requires_grad}
+        matrices = _block_matrices(model, spec) if recipe.optimizer == "muon" else {}
+        rest = [p for key, p in self.params.items() if key not in matrices]
+        # Decay shrinks matrices and tables, but no bias or gain.
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.parts: dict[str, torch.optim.Optimizer] = {
+            "adamw": torch.optim.AdamW(
+                groups, betas=recipe.betas, weight_decay=recipe.weight_decay, fused=True
+            )
+        }
+        if matrices:  # with updates as large as AdamW's, so that one rate serves both
+            self.parts["muon"] = torch.optim.Muon(
+                matrices.values(), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
+            )
+
+    def step(self, lr: float) -> None:
+        for part in self.parts.values():
+            for group in part.param_groups:
+                group["lr"] = lr
+            part.step()
+            part.zero_grad()
+
+    def state(self) -> dict[str, Weights]:
+        """In named sets, such as `adamw exp_avg`. A weight has entries once it has had a step."""
+        return {
+            f"{name} {field}": {
+                key: part.state[p][field] for key, p in self.params.items() if p in part.state
+            }
+            for name, part in self.parts.items()
+            for field in _STATE[name]
+        }
+
+    def restore(self, set_name: str, key: str, value: Tensor) -> None:
+        name, field = set_name.split()
+        self.parts[name].state[self.params[key]][field] = value
+
+
+def _block_matrices(model: nn.Module, spec: Spec) -> Weights:
+    return {
+        f"{key}.weight": layer.weight
+        for block in spec.graph.blocks
+        for key, layer in model.get_submodule(block.key).named_modules(prefix=block.key)
+        if isinstance(layer, nn.Linear) and layer.weight.requires_grad
+    }
