@@ -5,7 +5,6 @@ import glob
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -103,38 +102,6 @@ def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
 def file_hash(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def file_stem(name: str) -> str:
-    """A name from a spec, which may hold anything, as one harmless part of a path."""
-    return re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[:100] or "_"
-
-
-def refuse_existing(
-    path: Path, force: bool, is_folder: bool = False, can_force: bool = True
-) -> None:
-    """A file is replaced only when asked, and a folder with anything in it never."""
-    if path.is_dir() and any(path.iterdir()):
-        raise InputError(f"{path} is a folder that is not empty\n  hint: choose a new one")
-    if path.is_dir() and (path.is_mount() or path.samefile(".")):  # which cannot be swapped
-        raise InputError(f"cannot write {path} in one piece\n  hint: name a new folder inside it")
-    if path.exists() and path.is_dir() != is_folder:
-        raise InputError(f"{path} is {'not ' * is_folder}a folder\n  hint: choose another path")
-    if path.is_file() and not force:
-        hint = "choose another path" + ", or add --force to replace it" * can_force
-        raise InputError(f"{path} exists\n  hint: {hint}")
-
-
-def is_folder_name(path: Path, suffixes: tuple[str, ...]) -> bool:
-    """Whether an output is meant as a folder, and not as a file with one of these suffixes."""
-    if (
-        (suffix := path.suffix.lower()) not in suffixes
-        and suffix[1:].isalpha()
-        and not path.is_dir()
-    ):
-        hint = f"write a {', a '.join(suffixes)} or a folder"
-        raise InputError(f"cannot write a {suffix} file\n  hint: {hint}")
-    return suffix not in suffixes
 
 
 def _sync(path: Path) -> None:

@@ -24,10 +24,10 @@ _SECONDS_TO_FOLLOW = 20  # for the other ranks to end by themselves once one has
 
 def place_in_job() -> tuple[int, int, int] | None:
     """This process's rank, the number of ranks and its rank on its node, if it is one of many."""
-    for names in (
-        ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
-        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),  # srun's, and not sbatch's
-    ):
+    launchers = [("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    if "SLURM_PTY_PORT" not in os.environ:  # the shell of `srun --pty` has no other tasks beside it
+        launchers.append(("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"))  # not sbatch's
+    for names in launchers:
         if all(name in os.environ for name in names):
             rank, size, local = (int(os.environ[name]) for name in names)
             if size > 1:

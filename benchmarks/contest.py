@@ -1,11 +1,11 @@
 """A spec against a peer: a training step, guided sampling, and the peak memory of training."""
 
-import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -15,7 +15,8 @@ import archspec
 from archspec import Spec
 from archspec_runtime.analysis.bench import for_long_run, random_batch, ready_trainer
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.execution import Execution, pick_device
+from archspec_runtime.devices import pick_device
+from archspec_runtime.execution import Execution
 from archspec_runtime.sampling.sampler import Sampler
 from benchmarks.timing import interleaved, report
 
@@ -82,7 +83,8 @@ class Contest:
             step(batch)
         if execution.device.type == "cuda":
             return torch.cuda.max_memory_allocated()
-        return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
     def _setting(self) -> tuple[Spec, Execution]:
         train = {"batch_size": self.batch_size, "ema": [0.9999, 0.9996]}

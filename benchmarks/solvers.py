@@ -15,7 +15,7 @@ from torch import Tensor
 import archspec
 import archspec_runtime
 from archspec.spec.recipe import Sample
-from archspec_runtime.execution import pick_device
+from archspec_runtime.devices import pick_device
 from archspec_runtime.plots import new_figure, save_figure
 from archspec_runtime.sampling.guidance import Guided, Velocity, even_times
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from archspec.nn import ChildKeys
 from archspec.nn.attention import sparse
-from archspec_runtime.execution import pick_device
+from archspec_runtime.devices import pick_device
 from benchmarks.timing import interleaved, report
 
 HEADS, WIDTH = 12, 16  # of pixsgr_b16

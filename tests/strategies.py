@@ -1,5 +1,6 @@
 """Hypothesis strategies for specs, as plain data that `load_data` checks."""
 
+import copy
 from contextlib import suppress
 from functools import cache
 from typing import Literal, get_args, get_origin
@@ -258,3 +259,39 @@ def family_members(draw):
     skip = draw(st.sampled_from(["concat_linear", "none", "add", "add_linear"]))
     downsample = draw(st.sampled_from(["unshuffle", "none", "max_pool", "conv"]))
     return archspec.load("pixelu_tiny", **params, skip=skip, downsample=downsample)
+
+
+def places(data, path=()):
+    """The path of every value in nested data."""
+    items = (
+        data.items() if isinstance(data, dict) else enumerate(data) if type(data) is list else ()
+    )
+    for key, value in items:
+        yield (*path, key)
+        yield from places(value, (*path, key))
+
+
+def changed(data, path, *, value=None, key=None, delete=False):
+    data = holder = copy.deepcopy(data)
+    for step in path[:-1]:
+        holder = holder[step]
+    if delete:
+        del holder[path[-1]]
+    elif key is not None and isinstance(holder, dict):
+        holder[key] = holder.pop(path[-1])
+    else:
+        holder[path[-1]] = value
+    return data
+
+
+WORDS = ["x", "_", "z", "cond", "linear", "jit_block", "in", "op", "nodes", "repeat", "when", "int"]
+WORDS += ["$x", "$x.width", "$i", "$in", "$_", "$block", "$depths", "$width / 0", "$depths[9]", "$"]
+WORDS += ["body", "blocks.after[1]", "body.down[0]?", "a.b[", "context", "before_block", "outputs"]
+JUNK = st.recursive(
+    st.sampled_from([*WORDS, None, True, -1, 0, 1, 3, 7, 0.5, 10**30, float("inf"), ""])
+    | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2)
+    ),
+    max_leaves=4,
+)

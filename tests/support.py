@@ -5,8 +5,10 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from typer.main import get_command
 
 import archspec.nn
+from archspec.cli import app
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.op import Formula
 from archspec.nn.attention import sparse
@@ -97,3 +99,11 @@ def assert_same_attention(attend, device, dtype, tokens, width, count, is_shared
     found, expected = both_ways(attend, device, dtype), both_ways(sparse, "cpu", torch.float32)
     within = 1e-4 if dtype == torch.float32 else 3e-2
     torch.testing.assert_close(found, expected, atol=within, rtol=within)
+
+
+def parse_command(arguments):
+    """Raise if the command line would not take these, without running it."""
+    command = get_command(app)
+    while hasattr(command, "commands"):
+        command, arguments = command.commands[arguments[0]], arguments[1:]
+    command.make_context(command.name, list(arguments))

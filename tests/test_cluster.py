@@ -107,7 +107,8 @@ def test_two_nodes_under_torchrun(start, parallel):
     address = "--master-addr=127.0.0.1", f"--master-port={free_port()}"
     command = training("run", parallel=parallel, activation_checkpointing=True)
     for node in [
-        start(*torchrun, *address, f"--node-rank={n}", "-m", "archspec", *command) for n in (0, 1)
+        start(*torchrun, *address, f"--node-rank={n}", "-m", "--", "archspec", *command)
+        for n in (0, 1)
     ]:
         finished(node)
     assert_like_one_rank("run")
@@ -187,3 +188,12 @@ def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypat
     one, two = np.load("one.npz"), np.load("two.npz")
     assert np.array_equal(one["arr_1"], two["arr_1"])
     assert np.abs(one["arr_0"].astype(int) - two["arr_0"]).max() <= 1
+
+
+@pytest.mark.slow
+def test_a_killed_worker_ends_the_run_and_does_not_hang_it(start):
+    process = start(*ARCHSPEC, *training("run", steps=100_000, workers=2))
+    wait_for(lambda: rows_in("run") > 3, process)
+    workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    os.kill(int(workers[-1]), signal.SIGKILL)
+    assert "DataLoader worker" in finished(process, 1)[1]

@@ -1,9 +1,14 @@
 """The manual's examples and figures."""
 
 import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, parse_command
 
 import archspec
 
@@ -12,7 +17,7 @@ SPECS = [
     pytest.param(text, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL))
-    if "extends:" in text
+    if "extends:" in text and page.stem != "tutorial"
 ]
 
 
@@ -20,6 +25,42 @@ SPECS = [
 def test_each_spec_in_the_manual_checks(cli, write, text):
     status, _, err = cli("check", write(text))
     assert status == 0, err
+
+
+def commands_in(text):
+    """The arguments of each call of archspec in a block of shell."""
+    blocks = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    calls = re.findall(r"(?<!\S)archspec ([^&\n]*)", blocks)
+    return [shlex.split(call, comments=True) for call in calls]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_each_command_in_the_manual_parses(page):
+    for arguments in commands_in(page.read_text()) * (page.stem != "extending"):  # run below
+        parse_command(arguments)
+
+
+@pytest.mark.slow
+def test_the_commands_for_plugins_run():
+    shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
+    for arguments in commands_in((ROOT / "docs" / "extending.md").read_text()):
+        subprocess.run([sys.executable, "-m", "archspec", *arguments], check=True)
+    assert Path("mixer.png").exists()
+
+
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_tutorial(cli, write, is_whole):
+    """Word for word. The quick test leaves out the commands that need training."""
+    text = (ROOT / "docs" / "tutorial.md").read_text()
+    for name, content in re.findall(r"as `(\S+)`:\n\n```yaml\n(.*?)```", text, re.DOTALL):
+        write(content, name)
+    for arguments in commands_in(text):
+        if is_whole or not {"train", "sample", "run"} & {*arguments}:
+            status, _, err = cli(*arguments)
+            assert status == 0, err
+    [(command, message)] = re.findall(r"\$ archspec (.*)\n(.*)", text)
+    assert cli(*command.split())[2].startswith(message)
+    assert Path("reports/ablation/table.md").read_text().count("±") == 5 * is_whole
 
 
 @pytest.mark.parametrize("page", ["commands", "training"])

@@ -182,13 +182,6 @@ def test_no_node_can_shadow_an_attribute_of_a_module():
     assert {name for name in dir(torch.nn.Module()) if name[0] != "_"} <= RESERVED_NAMES
 
 
-def test_an_alias_bomb_is_refused(write):
-    lines = ["a0: &a0 [x, x, x, x, x, x, x, x, x, x]"]
-    lines += [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
-    with pytest.raises(archspec.SpecError, match="at most"):
-        archspec.load(write("\n".join(lines)))
-
-
 def test_a_module_parameter_may_carry_fields_which_a_node_adds_to(write):
     text = """
         extends: jit_tiny

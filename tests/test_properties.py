@@ -1,7 +1,6 @@
 """The compiler against independent oracles: an interpreter, the real module, and fvcore."""
 
 import ast
-import copy
 import re
 
 import pytest
@@ -9,7 +8,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from strategies import OURS, family_members, graphs, load_data, tiny_variants, uses_of
+from strategies import (
+    JUNK,
+    OURS,
+    WORDS,
+    changed,
+    family_members,
+    graphs,
+    load_data,
+    places,
+    tiny_variants,
+    uses_of,
+)
 from support import TINY, example_inputs, interpret, randomised
 
 import archspec
@@ -77,42 +87,6 @@ def test_tracing_notices_a_wrong_cost(monkeypatch):
     monkeypatch.setattr(Linear, "cost", lambda self, x: Cost(1, 1))
     differences = trace_differences(archspec.load("jit_tiny"))
     assert "time.fc1: MACs 1 by the graph, but 24576 in the model" in differences
-
-
-def places(data, path=()):
-    """The path of every value in nested data."""
-    items = (
-        data.items() if isinstance(data, dict) else enumerate(data) if type(data) is list else ()
-    )
-    for key, value in items:
-        yield (*path, key)
-        yield from places(value, (*path, key))
-
-
-def changed(data, path, *, value=None, key=None, delete=False):
-    data = holder = copy.deepcopy(data)
-    for step in path[:-1]:
-        holder = holder[step]
-    if delete:
-        del holder[path[-1]]
-    elif key is not None and isinstance(holder, dict):
-        holder[key] = holder.pop(path[-1])
-    else:
-        holder[path[-1]] = value
-    return data
-
-
-WORDS = ["x", "_", "z", "cond", "linear", "jit_block", "in", "op", "nodes", "repeat", "when", "int"]
-WORDS += ["$x", "$x.width", "$i", "$in", "$_", "$block", "$depths", "$width / 0", "$depths[9]", "$"]
-WORDS += ["body", "blocks.after[1]", "body.down[0]?", "a.b[", "context", "before_block", "outputs"]
-JUNK = st.recursive(
-    st.sampled_from([*WORDS, None, True, -1, 0, 1, 3, 7, 0.5, 10**30, float("inf"), ""])
-    | st.text(max_size=4),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2)
-    ),
-    max_leaves=4,
-)
 
 
 @settings(max_examples=400)

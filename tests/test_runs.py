@@ -18,14 +18,14 @@ import archspec
 from archspec.files import read_rows
 from archspec_runtime import Stopped, load_model, sample, train
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.execution import Execution
 from archspec_runtime.interop import weights_file
 from archspec_runtime.interop.checkpoints import checkpoints
-from archspec_runtime.training import loop
 from archspec_runtime.training.objective import Objective
 
 
 def test_the_log(monkeypatch):
-    monkeypatch.setattr(loop, "peak_flops", lambda execution: 1e9)
+    monkeypatch.setattr(Execution, "peak_flops", 1e9)
     run(steps=40, log_every=20, val_every=20, tensorboard=True, time_mean=0)
     first, last = read_rows(Path("run/metrics.jsonl"))
     assert min(last["t_losses"]) < last["loss"] == last["loss_flow"] < max(last["t_losses"])

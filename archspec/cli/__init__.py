@@ -1,5 +1,7 @@
 """The `archspec` command. Results go to standard output, progress and errors to standard error."""
 
+import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -7,11 +9,12 @@ from collections.abc import Callable
 import typer
 
 from archspec.cli import data, measures, models, specs, studies
+from archspec.cli.usage import usage_text
 from archspec.launch import STOPPED, handling
 from archspec.spec.diagnostics import InputError, Told, explained
 
 app = typer.Typer(
-    help="Pixel-diffusion architectures as typed YAML graphs.",
+    help="Pixel-diffusion architectures as typed YAML graphs.\n\nExample: archspec info pixelu_b16",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -36,13 +39,16 @@ for command in (
     data.pack,
 ):
     app.command()(command)
-study = typer.Typer(help="An ablation table as one file.", no_args_is_help=True)
+study = typer.Typer(
+    help="An ablation table as one file.\n\nExample: archspec study plan pixelu_table5",
+    no_args_is_help=True,
+)
 for command in (studies.plan, studies.run, studies.report):
     study.command()(command)
 app.add_typer(study, name="study")
 
 
-_OPTIONAL = ("pyarrow", "tensorboard")
+_OPTIONAL = ("pyarrow", "tensorboard", "triton")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -50,7 +56,14 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         # Whatever these signals end can be taken up again, so a job script should queue it anew.
         with handling([signal.SIGTERM, signal.SIGUSR1], lambda *_: sys.exit(STOPPED)):
-            app(arguments, prog_name="archspec", obj=arguments)
+            status = app(arguments, prog_name="archspec", obj=arguments, standalone_mode=False)
+            sys.stdout.flush()
+    except typer.TyperException as error:
+        print(usage_text(error), file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except Told:
         sys.exit(1)
     except (InputError, OSError) as error:
@@ -58,4 +71,6 @@ def main(arguments: list[str] | None = None) -> None:
     except ModuleNotFoundError as error:
         if error.name not in _OPTIONAL:
             raise
-        sys.exit(f"this needs {error.name}: run `{sys.executable} -m pip install {error.name}`")
+        install = shlex.join([sys.executable, "-m", "pip", "install", error.name])
+        sys.exit(f"this needs {error.name}: run `{install}`")
+    sys.exit(status or 0)

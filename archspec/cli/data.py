@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from archspec.cli.options import DATA_HELP
-from archspec.files import refuse_existing
 from archspec.graph.types import Image
+from archspec.outputs import refuse_existing
 
 
 def pack(

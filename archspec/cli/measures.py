@@ -22,7 +22,7 @@ from archspec.cli.options import (
     result,
     spread,
 )
-from archspec.files import refuse_existing
+from archspec.outputs import refuse_existing
 
 _BENCH = """\
 {name}: {execution}, batch {batch_size}
@@ -116,7 +116,7 @@ def analyze(
     from archspec.cli.tables import table
     from archspec_runtime import load_model
     from archspec_runtime.analysis import figures
-    from archspec_runtime.execution import pick_device
+    from archspec_runtime.devices import pick_device
 
     loaded = load_model(model, ema).to(pick_device(device))
     if figure == "trajectory":
@@ -144,7 +144,7 @@ def bench(
     """
     checked = load_with(spec, overrides(settings, "train", batch_size=batch_size))
     from archspec_runtime.analysis import bench as timing
-    from archspec_runtime.execution import pick_device
+    from archspec_runtime.devices import pick_device
 
     found: dict[str, Any] = timing.bench(checked, pick_device(device), seconds)
     gib, gflops = found["peak_bytes"] / 2**30, 2 * found["product_macs_per_second"] / 1e9

@@ -21,8 +21,8 @@ from archspec.cli.options import (
     result,
     spread,
 )
-from archspec.files import refuse_existing
 from archspec.launch import STOPPED
+from archspec.outputs import refuse_existing
 
 
 def train(

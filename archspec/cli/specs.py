@@ -10,9 +10,10 @@ from typer import Argument, Exit, Option
 
 from archspec.api import load_with
 from archspec.cli.options import Force, Json, Plugins, Settings, SpecName, SpecNames, overrides
-from archspec.files import atomic, file_stem, refuse_existing
+from archspec.files import atomic
 from archspec.graph.checked import Spec
 from archspec.graph.summary import summary
+from archspec.outputs import file_stem, refuse_existing
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.loader import default_specs
 

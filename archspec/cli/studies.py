@@ -19,9 +19,9 @@ from archspec.cli.options import (
     spread,
 )
 from archspec.cli.tables import table
-from archspec.files import file_stem
 from archspec.graph.summary import summary
 from archspec.launch import STOPPED
+from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def report(
 
 
 def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> "Plan":
-    from archspec_runtime.studies.plan import plan_study
+    from archspec_runtime.studies.rows import plan_study
 
     numbers = seeds.replace(",", " ").split()
     if not all(number.isdecimal() and len(number) < 19 for number in numbers):

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from archspec.codegen.source import generate
+from archspec.files import write_text
 from archspec.graph.checked import Spec
 from archspec.spec.diagnostics import InputError
 
@@ -23,8 +24,7 @@ def write_generated(spec: Spec, folder: Path, taken: Collection[Path], only_chec
         if only_check:
             state = "stale" if path.exists() else "missing"
             raise InputError(f"{path} is {state}\n  hint: run `archspec compile`")
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, newline="\n")
+        write_text(path, text)
     return path
 
 

@@ -1,8 +1,12 @@
 """Diagrams, laid out by Graphviz. A model with skips is bent into a U, so that they run across."""
 
+import os
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from html import escape
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -33,7 +37,19 @@ def draw(model: Graph, node: str | None, kind: str) -> bytes:
     _Diagram(_module_at(model, node) if node else model, diagram).fill()
     if kind == "dot":
         return str(diagram.string()).encode()
-    return bytes(diagram.draw(format=kind, prog="dot", args="-Gdpi=150" * (kind == "png")))
+    with _without_stderr():
+        return bytes(diagram.draw(format=kind, prog="dot", args="-Gdpi=150" * (kind == "png")))
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The fontconfig in pygraphviz's wheel warns, from C, about a newer system's sample files."""
+    with Path(os.devnull).open("w") as nowhere, os.fdopen(os.dup(2), "w") as before:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(before.fileno(), 2)
 
 
 def _module_at(model: Graph, name: str) -> Graph:

@@ -21,6 +21,7 @@ from archspec.spec.schema import Input, ModuleDecl
 from archspec.spec.values import Count, Natural, Size
 
 MAX_MODULE_DEPTH = 20
+MAX_INSTANCES = 3_000
 
 
 def model_scope(document: Document, site: Site) -> Scope:
@@ -106,7 +107,11 @@ class _Instances:
             raise Fault(f"modules may nest {MAX_MODULE_DEPTH} deep at most")
         key = repr([callee.name, arguments, types])
         if key not in self.done:
+            if len(self.done) > MAX_INSTANCES:
+                raise Failed
             self.done[key] = None
+            if len(self.done) > MAX_INSTANCES:
+                raise Fault(f"a model may use modules in {MAX_INSTANCES:,} different ways at most")
             self.using.append(callee.name)
             with suppress(Failed):
                 self.done[key] = self._elaborate(callee, arguments, types, site)

@@ -1,5 +1,6 @@
 """The typed graph. Groups and repeats lie flat in it; a module instance is a graph of its own."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,6 +80,12 @@ class Graph:
     def size(self) -> int:
         """The number of primitive nodes at any depth."""
         return sum(n.callee.size if isinstance(n.callee, Graph) else 1 for n in self.nodes)
+
+    @cached_property
+    def widest(self) -> int:
+        """The most values on any one edge, for one image."""
+        kinds = [*self.inputs.values(), *(k for _, n in self.walk() for k in n.outputs.values())]
+        return max(math.prod(kind.shape) for kind in kinds)
 
     @property
     def blocks(self) -> list[Node]:

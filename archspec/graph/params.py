@@ -1,19 +1,20 @@
 """Parameters and `require:` rules of a model or a module."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from archspec.graph.op import OPS, Op
 from archspec.graph.scope import Failed, Scope, Site
 from archspec.spec.diagnostics import Fault, listing, shown, unknown
-from archspec.spec.expressions import Readable, evaluate, names_in, truth
+from archspec.spec.expressions import MAX_ITEMS, Readable, evaluate, names_in, truth
 from archspec.spec.loader import library_with
 from archspec.spec.schema import ModuleDecl, Param, Rule
-from archspec.spec.values import Int, Real, Several, Size, complaint
+from archspec.spec.values import Int, Real, Several, Size, complaint, unquoted
 
 MAX_PRESET_CHARACTERS = 10_000  # presets nest, so a few lines could make a vast one
 
@@ -23,7 +24,7 @@ _TYPES: dict[str, Any] = {
     "int": Int,
     "float": Real,
     "bool": bool,
-    "word": str,
+    "word": Annotated[str, BeforeValidator(lambda v: v if isinstance(v, tuple) else shown(v))],
     "module": str,
     "ints": Several[Int],
     "floats": Several[Real],
@@ -102,6 +103,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 def checked(name: str, param: Param, value: Any, modules: Modules) -> Any:
     """`value` as this parameter's type, within its limits and choices."""
     is_module = param.kind == "module" or isinstance(param.choices, dict)
+    if any(islice(_items(value), MAX_ITEMS, None)):  # lists nest, as presets do
+        raise Fault(f"a list may have {MAX_ITEMS:,} items at most", field=name)
     if is_module and isinstance(value, dict) and "op" in value:
         return _preset(value, modules)
     if value is None or isinstance(value, dict | Readable):
@@ -127,12 +130,23 @@ def checked(name: str, param: Param, value: Any, modules: Modules) -> Any:
     return value
 
 
+def _items(value: Any) -> Iterator[bool]:
+    """One for each item, at any depth."""
+    value = tuple(value.values()) if isinstance(value, dict) else value
+    for item in value if isinstance(value, tuple) else ():
+        yield True
+        yield from _items(item)
+
+
 def _chosen(name: str, choices: Collection[str], value: Any, modules: Modules) -> str:
-    if isinstance(value, str):
-        if value in choices:
-            return Choice.of(value, choices[value]) if isinstance(choices, dict) else value
-        if isinstance(choices, dict) and (value in modules or presets(value)):
-            return value
+    for word in [word for word in choices if unquoted(word) == value]:
+        return Choice.of(word, choices[word]) if isinstance(choices, dict) else word
+    if (
+        isinstance(choices, dict)
+        and isinstance(value, str)
+        and (value in modules or presets(value))
+    ):
+        return value
     fault = unknown("choice", shown(value), choices, f"`{name}`")
     raise Fault(fault.message, f"choose from {', '.join(choices)}", name)
 

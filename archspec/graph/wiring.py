@@ -51,6 +51,7 @@ class Wiring:
     blocks: Blocks | None = None
     nodes: list[Node] = field(default_factory=list)
     size: int = 0
+    times: int = 1  # the product of the counts of the repeats that are under way
 
     def body(
         self, nodes: dict[str, NodeDecl], scope: Scope, previous: Source, path: Path = ()
@@ -123,10 +124,21 @@ class Wiring:
         with site.at(node.where("repeat")):
             coerce("repeat", Name, index)
             count = coerce("repeat", Natural, evaluate(count, outer.value))
-            self._grow(count)
+        around, self.times = self.times, self.times * count
+        try:
+            chain = self._iterations(node, path, outer, site, index, count)
+        finally:
+            self.times = around
+        return _repeated(chain or [Wire(outer.value("in").edge)])
+
+    def _iterations(
+        self, node: NodeDecl, path: Path, outer: Scope, site: Site, index: str, count: int
+    ) -> list[Wire]:
+        """The value carried into the first iteration, then each result."""
         first = next(iter(node.references))
-        chain: list[Wire] = []  # the value carried into the first iteration, then each result
+        chain: list[Wire] = []
         for i in range(count):
+            before = self.size
             scope = outer.child()
             scope.define(index, partial(int, i))
             if chain:
@@ -138,8 +150,11 @@ class Wiring:
                 scope.define("block", lambda: self.blocks and self.blocks.count)
             carried = chain[-1] if chain else None
             result = self._once(node, (*path, i), scope, site.inside(i), carried)
+            with site.at(node.where("repeat")):
+                self._grow(self.size == before)  # an empty iteration takes time too
+                self._limit((self.size - before) * self.times * (i == 0))
             chain += [result] if chain else [Wire(scope.value("in").edge), result]
-        return _repeated(chain or [Wire(outer.value("in").edge)])
+        return chain
 
     def _once(
         self, node: NodeDecl, path: Path, scope: Scope, site: Site, carried: Wire | None = None
@@ -253,7 +268,12 @@ class Wiring:
         if self.size > MAX_NODES:
             raise Failed
         self.size += count
-        if self.size > MAX_NODES:
+        self._limit(self.size)
+
+    def _limit(self, size: int) -> None:
+        """A repeat is judged by its first iteration, so that a vast one is refused at once."""
+        if size > MAX_NODES:
+            self.size = size
             raise Fault(f"a model may have {MAX_NODES:,} nodes at most", "repeat fewer times")
 
     def _tappable(self) -> Wire:

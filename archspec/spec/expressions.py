@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 from archspec.spec.diagnostics import Fault, shown, unknown
-from archspec.spec.values import MAX_NUMBER
+from archspec.spec.values import MAX_NUMBER, comma_hint, unquoted
 
 MAX_CHARACTERS = 500
 MAX_ITEMS = 10_000
@@ -58,7 +58,7 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
         return tuple(evaluate(item, lookup) for item in value)
     if isinstance(value, dict):
         return {key: evaluate(item, lookup) for key, item in value.items()}
-    return _walk(_parse(value), lookup) if is_expression(value) else value
+    return _walk(_parse(value), lookup) if is_expression(value) else unquoted(value)
 
 
 def evaluate_index(step: ast.expr, lookup: Lookup) -> int:
@@ -99,7 +99,7 @@ def _parse(text: str) -> ast.expr:
 def _number(value: Any) -> int | float:
     if not isinstance(value, int | float):
         hint = "read a size from it, such as .width" if isinstance(value, Readable) else ""
-        raise Fault(f"expected a number, not {shown(value)}", hint)
+        raise Fault(f"expected a number, not {shown(value)}", comma_hint(value) or hint)
     if not abs(value) <= MAX_NUMBER:
         raise Fault("a number in this expression is too large", "the limit is 2 ** 63 - 1")
     return value

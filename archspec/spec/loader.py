@@ -16,6 +16,7 @@ from archspec.spec.values import validate
 
 SUFFIXES = (".yaml", ".yml")
 LOCAL = Path("specs")
+MAX_CHAIN = 50  # of files that extend or import each other
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the specs inside the package; a checkout holds them beside it.
@@ -39,7 +40,7 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
         raise unknown("spec", name, beside + _names(folders[1:])).alone()
     if path.suffix == ".safetensors":
         return read_stored(_spec_in_model_file(path), f"{path} (its spec)")
-    return _load(path, ())
+    return _load(path, (), {})
 
 
 def library_with(module: str) -> str | None:
@@ -79,9 +80,9 @@ def _names(folders: list[Path]) -> list[str]:
     ]
 
 
-def _load(path: Path, chain: tuple[Path, ...]) -> Document:
+def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> Document:
     document = Document.empty(Place(str(path)))
-    for file, source, imported in _lineage(path, chain, set()):
+    for file, source, imported in _lineage(path, chain, set(), loaded):
         # Importing a library again must not undo what an extended spec changed in it.
         kept = {
             k: m
@@ -98,19 +99,27 @@ def _load(path: Path, chain: tuple[Path, ...]) -> Document:
 
 
 def _lineage(
-    path: Path, chain: tuple[Path, ...], seen: set[Path]
+    path: Path, chain: tuple[Path, ...], seen: set[Path], loaded: dict[Path, Document]
 ) -> Iterator[tuple[SpecFile, Path, dict[str, ModuleDecl]]]:
     """Each file that `path` extends, once and oldest first, then itself; each with its imports."""
     file, chain = _read(path, top=not chain), (*chain, path)
     seen.add(path.resolve())
     for name in file.extends:
         if (parent := _follow(name, file.where("extends"), chain)).resolve() not in seen:
-            yield from _lineage(parent, chain, seen)
+            yield from _lineage(parent, chain, seen, loaded)
+    yield file, path, _imported(file, chain, loaded)
+
+
+def _imported(
+    file: SpecFile, chain: tuple[Path, ...], loaded: dict[Path, Document]
+) -> dict[str, ModuleDecl]:
+    """`loaded` keeps each file's document, since many may import one."""
     imported: dict[str, ModuleDecl] = {}
     for name in file.imports:
-        for key, module in _load(
-            _follow(name, file.where("imports"), chain), chain
-        ).modules.items():
+        path = _follow(name, file.where("imports"), chain)
+        if path.resolve() not in loaded:
+            loaded[path.resolve()] = _load(path, chain, loaded)
+        for key, module in loaded[path.resolve()].modules.items():
             first = imported.setdefault(key, module)
             if first.where() == module.where() or key in file.modules:
                 continue
@@ -118,7 +127,7 @@ def _lineage(
                 message = f"module `{key}` is defined at both {first.where()} and {module.where()}"
                 raise SpecError([Problem(file.where("imports"), message, "rename one of them")])
             imported[key] = module if first.where().library else first  # the user's own wins
-    yield file, path, imported
+    return imported
 
 
 def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
@@ -130,6 +139,8 @@ def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
         cycle = " -> ".join(step.name for step in (*chain, path))
         hint = "move what they share into a file that extends neither, or rename this file"
         raise SpecError([Problem(place, f"these files form a cycle: {cycle}", hint)])
+    if len(chain) == MAX_CHAIN:
+        raise SpecError([Problem(place, f"files may build on each other {MAX_CHAIN} deep at most")])
     return path
 
 

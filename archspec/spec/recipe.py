@@ -17,6 +17,7 @@ from archspec.spec.values import (
     Several,
     Share,
     TimmName,
+    unquoted,
 )
 
 SOLVER_NAMES = {"adams", "euler", "heun"}  # the runtime's `solver` decorator adds to these
@@ -26,10 +27,6 @@ Precision = Literal["auto", "fp32", "bf16"]
 Kernels = Literal["torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Floor = Annotated[Real, Field(gt=0, le=1)]
-
-
-def _switch(value: Any) -> Any:
-    return {"true": True, "false": False}.get(value, value) if isinstance(value, str) else value
 
 
 def _ordered(interval: tuple[float, float]) -> tuple[float, float]:
@@ -49,7 +46,7 @@ def _solver(name: str) -> str:
     return name
 
 
-Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]
+Switch = Annotated[Literal["auto", True, False], BeforeValidator(unquoted)]
 Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 
 # Two ways to say one thing: setting either replaces an inherited other.

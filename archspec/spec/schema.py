@@ -16,7 +16,7 @@ from pydantic import (
 
 from archspec.spec.diagnostics import Place
 from archspec.spec.source import Table
-from archspec.spec.values import Checked, Name, NonNegative, Real, Several
+from archspec.spec.values import Checked, Name, NonNegative, Real, Several, unquoted
 
 FORMAT = 1
 UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
@@ -87,7 +87,7 @@ class Param(Declared):
         """The declared type, or else that of a literal default."""
         if self.type or self.choices:
             return self.type
-        match self.default:
+        match default := unquoted(self.default):
             case bool():
                 return "bool"
             case int():
@@ -96,8 +96,8 @@ class Param(Declared):
                 return "float"
             case {"op": _}:
                 return "module"
-            case [_, *_] if all(type(item) in (int, float) for item in self.default):
-                return "ints" if all(type(item) is int for item in self.default) else "floats"
+            case [_, *_] if all(type(item) in (int, float) for item in default):
+                return "ints" if all(type(item) is int for item in default) else "floats"
         return None
 
 
@@ -203,8 +203,8 @@ class ModuleDecl(Declared):
 
 
 class SpecFile(Declared):
-    format: Literal[1] = 1
-    name: str | None = None
+    format: Annotated[Literal[1], BeforeValidator(unquoted)] = 1
+    name: str | None = Field(None, coerce_numbers_to_str=True)
     doc: str = ""
     extends: Several[str] = ()
     imports: Several[str] = ()

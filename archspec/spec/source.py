@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from archspec.spec.diagnostics import Place, Problem, SpecError
 
 MAX_BYTES = 1_000_000
-MAX_VALUES = 100_000  # with aliases expanded
+MAX_VALUES = MAX_BYTES // 2  # so only aliases can pass it, and no long parse comes first
 MAX_DEPTH = 50
 
 _QUOTE_HINT = 'inside { } and [ ], quote a value that holds a comma or a bracket: "min($a, $b[0])"'
@@ -60,14 +61,17 @@ def read_yaml(text: str | bytes, origin: Place) -> Any:
         raise SpecError([Problem(origin, f"a spec may have {MAX_BYTES:,} bytes at most")])
     try:
         root = reader.yaml.compose(text)
+    except MaxDepthExceededError as error:
+        raise reader.too_large(error.problem_mark) from None
     except MarkedYAMLError as error:
         raise SpecError([reader.syntax_problem(error, text)]) from None
     except ReaderError as error:
         message = f"not a text file: {error.reason} at offset {error.position}"
         raise SpecError([Problem(origin, message, "save it as UTF-8")]) from None
-    except RecursionError:
-        raise SpecError([Problem(origin, f"nested more than {MAX_DEPTH} deep")]) from None
-    value = None if root is None else reader.value(root, 0)
+    if root is None:
+        return None
+    reader.measure(root, 0)
+    value = reader.value(root)
     if reader.problems:
         raise SpecError(reader.problems)
     return value
@@ -86,9 +90,10 @@ def write_yaml(data: dict[str, Any]) -> str:
 class _Reader:
     def __init__(self, origin: Place) -> None:
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.max_depth = MAX_DEPTH
         self.origin = origin
         self.problems: list[Problem] = []
-        self.count = 0
+        self.sizes: dict[int, tuple[int, int]] = {}
 
     def place(self, mark: Any) -> Place:
         if not self.origin.line or mark is None:
@@ -101,7 +106,7 @@ class _Reader:
     def syntax_problem(self, error: MarkedYAMLError, text: str | bytes) -> Problem:
         hint = ""
         if "'\\t'" in str(error.problem):
-            hint = "YAML is indented with spaces, not tabs"
+            hint = "YAML is indented and aligned with spaces, not tabs"
         elif "\xa0".encode() in (text.encode(errors="replace") if isinstance(text, str) else text):
             hint = "it holds no-break spaces, as text from a web page may: type plain ones"
         elif "flow" in str(error.context):
@@ -109,30 +114,47 @@ class _Reader:
         message = ", ".join(filter(None, [error.context, error.problem]))
         return Problem(self.place(error.problem_mark), f"not valid YAML: {message}", hint)
 
-    def value(self, node: Node, depth: int) -> Any:
-        self.count += 1
-        if depth > MAX_DEPTH or self.count > MAX_VALUES:
-            message = f"a spec may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at most"
-            hint = "an alias counts as all that it stands for"
-            raise SpecError([Problem(self.place(node.start_mark), message, hint)])
+    def too_large(self, mark: Any) -> SpecError:
+        message = f"a spec may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at most"
+        return SpecError(
+            [Problem(self.place(mark), message, "an alias counts as what it stands for")]
+        )
+
+    def measure(self, node: Node, depth: int) -> tuple[int, int]:
+        """The values in `node` and how deep they nest, found without expanding any alias."""
+        if isinstance(node, ScalarNode):
+            return 1 + len(node.value) // 100, 1  # a long text weighs as several
+        if id(node) not in self.sizes and depth < MAX_DEPTH:
+            items = (
+                [item for _, item in node.value] if isinstance(node, MappingNode) else node.value
+            )
+            counts, depths = zip((1, 0), *(self.measure(x, depth + 1) for x in items), strict=True)
+            self.sizes[id(node)] = sum(counts), 1 + max(depths)
+        count, height = self.sizes.get(id(node), (0, 1))
+        if count > MAX_VALUES or depth + height > MAX_DEPTH:
+            raise self.too_large(node.start_mark)
+        return count, height
+
+    def value(self, node: Node) -> Any:
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
             self.report(node, f"the tag `{node.tag}` means nothing in a spec", "remove it")
         if isinstance(node, MappingNode):
-            return self.table(node, depth)
+            return self.table(node)
         if isinstance(node, SequenceNode):
-            return [self.value(item, depth + 1) for item in node.value]
+            return [self.value(item) for item in node.value]
         if not str(node.tag).endswith((":int", ":float", ":bool", ":null")):
-            return node.value
+            # JSON escapes an emoji as two halves, and a half alone cannot be printed.
+            return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         try:
             return self.yaml.constructor.construct_object(node)
         except (ValueError, LookupError):
             return node.value
 
-    def table(self, node: MappingNode, depth: int) -> Table:
+    def table(self, node: MappingNode) -> Table:
         table = Table(self.place(node.start_mark))
         merged: list[Any] = []
         for key, item in node.value:
-            value = self.value(item, depth + 1)
+            value = self.value(item)
             if not isinstance(key, ScalarNode):
                 self.report(key, "a key must be a word", _QUOTE_HINT)
             elif key.value == "<<":

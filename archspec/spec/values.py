@@ -37,11 +37,29 @@ def _name(text: str) -> str:
     return text
 
 
+def unquoted(value: Any) -> Any:
+    """A number, true or false in quotes, as it would be without them."""
+    if type(value) is list:
+        return [unquoted(item) for item in value]
+    if type(value) is not str:
+        return value
+    if re.fullmatch(r"[-+]?\d{1,30}", value):
+        return int(value)
+    if re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", value):
+        return float(value)
+    return {"true": True, "false": False}.get(value, value)
+
+
+def comma_hint(value: Any) -> str:
+    has_comma = isinstance(value, str) and re.match(r"-?\d+, ?\d", value)
+    return "a comma is ambiguous in a number: write 0.5, 1000 or [5, 2]" if has_comma else ""
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number")
-    if isinstance(value, str) and re.fullmatch(r"\d+,\d+", value):
-        raise ValueError("a comma is ambiguous in a number: write 0.5 or 1000")
+    if hint := comma_hint(value):
+        raise ValueError(hint)
     return value
 
 

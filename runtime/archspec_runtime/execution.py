@@ -1,15 +1,16 @@
-"""How a plain model is run fast: device, precision and compilation, applied from outside."""
+"""Running a plain model fast: precision, marks, kernels and compilation, applied from outside."""
 
 import copy
-import ctypes
 import math
 import os
 import platform
 import shutil
+import sysconfig
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -22,13 +23,12 @@ from archspec.graph.op import Op
 from archspec.graph.passes import marks
 from archspec.nn import Conv, Linear
 from archspec.spec.recipe import Kernels, Sample, Train
+from archspec_runtime.devices import has_bf16, keep_freed_memory, peak_flops
 
 # What compiling saves for each value that a block's ops write in one forward pass, in seconds.
 # The CPU's is measured on small transformers; the GPU's is an estimate from memory bandwidth.
 _SECONDS_SAVED = {"cpu": 2e-10, "cuda": 4e-12}
 _SECONDS_TO_COMPILE = 8.0  # for one kind of block, with a cold cache
-_PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989}
-_PEAK_TFLOPS |= {"A100": 312, "L40S": 362}
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class Execution:
         if recipe.kernels == "triton" and device.type != "cuda":
             raise InputError("`kernels: triton` needs a CUDA device\n  hint: set it to torch")
         if precision == "auto":
-            precision = "bf16" if _has_bf16(device) else "fp32"
+            precision = "bf16" if has_bf16(device) else "fp32"
         if compile == "auto":
             blocks = _worth_compiling(graph, device, is_training=isinstance(recipe, Train))
             compile = can_compile(device) and _repays(blocks, device, passes)
         elif compile and not can_compile(device):
             raise InputError(
-                "torch.compile needs a C++ compiler, and a CPU or a CUDA device\n"
-                "  hint: install g++ or clang++, or leave `compile` at auto"
+                "torch.compile needs a C++ compiler, Python's headers, and a CPU or a CUDA device\n"
+                "  hint: install g++ and python3-dev, or leave `compile` at auto"
             )
         return cls(device, precision, compile, recipe.kernels)
 
@@ -75,7 +75,7 @@ class Execution:
 
             use_kernels(model)
         if self.device.type == "cpu":
-            _keep_freed_memory()
+            keep_freed_memory()
         if self.compiled:
             # All blocks of a class share one function, which has a variant for each kind of block.
             config = torch._dynamo.config
@@ -102,52 +102,18 @@ class Execution:
                 module.hold_weights()
         return twin
 
+    @property
+    def peak_flops(self) -> float | None:
+        return peak_flops(self.device) if self.precision == "bf16" else None
+
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}, {'compiled' if self.compiled else 'eager'}"
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    kinds = [kind for kind, is_there in present.items() if is_there]
-    names = ["auto", *kinds, *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if name not in names:
-        raise InputError(
-            f"there is no device `{name}` here\n  hint: choose from {', '.join(names)}"
-        )
-    return torch.device(kinds[0] if name == "auto" else name)
-
-
-@contextmanager
-def explaining_memory(hint: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        texts = "can't allocate memory", "out of memory"  # the CPU's and MPS's are plain errors
-        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not is_memory and not any(text in str(error) for text in texts):
-            raise
-        raise InputError(f"the device ran out of memory\n  hint: {hint}") from None
-
-
-def peak_flops(execution: Execution) -> float | None:
-    """The device's dense bf16 rate as its maker gives it, if that is known and in use."""
-    if execution.device.type != "cuda" or execution.precision != "bf16":
-        return None
-    name = torch.cuda.get_device_name(execution.device)
-    return next((1e12 * peak for model, peak in _PEAK_TFLOPS.items() if model in name), None)
-
-
 def can_compile(device: torch.device) -> bool:
     compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
-    return device.type in _SECONDS_SAVED and shutil.which(compiler) is not None
-
-
-def _has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated bf16 is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return device.type in _SECONDS_SAVED and has_headers and shutil.which(compiler) is not None
 
 
 def _kinds(blocks: list[Node]) -> int:
@@ -169,12 +135,3 @@ def _repays(blocks: list[Node], device: torch.device, passes: int) -> bool:
     made = [kind for b in blocks for node, _ in _primitives(b) for kind in node.outputs.values()]
     saved = passes * sum(math.prod(kind.shape) for kind in made) * _SECONDS_SAVED[device.type]
     return saved > _SECONDS_TO_COMPILE * (1 + _kinds(blocks))
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each step's large blocks back, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(m_mmap_max, 0)
-        libc.mallopt(m_trim_threshold, 2**31 - 1)

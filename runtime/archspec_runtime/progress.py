@@ -32,13 +32,8 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
         if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
             time_left = "" if seconds is None else f"{timedelta(seconds=round(seconds))} left"
-            say(
-                "  ".join(
-                    filter(
-                        None, [f"{title} {done}{f'/{total}' if total else ''}", status, time_left]
-                    )
-                )
-            )
+            count = f"{title} {done}/{total}" if total else f"{title} {done}"
+            say("  ".join(filter(None, [count, status, time_left])))
 
     with bar if console.is_terminal and not console.quiet else nullcontext():
         yield update

@@ -15,7 +15,7 @@ from torch import Tensor
 from archspec import InputError
 from archspec.launch import place_in_job
 from archspec.spec.diagnostics import Told, explained
-from archspec_runtime.execution import pick_device
+from archspec_runtime.devices import pick_device
 from archspec_runtime.progress import console
 
 T = TypeVar("T")

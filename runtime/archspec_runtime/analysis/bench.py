@@ -12,7 +12,8 @@ import torch
 from archspec import Spec, build
 from archspec.graph.summary import sampling_cost
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.execution import Execution, explaining_memory
+from archspec_runtime.devices import explaining_memory
+from archspec_runtime.execution import Execution
 from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.training.memory import check_memory

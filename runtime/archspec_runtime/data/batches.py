@@ -10,6 +10,7 @@ import sys
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,10 +76,9 @@ class Examples(data.Dataset[Loaded | InputError]):
     def read(self, index: int) -> tuple[int, Pixels]:
         """An image, or with `skip_unreadable` the next one that can be read; and which it is."""
         for other in range(index, index + _MOST_SKIPPED):
+            other %= len(self.dataset)
             try:
-                return other % len(self.dataset), self.dataset.pixels(
-                    other % len(self.dataset), self.image
-                )
+                return other, self.dataset.pixels(other, self.image)
             except InputError as error:
                 if not self.recipe.skip_unreadable:
                     hint = "replace it under the same name, or --set train.skip_unreadable=true"
@@ -98,7 +98,7 @@ class Examples(data.Dataset[Loaded | InputError]):
             worker_init_fn=_leave_signals_to_parent,
             generator=torch.Generator(),  # or it draws from the global one
         )
-        for loaded in loader:
+        for loaded in _ending_workers(iter(loader)):
             if isinstance(loaded, InputError):
                 raise loaded
             pixels, flips, y, t = _sent(loaded[:4], device)
@@ -106,6 +106,15 @@ class Examples(data.Dataset[Loaded | InputError]):
             if self.flip:  # not in a worker, where it would take most of the time
                 x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
             yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[4], x.shape[1:], device))
+
+
+def _ending_workers(loader: Any) -> Iterator[Any]:
+    """They ignore the SIGTERM by which torch would end them at exit, and then wait for ever."""
+    try:
+        yield from loader
+    finally:
+        if hasattr(loader, "_shutdown_workers"):
+            loader._shutdown_workers()
 
 
 def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:

@@ -11,7 +11,8 @@ import jinja2
 from safetensors.torch import save_file
 
 from archspec.codegen.source import generate
-from archspec.files import atomic, is_folder_name, refuse_existing, write_text
+from archspec.files import atomic, write_text
+from archspec.outputs import is_folder_name, refuse_existing
 from archspec_runtime.interop.inline import Inlined
 from archspec_runtime.interop.model_file import save_model, spec_of
 from archspec_runtime.sampling import guidance

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from archspec import InputError, Spec, build
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
+from archspec_runtime.devices import main_memory
 from archspec_runtime.interop.checkpoints import newest_checkpoint
 from archspec_runtime.interop.weights_file import ONLY_SET, Header, WeightsFile
 
@@ -53,6 +54,8 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
     held, needed = sum(tensor.numel() for tensor in weights.values()), spec.graph.cost.params
     if held < needed:  # before building, since a small file could describe a vast model
         raise InputError(f"{source} holds {held:,} values, but its spec needs {needed:,}")
+    if 8 * spec.graph.widest > main_memory():  # fixed tables grow with the image, and not the file
+        raise InputError(f"{source} describes images too large for this machine's memory")
     with uninitialised():
         model = build(spec)
     try:

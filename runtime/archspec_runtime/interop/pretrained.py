@@ -1,5 +1,6 @@
 """Frozen networks from other libraries: vision transformers from timm, and LPIPS."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,27 @@ def as_rgb(images: Tensor) -> Tensor:
 class VisionTransformer(nn.Module):
     """A model of timm's that takes images in [-1, 1] of any size, and sees them on `grid`."""
 
-    def __init__(self, name: str, weights_file: str | None, grid: tuple[int, int]) -> None:
+    def __init__(
+        self, name: str, weights_file: str | None, grid: tuple[int, int], antialias: bool = False
+    ) -> None:
         import timm
 
         super().__init__()
-        if not timm.is_model(name) or not name.startswith(("vit_", "deit")):
-            raise InputError(f"`{name}` is not a vision transformer that timm knows")
+        if not timm.is_model(name) or not re.match(r"(vit|deit)\w*_patch\d", name):
+            raise InputError(f"`{name}` is not a plain vision transformer that timm knows")
         if weights_file and not Path(weights_file).expanduser().is_file():
             raise InputError(f"there is no file {weights_file}")
-        source = {"file": str(Path(weights_file).expanduser())} if weights_file else None
+        source = None
+        if weights_file:  # some of timm's entries expect JAX's format, whatever the file is
+            path = Path(weights_file).expanduser()
+            source = {"file": str(path), "custom_load": path.suffix == ".npz"}
         try:
             net: Any = timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=0)
         except Exception as error:  # from the network, the cache or the file: each has its own
             origin = weights_file or f"https://huggingface.co/timm/{name}"
             raise InputError(f"cannot load {name} from {origin} ({gist(error)})") from None
         self.net: Any = net
+        self.antialias = antialias
         patch = self.net.patch_embed.patch_size
         self.size = grid[0] * patch[0], grid[1] * patch[1]
         self.net.set_input_size(self.size)
@@ -47,7 +54,8 @@ class VisionTransformer(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The first token, which stands for the image, and those of the patches."""
         rgb = (as_rgb(images) / 2 + 0.5 - self.mean) / self.std
-        tokens = self.net.forward_features(F.interpolate(rgb, self.size, mode="bicubic"))
+        rgb = F.interpolate(rgb, self.size, mode="bicubic", antialias=self.antialias)
+        tokens = self.net.forward_features(rgb)
         return tokens[:, 0], tokens[:, self.net.num_prefix_tokens :]
 
 

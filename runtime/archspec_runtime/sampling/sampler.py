@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec, load
 from archspec.spec.recipe import Sample
-from archspec_runtime.execution import Execution, explaining_memory
+from archspec_runtime.devices import explaining_memory
+from archspec_runtime.execution import Execution
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.sampling.guidance import Guided, even_times
 from archspec_runtime.sampling.labels import checked_labels, named_classes
@@ -72,9 +73,8 @@ class Sampler:
         self.spec, self.recipe = spec_of(model), recipe
         graph = self.spec.graph
         self.times = even_times(recipe.steps)
-        widest = max(math.prod(k.shape) for _, node in graph.walk() for k in node.outputs.values())
         low, high = _BATCH_VALUES[device.type]
-        most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // widest)
+        most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // graph.widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
         self.guided = Guided(model, recipe, self.spec.train, self.spec.classes)
         passes = count * self.passes(recipe.steps)

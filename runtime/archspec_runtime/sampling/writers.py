@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from archspec import InputError
-from archspec.files import atomic, is_folder_name, refuse_existing, sole_writer
+from archspec.files import atomic, sole_writer
+from archspec.outputs import is_folder_name, refuse_existing
 from archspec_runtime.data.packed import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
 from archspec_runtime.interop.model_file import spec_of

@@ -30,7 +30,7 @@ def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) ->
             for s in (made, real)
         ]
         [values[metric]] = metric_fid.fid_statistics_to_metric(*pair, verbose=False).values()
-    if "is" in metrics:  # it shuffles with a fixed seed, so the images' order does not matter
+    if "is" in metrics:  # shuffled, since splits of a set in class order would score far too low
         found = metric_isc.isc_features_to_metric(torch.from_numpy(made["logits"]), shuffle=True)
         values["is"] = found["inception_score_mean"]
     if "precision" in metrics or "recall" in metrics:

@@ -52,11 +52,13 @@ class Inception:
 
 
 class Dinov2:
+    """It resizes with Pillow's bicubic filter, as the metric's authors do."""
+
     def __init__(self, settings: Score, device: torch.device) -> None:
         grid, file = (settings.dinov2_grid, settings.dinov2_grid), settings.dinov2_weights
-        self.net = VisionTransformer(settings.dinov2, file, grid).to(device)
+        self.net = VisionTransformer(settings.dinov2, file, grid, antialias=True).to(device)
         origin = f", weights {file_hash(Path(file).expanduser())[:8]}" if file else ""
-        self.identity = f"{settings.dinov2} at {self.net.size[0]} pixels{origin}"
+        self.identity = f"{settings.dinov2} at {self.net.size[0]} pixels, antialiased{origin}"
 
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
         return {"dinov2": self.net(images / 127.5 - 1)[0]}
@@ -65,16 +67,16 @@ class Dinov2:
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """TF32, which a GPU's convolutions use by default, moves FID."""
-    backends: Any = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = [backend.allow_tf32 for backend in backends]
+    backends: Any = torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:
-            backend.allow_tf32 = False
+            backend.fp32_precision = "ieee"
         with torch.no_grad():
             yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def _inception_file(given: str | None) -> Path:

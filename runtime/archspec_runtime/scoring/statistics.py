@@ -19,11 +19,8 @@ from archspec_runtime.scoring.networks import Network, exact_arithmetic
 
 Statistics = dict[str, NDArray[Any]]
 
-MOMENTS = {
-    "pool": "",
-    "spatial": "_s",
-    "dinov2": "_dinov2",
-}  # features, and what follows mu and sigma
+# Features, and what follows `mu` and `sigma` in the names of their moments.
+MOMENTS = {"pool": "", "spatial": "_s", "dinov2": "_dinov2"}
 FEWEST_IMAGES = 10  # the Inception score has ten splits
 _BATCH = {"cpu": 16, "mps": 64, "cuda": 256}
 

@@ -110,15 +110,13 @@ class Results:
         return [[*a, *b] for a, b in zip(costs, zip(*columns, strict=True), strict=True)]
 
     def notes(self) -> list[str]:
-        notes = ["Scores are the mean ± the standard deviation over n seeds."] * bool(
-            self.protocols
-        )
+        notes, several = [], len(self.protocols) > 1
+        if self.protocols:
+            notes.append("Scores are the mean ± the standard deviation over n seeds.")
         for count, protocol in enumerate(self.protocols, 1):
-            label = f" {count}" * (len(self.protocols) > 1)
-            notes.append(f"Protocol{label}: {protocol_text(protocol)}.")
-        notes += ["Scores under different protocols cannot be compared."] * (
-            len(self.protocols) > 1
-        )
+            notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
+        if several:
+            notes.append("Scores under different protocols cannot be compared.")
         if any(row.published for row in self.plan.rows):
             notes.append("The paper's figures are from its own data, sizes and protocol.")
         if changes := [str(change.place) for change in self.plan.changes]:

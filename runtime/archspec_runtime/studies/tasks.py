@@ -1,5 +1,6 @@
 """A task: one training run, and the score of each row that shares it."""
 
+import time
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -16,14 +17,15 @@ from archspec_runtime.interop.model_file import load_model, open_model, weight_s
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.scoring.display import summary_line
+from archspec_runtime.scoring.model_scores import ModelScores
 from archspec_runtime.scoring.reference import Reference, files_hash
-from archspec_runtime.scoring.sweep import ModelScores
 from archspec_runtime.studies.ledger import Entry, Ledger
 from archspec_runtime.studies.plan import VALIDATION, Plan, Trial
+from archspec_runtime.training.inputs import with_data
 from archspec_runtime.training.preview import write_grid
-from archspec_runtime.training.run import run_identity
+from archspec_runtime.training.run import Run, run_identity
 from archspec_runtime.training.schedule import Schedule
-from archspec_runtime.training.setup import train, with_data
+from archspec_runtime.training.setup import carry_out
 from archspec_runtime.training.stopping import Stopped
 
 
@@ -51,7 +53,7 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
         for trial in trials:
             try:
                 if not ranks.first(partial(ledger.read, trial)).score:
-                    _run_trial(trial, ledger, ranks, device)
+                    _run_trial(trial, ledger, ranks)
             except Stopped:
                 raise
             except Exception as error:
@@ -64,7 +66,7 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
         raise errors[0]
 
 
-def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks, device: str) -> None:
+def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
     seeded = load_with(trial.row.spec, [Override.of("train.seed", trial.seed)])
     spec, dataset = ranks.each(lambda: with_data(seeded))
     steps = ranks.each(lambda: Schedule.of(spec.train, len(dataset)).steps)
@@ -79,7 +81,7 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks, device: str) -> None:
         scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
         newest = ranks.first(lambda: newest_checkpoint(folder))
         if not newest or (newest.header.step or 0) < steps:
-            train(spec, folder, device)
+            carry_out(Run(folder, spec, dataset), ranks, time.monotonic())
         file = ranks.first(lambda: open_model(folder))
         entry.score = scores.of(file, weight_sets(file, [])[0])
         say(f"{trial.row.name}, seed {trial.seed}: {summary_line(entry.score)}")

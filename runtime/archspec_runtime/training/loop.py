@@ -7,9 +7,8 @@ from contextlib import closing
 from archspec import InputError
 from archspec.launch import cores, ranks_on_node
 from archspec_runtime.data.batches import Batch, Examples
-from archspec_runtime.execution import peak_flops
 from archspec_runtime.progress import progress
-from archspec_runtime.scoring.sweep import ModelScores
+from archspec_runtime.scoring.model_scores import ModelScores
 from archspec_runtime.training.metrics import Log, Meter
 from archspec_runtime.training.preview import score_newest, write_preview
 from archspec_runtime.training.run import Run
@@ -90,7 +89,7 @@ class Loop:
     def _log(self, is_validated: bool) -> None:
         row = self.meter.row(self.recipe.batch_size)
         row["lr"] = self.trainer.schedule.lr(self.trainer.step)
-        if peak := peak_flops(self.trainer.execution):  # a backward pass costs two forward ones
+        if peak := self.trainer.execution.peak_flops:  # a backward pass costs two forward ones
             flops = 6 * self.run.spec.graph.cost.macs * row["images_per_second"]
             row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
         if is_validated:

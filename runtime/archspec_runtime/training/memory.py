@@ -1,11 +1,11 @@
 """Running out of memory, told as the setting to change."""
 
 import math
-import os
 
 from archspec import InputError, Spec
 from archspec.graph.ir import Graph, Node
 from archspec.launch import place_in_job
+from archspec_runtime.devices import main_memory
 from archspec_runtime.execution import Execution
 from archspec_runtime.ranks import Ranks
 
@@ -20,7 +20,7 @@ def check_memory(spec: Spec, execution: Execution, ranks: Ranks) -> None:
     images = recipe.batch_size // (ranks.size * recipe.accumulation)
     least = values * images * (2 if execution.precision == "bf16" else 4) * (not recipe.freeze)
     least += 4 * spec.graph.cost.params
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    total = main_memory()
     if least > total:
         message = f"a step needs over {least / 2**30:,.0f} GiB, and there are {total / 2**30:,.0f}"
         raise InputError(f"{message}\n  hint: {remedies(spec, math.ceil(3 * least / total))}")

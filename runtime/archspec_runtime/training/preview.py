@@ -14,7 +14,7 @@ from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.sampling.writers import writer_for
 from archspec_runtime.scoring.display import summary_line
-from archspec_runtime.scoring.sweep import ModelScores
+from archspec_runtime.scoring.model_scores import ModelScores
 
 _SPARE_MACS = 2e12  # a few seconds of a CPU
 

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from archspec import InputError, Spec, load
-from archspec.files import file_stem, locked, read_rows, write_text
+from archspec.files import locked, read_rows, write_text
 from archspec.graph.compare import differences
 from archspec.graph.stored import architecture, digest, stored_text
+from archspec.outputs import file_stem
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset

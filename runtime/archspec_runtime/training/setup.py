@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from archspec import InputError, Spec
-from archspec.api import SpecLike, load, load_with
-from archspec.spec.diagnostics import Place
-from archspec.spec.overrides import Override
-from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.dataset import Dataset, spot_checks
-from archspec_runtime.data.sources import open_data
-from archspec_runtime.execution import Execution, can_compile, explaining_memory
+from archspec.api import SpecLike, load
+from archspec_runtime.devices import explaining_memory
+from archspec_runtime.execution import Execution, can_compile
 from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
-from archspec_runtime.scoring.sweep import ModelScores
+from archspec_runtime.scoring.model_scores import ModelScores
+from archspec_runtime.training.inputs import with_data
 from archspec_runtime.training.loop import Loop
 from archspec_runtime.training.memory import check_memory, remedies
 from archspec_runtime.training.metrics import Meter
@@ -44,17 +41,21 @@ def train(
     Under torchrun or srun, call it on every rank. Raises Stopped if it saved and stopped early.
     """
     started, checked = time.monotonic(), load(spec, **overrides)
-    is_its_own = (
-        Path(checked.document.place.source).resolve()
-        == Path(out or os.devnull, "spec.yaml").resolve()
-    )
-    with explaining_memory(remedies(checked)), joined(device) as ranks, ExitStack() as held:
+    source = Path(checked.document.place.source).resolve()
+    is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
+    with joined(device) as ranks:
         checked, dataset = ranks.each(lambda: with_data(checked, is_its_own))
         run = Run(Path(out) if out else default_folder(checked, dataset), checked, dataset)
-        if loop := _prepared(run, ranks, held):
-            with stop_requests(started, checked.train.max_minutes) as should_stop:
-                loop.train(should_stop)
+        carry_out(run, ranks, started)
     return run.folder
+
+
+def carry_out(run: Run, ranks: Ranks, started: float) -> None:
+    """`train.max_minutes` counts from `started`, on the monotonic clock."""
+    with explaining_memory(remedies(run.spec)), ExitStack() as held:
+        if loop := _prepared(run, ranks, held):
+            with stop_requests(started, run.spec.train.max_minutes) as should_stop:
+                loop.train(should_stop)
 
 
 def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
@@ -73,7 +74,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
         if scores:
             score_newest(scores)
         return None
-    execution = ranks.each(lambda: execution_for(spec, schedule, ranks, checkpoint))
+    execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
     model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))
@@ -115,35 +116,7 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
 
 
-def with_data(spec: Spec, keeps_classes: bool = False) -> tuple[Spec, Dataset]:
-    """The data sets `classes`, unless an override does, or the model has no labels."""
-    if spec.train.data is None:
-        raise InputError(
-            f"{spec.name} needs data to train on\n"
-            "  hint: add --data FOLDER, or try `archspec train pixelu_tiny` on the embedded digits"
-        )
-    dataset = open_data(spec.train.data)
-    examples = Examples(dataset, spec)
-    for index in spot_checks(len(dataset)):
-        examples.read(index)
-    classes = len(dataset.class_names)
-    is_free = "classes" in spec.document.params.keys() - spec.document.changed and not keeps_classes
-    if spec.classes not in (0, classes) and is_free:
-        found = f"The data has {classes or 'no'} classes"
-        say(f"{found}, so `classes` is {classes}, not {spec.classes}.")
-        spec = load_with(spec, [Override("classes", classes, Place(spec.train.data))])
-    if 0 < spec.classes < classes:
-        raise InputError(
-            f"the model has {spec.classes} classes, but {spec.train.data} has {classes}\n"
-            f"  hint: give it {classes} or more, or 0 to train without labels"
-        )
-    if spec.classes and not classes:
-        message = f"the model has {spec.classes} classes, but {spec.train.data} has no labels"
-        raise InputError(f"{message}\n  hint: put each class in a subfolder, or set classes to 0")
-    return spec, dataset
-
-
-def execution_for(
+def _execution(
     spec: Spec, schedule: Schedule, ranks: Ranks, checkpoint: WeightsFile | None
 ) -> Execution:
     """A resumed run keeps its precision and stays compiled, on the same kind of device."""

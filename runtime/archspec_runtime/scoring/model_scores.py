@@ -1,0 +1,79 @@
+"""The score of a checkpoint: its samples, and the record that spares drawing them twice."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from archspec import InputError, Spec
+from archspec.api import load_with
+from archspec.files import locked, read_rows, write_rows
+from archspec.graph.stored import digest
+from archspec.spec.overrides import Override
+from archspec_runtime.interop.model_file import load_model
+from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.ranks import Ranks
+from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
+from archspec_runtime.sampling.shards import Job
+from archspec_runtime.scoring.scorer import Scorer
+from archspec_runtime.scoring.statistics import enough
+
+Result = dict[str, Any]  # each metric by name, its `protocol`, and for a model how it was sampled
+
+
+def needed_reference(source: str | None) -> str:
+    if source is None:
+        raise InputError("there is nothing to compare with\n  hint: add --reference DATA")
+    return source
+
+
+@dataclass
+class ModelScores:
+    """Scores checkpoints of one spec. `folder` keeps the results, and unfinished samples."""
+
+    spec: Spec
+    ranks: Ranks
+    folder: Path
+    scorer: Scorer = field(init=False)  # on the first rank only
+
+    def __post_init__(self) -> None:
+        self.ranks.first(self._prepare)
+
+    def _prepare(self) -> None:
+        settings = self.spec.score
+        source = needed_reference(settings.reference or self.spec.train.data)
+        enough(settings.samples, "samples")
+        self.scorer = Scorer(settings, source, self.spec.image, self.ranks.device)
+
+    def of(self, file: WeightsFile, ema: str | None, changes: Sequence[Override] = ()) -> Result:
+        ranks, settings = self.ranks, self.spec.score
+        model = ranks.each(lambda: load_model(file.path, ema))
+        is_even = ranks.first(lambda: self.scorer.name == "jit")
+        draw = even_labels if is_even else partial(random_labels, seed=settings.seed)
+        labels = draw(named_classes(model), settings.samples)
+        job = Job(model, load_with(self.spec, changes).sample, labels, settings.seed)
+        protocol = ranks.first(
+            lambda: self.scorer.protocol(len(labels), "even" if is_even else "random")
+        )
+        key = ranks.first(lambda: digest(job.identity(), protocol, self.scorer.metrics)[:16])
+        work = self.folder / f".shards-{key}"
+        with ranks.holding(locked(work / ".lock")):
+            if not (result := ranks.first(lambda: self._known(key))):
+                images = job.on_disk(work, ranks)
+                values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
+                sampling = job.recipe.model_dump(mode="json", exclude={"compile", "kernels"})
+                how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
+                result = {**values, "protocol": protocol, "sampled": how, "key": key}
+                ranks.first(lambda: self._record(result))
+        ranks.first(lambda: shutil.rmtree(work, ignore_errors=True))
+        return result
+
+    def _known(self, key: str) -> Result | None:
+        return next((r for r in read_rows(self.folder / "scores.jsonl") if r["key"] == key), None)
+
+    def _record(self, result: Result) -> None:
+        path = self.folder / "scores.jsonl"
+        with locked(self.folder / ".scores.lock"):
+            write_rows(path, [*read_rows(path), result])

@@ -1,0 +1,114 @@
+"""From a study file to its plan: every row in every cell of the grid, checked without torch."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from archspec import InputError, Spec, SpecError
+from archspec.api import load_with
+from archspec.graph.summary import figures
+from archspec.spec.diagnostics import Fault, Problem, shown, unknown
+from archspec.spec.expressions import evaluate, truth
+from archspec.spec.loader import find_file
+from archspec.spec.overrides import Override
+from archspec.spec.source import Table
+from archspec_runtime.studies.file import MAX_ROWS, RowDecl, StudyFile, read_study
+from archspec_runtime.studies.plan import Plan, Row
+from archspec_runtime.studies.solve import solved
+
+
+def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int] = ()) -> Plan:
+    """Raises SpecError with the problems of every row."""
+    path, file = read_study(name)
+    rows, unwanted = _rows(path, file, changes)
+    kept = [r for r in rows if _is_kept(file, r.spec.graph.params | figures(r.spec.graph.cost))]
+    if not kept:
+        raise SpecError([Problem(file.where("keep"), "`keep` leaves no row")])
+    dropped = [row.name for row in rows if row not in kept]
+    dropped += sorted(unwanted - set(dropped))
+    seeds = list(dict.fromkeys(seeds or file.seeds or ()))
+    if seeds and any("train.seed" in row.spec.document.changed for row in kept):
+        message = "this study has `seeds`, and also sets `train.seed`"
+        raise InputError(f"{message}\n  hint: use --seeds 0,1")
+    return Plan(path.stem, file.doc, kept, dropped, seeds, file.images, changes)
+
+
+def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[list[Row], set[str]]:
+    """Those that give a model, and the names of those whose settings alone fail `keep`."""
+    declared = file.rows or {"": RowDecl.model_validate(Table(file.where()))}
+    if (count := len(declared) * math.prod(map(len, file.grid.values()))) > MAX_ROWS:
+        message = f"a study may have {MAX_ROWS:,} rows at most, not {count:,}"
+        raise SpecError([Problem(file.where("grid"), message)])
+    rows, problems, unwanted = [], [], set()
+    for cell in _cells(file):
+        made: dict[str, Row | None] = {}
+        for title, row in sorted(declared.items(), key=lambda item: item[1].solve is not None):
+            made[title] = None
+            label = ", ".join([title] * bool(title) + [f"{o.name}={shown(o.value)}" for o in cell])
+            settings = [*file.overrides(), *row.overrides(), *cell, *changes]
+            with suppress(SpecError):  # the settings alone may tell, also if they give no model
+                if not _is_kept(file, {setting.name: setting.value for setting in settings}):
+                    unwanted.add(label)
+            try:
+                made[title] = _row(label, row, load_with(_base(path, file, row), settings), made)
+            except SpecError as error:
+                found = [replace(p, context=_in_row(label, p)) for p in error.problems]
+                problems += [] if label in unwanted else found
+        rows += [(list(declared).index(title), row) for title, row in made.items() if row]
+    if problems:
+        raise SpecError(reversed({(p.place, p.message): p for p in reversed(problems)}.values()))
+    return [row for _, row in sorted(rows, key=lambda item: item[0])], unwanted
+
+
+def _cells(file: StudyFile) -> Iterator[list[Override]]:
+    for values in product(*file.grid.values()):
+        pairs = zip(file.grid, values, strict=True)
+        yield [Override(key, value, file.where("grid", key)) for key, value in pairs]
+
+
+def _base(study: Path, file: StudyFile, row: RowDecl) -> str:
+    if (name := row.base or file.base) is None:
+        raise SpecError(
+            [Problem(file.where(), "a study needs a `base:` spec", "as in base: jit_b16")]
+        )
+    return os.fspath(find_file(name, [study.parent]) or name)
+
+
+def _row(name: str, declared: RowDecl, spec: Spec, others: dict[str, Row | None]) -> Row | None:
+    if not (solve := declared.solve):
+        return Row(name, spec, declared.published)
+    try:
+        if solve.of not in list(others)[:-1]:
+            raise unknown("row", solve.of, list(others)[:-1])
+        if not (other := others[solve.of]):
+            return None  # its own problem is reported
+        target = getattr(other.spec.graph.cost, solve.match)
+        setting = solved(spec, solve, target)
+    except Fault as fault:
+        raise SpecError([fault.at(solve.where())]) from None
+    spec = load_with(spec, [setting])
+    miss = getattr(spec.graph.cost, solve.match) / max(target, 1) - 1
+    note = f"{setting.name}={shown(setting.value)}: {solve.match} {miss:+.1%} from {solve.of}"
+    return Row(name, spec, declared.published, note)
+
+
+def _in_row(label: str, problem: Problem) -> str:
+    return "\n  ".join(filter(None, [f"in the row `{label}`", problem.context]))
+
+
+def _is_kept(file: StudyFile, values: dict[str, Any]) -> bool:
+    def lookup(name: str) -> object:
+        if name not in values:
+            raise unknown("figure or parameter", f"${name}", [f"${key}" for key in values])
+        return values[name]
+
+    try:
+        return truth(evaluate(file.keep, lookup))
+    except Fault as fault:
+        fault.hint = fault.hint if fault.message.startswith("unknown") else "as in $macs < 25e9"
+        raise SpecError([fault.at(file.where("keep"))]) from None

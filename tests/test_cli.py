@@ -1,0 +1,99 @@
+"""What every command has in common: help, mistakes, pipes and logs."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import MICRO_FLAGS, parse_command
+from typer.main import get_command
+
+from archspec.cli import app
+
+
+def commands(group, path=()):
+    yield path
+    for name, command in getattr(group, "commands", {}).items():
+        yield from commands(command, (*path, name))
+
+
+@pytest.mark.parametrize("path", list(commands(get_command(app))), ids=" ".join)
+def test_help_has_an_example_that_parses(cli, path):
+    status, out, _ = cli(*path, "--help")
+    [example] = re.findall(r"Example: (.*?)\n\n", out, re.DOTALL)
+    words = shlex.split(example.partition(">")[0])
+    assert status == 0 and words[: len(path) + 1] == ["archspec", *path]
+    parse_command(words[1:])
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("trian", 2, "'train'"),
+        ("info", 2, "Missing argument 'SPEC'"),
+        ("info jit_b16 --jsn", 2, "--json"),
+        ("train --lr 1e-3", 2, "Write --set train.lr=VALUE."),
+        ("sample run --precision fp32", 2, "Write --set sample.precision=VALUE."),
+        ("train --resume", 2, "resumes by itself"),
+        ("train --steps many", 2, "--steps"),
+        ("train --steps", 2, "requires an argument"),
+        ("sample run --out a.png --n 0", 2, "--n"),
+        ("analyze", 2, "trajectory"),
+        ("pack digits --out p --size big", 2, "write it as 256"),
+        ("train --steps 0", 1, "--steps 0: `steps` cannot be 0"),
+        ("train --device tpu", 1, "there is no device `tpu`"),
+        ("train --data nowhere", 1, "there is no file or folder nowhere"),
+        ("train --plugin nowhere.py", 1, "no such Python file"),
+        ("info nowhere.yaml", 1, "unknown spec `nowhere.yaml`"),
+        ("info .", 1, "unknown spec `.`"),
+        ("sample nowhere --out a.png", 1, "nowhere does not exist"),
+        ("export . --out a.py", 1, "holds no checkpoint"),
+        ("import-jit nowhere --out a.safetensors", 1, "there is no file nowhere"),
+        ("study plan nowhere", 1, "unknown study `nowhere`"),
+        ("draw jit_tiny --out a.jpg", 1, "cannot draw a .jpg"),
+        (f"compile jit_tiny --out {'x' * 300}", 1, "File name too long"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_at_most_a_hint(cli, tmp_path, line, status, message):
+    found, out, err = cli(*line.split())
+    first, *rest = err.splitlines()
+    assert (found, out) == (status, "") and message in first
+    assert [text[:8] for text in rest] in ([], ["  hint: "]) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("package", "line"),
+    [("tensorboard", "train --set=train.tensorboard=true"), ("pyarrow", "pack a.parquet --out=p")],
+)
+def test_a_missing_optional_package_gives_its_install_command(write, package, line):
+    write("", "a.parquet")
+    code = f"""
+import sys
+class Without:
+    def find_spec(self, name, *_):
+        if name == {package!r} and sys._getframe(2).f_code.co_name != "find_spec":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Without())
+import archspec.cli
+archspec.cli.main()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *line.split()], capture_output=True, text=True
+    )
+    assert done.stderr == f"this needs {package}: run `{sys.executable} -m pip install {package}`\n"
+
+
+@pytest.mark.parametrize("line", ["info pixelu_h16 --json", "check jit_tiny"])
+def test_a_reader_that_leaves_early_causes_no_message(line):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "archspec", *line.split()], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("line", [["train", *MICRO_FLAGS, "--steps=2"], ["draw", "jit_tiny"]])
+def test_a_log_gets_plain_lines_and_a_pipe_the_result_alone(tmp_path, line):
+    done = subprocess.run([sys.executable, "-m", "archspec", *line], capture_output=True)
+    assert (tmp_path / done.stdout.decode().strip()).exists()
+    assert not re.search(rb"[\x1b\r]|(?i:warn|error)", done.stderr), done.stderr
