@@ -12,7 +12,7 @@ from support import HEADER
 import archspec
 from archspec.codegen.source import generate
 
-ONE_SECOND = 4_000_000  # calls, on a slow core
+MOST_CALLS = 4_000_000  # about a second
 
 
 def calls_in(task):
@@ -72,7 +72,7 @@ PAST = {
     ),
     "different modules": (
         model("{op: m19, n: 1}", MODULES + chain(DOUBLING % ("2 * $n", "2 * $n + 1"), 20)),
-        "3,000 different ways",
+        "2,000 different ways",
     ),
     "deep modules": (model("{op: m29, n: 1}", MODULES + chain(DOUBLING % (1, 1), 30)), "20 deep"),
 }
@@ -82,7 +82,7 @@ PAST = {
 def test_refused_at_once(write, case):
     text, limit = PAST[case]
     name = write(text)
-    assert calls_in(lambda: archspec.load(name)) < ONE_SECOND
+    assert calls_in(lambda: archspec.load(name)) < MOST_CALLS
     with pytest.raises(archspec.SpecError, match=limit):
         archspec.load(name)
 
@@ -92,7 +92,7 @@ def test_files_that_build_on_each_other(write, key):
     write("doc: The end.", "f0.yaml")
     for number in range(1, 60):
         write(f"{key}: [f{number - 1}, f{number - 1}]", f"f{number}.yaml")
-    assert calls_in(lambda: archspec.load(write("extends: [f40, jit_tiny]"))) < ONE_SECOND
+    assert calls_in(lambda: archspec.load(write("extends: [f40, jit_tiny]"))) < MOST_CALLS
     assert archspec.load("mine.yaml").graph.blocks
     with pytest.raises(archspec.SpecError, match="50 deep"):
         archspec.load("f59.yaml")

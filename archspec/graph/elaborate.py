@@ -21,7 +21,7 @@ from archspec.spec.schema import Input, ModuleDecl
 from archspec.spec.values import Count, Natural, Size
 
 MAX_MODULE_DEPTH = 20
-MAX_INSTANCES = 3_000
+MAX_INSTANCES = 2_000
 
 
 def model_scope(document: Document, site: Site) -> Scope:
