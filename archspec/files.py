@@ -49,7 +49,11 @@ def synced(path: Path) -> Iterator[IO[bytes]]:
 def locked(path: Path, if_held: str = "") -> Iterator[None]:
     """Hold a lock that ends with its process. Wait for it, or else fail with `if_held`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as lock:
+    try:
+        lock = path.open("a")
+    except OSError as error:  # the lock's own name would mean nothing to a user
+        raise OSError(error.errno, error.strerror, str(path.parent)) from None
+    with lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_held else 0))
         except (BlockingIOError, PermissionError):

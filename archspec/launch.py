@@ -25,7 +25,8 @@ _SECONDS_TO_FOLLOW = 20  # for the other ranks to end by themselves once one has
 def place_in_job() -> tuple[int, int, int] | None:
     """This process's rank, the number of ranks and its rank on its node, if it is one of many."""
     launchers = [("RANK", "WORLD_SIZE", "LOCAL_RANK")]
-    if "SLURM_PTY_PORT" not in os.environ:  # the shell of `srun --pty` has no other tasks beside it
+    # The shell of `srun --pty` has no other tasks beside it. The tasks that it starts have no tty.
+    if not ("SLURM_PTY_PORT" in os.environ and os.isatty(0)):
         launchers.append(("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"))  # not sbatch's
     for names in launchers:
         if all(name in os.environ for name in names):

@@ -20,9 +20,11 @@ def refuse_existing(
     if path.is_dir() and (path.is_mount() or path.samefile(".")):  # which cannot be swapped
         raise InputError(f"cannot write {path} in one piece\n  hint: name a new folder inside it")
     if path.exists() and path.is_dir() != is_folder:
-        raise InputError(f"{path} is {'not ' * is_folder}a folder\n  hint: choose another path")
+        raise InputError(
+            f"{path} is {'not ' if is_folder else ''}a folder\n  hint: choose another path"
+        )
     if path.is_file() and not force:
-        hint = "choose another path" + ", or add --force to replace it" * can_force
+        hint = "choose another path" + (", or add --force to replace it" if can_force else "")
         raise InputError(f"{path} exists\n  hint: {hint}")
 
 

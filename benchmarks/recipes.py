@@ -19,7 +19,7 @@ from archspec_runtime.devices import pick_device
 from benchmarks.timing import interleaved, report
 
 SPEC = "jit_tiny"
-RATES = 1.5e-3, 3e-3, 6e-3, 1.2e-2
+RATES = 3e-3, 6e-3, 1.2e-2, 2.4e-2
 
 
 def loss(folder: Path, **recipe: Any) -> float:

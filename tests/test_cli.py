@@ -35,6 +35,7 @@ def test_help_has_an_example_that_parses(cli, path):
         ("info jit_b16 --jsn", 2, "--json"),
         ("train --lr 1e-3", 2, "Write --set train.lr=VALUE."),
         ("sample run --precision fp32", 2, "Write --set sample.precision=VALUE."),
+        ("sample run --lr 1", 2, "See `archspec sample --help`."),
         ("train --resume", 2, "resumes by itself"),
         ("train --steps many", 2, "--steps"),
         ("train --steps", 2, "requires an argument"),
@@ -45,8 +46,10 @@ def test_help_has_an_example_that_parses(cli, path):
         ("train --device tpu", 1, "there is no device `tpu`"),
         ("train --data nowhere", 1, "there is no file or folder nowhere"),
         ("train --plugin nowhere.py", 1, "no such Python file"),
-        ("info nowhere.yaml", 1, "unknown spec `nowhere.yaml`"),
-        ("info .", 1, "unknown spec `.`"),
+        ("info nowhere.yaml", 1, "there is no file nowhere.yaml"),
+        ("info .", 1, "is a folder"),
+        ("info jit_b16 --set params.width=8", 1, "unknown parameter"),
+        ("compile --out model.py", 2, "name a folder"),
         ("sample nowhere --out a.png", 1, "nowhere does not exist"),
         ("export . --out a.py", 1, "holds no checkpoint"),
         ("import-jit nowhere --out a.safetensors", 1, "there is no file nowhere"),
@@ -97,3 +100,14 @@ def test_a_log_gets_plain_lines_and_a_pipe_the_result_alone(tmp_path, line):
     done = subprocess.run([sys.executable, "-m", "archspec", *line], capture_output=True)
     assert (tmp_path / done.stdout.decode().strip()).exists()
     assert not re.search(rb"[\x1b\r]|(?i:warn|error)", done.stderr), done.stderr
+
+
+def test_the_version(cli):
+    assert re.fullmatch(r"archspec \d+\.\d+\S*\n", cli("--version")[1])
+
+
+def test_a_run_outlives_the_reader_of_its_messages():
+    command = [sys.executable, "-m", "archspec", "train", *MICRO_FLAGS, "--steps=2", "--out=run"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+        assert (process.stdout.read(), process.wait()) == (b"run\n", 0)

@@ -17,6 +17,7 @@ from support import MICRO, MICRO_FLAGS, randomised
 
 import archspec
 from archspec.files import read_rows
+from archspec.launch import place_in_job
 from archspec_runtime import save_model
 from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.sampling.sampler import Sampler
@@ -197,3 +198,11 @@ def test_a_killed_worker_ends_the_run_and_does_not_hang_it(start):
     workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
     os.kill(int(workers[-1]), signal.SIGKILL)
     assert "DataLoader worker" in finished(process, 1)[1]
+
+
+@pytest.mark.parametrize("is_shell", [False, True])
+def test_an_interactive_shell_is_no_rank_but_the_tasks_that_it_starts_are(monkeypatch, is_shell):
+    for name in ("PROCID", "LOCALID", "STEP_NUM_TASKS", "PTY_PORT"):
+        monkeypatch.setenv(f"SLURM_{name}", "0" if "ID" in name else "8")
+    monkeypatch.setattr(os, "isatty", lambda _: is_shell)
+    assert place_in_job() == (None if is_shell else (0, 8, 0))

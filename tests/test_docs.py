@@ -58,8 +58,8 @@ def test_the_tutorial(cli, write, is_whole):
         if is_whole or not {"train", "sample", "run"} & {*arguments}:
             status, _, err = cli(*arguments)
             assert status == 0, err
-    [(command, message)] = re.findall(r"\$ archspec (.*)\n(.*)", text)
-    assert cli(*command.split())[2].startswith(message)
+    [(command, message)] = re.findall(r"\$ archspec (.*?)\n(.*?)```", text, re.DOTALL)
+    assert cli(*command.split())[2] == message
     assert Path("reports/ablation/table.md").read_text().count("±") == 5 * is_whole
 
 

@@ -105,3 +105,12 @@ def test_ten_times_the_blocks_take_ten_times_the_work_or_less():
 
     work(1)  # which reads the files
     assert work(10) < 10 * work(1) and work(50) < 10 * work(5)
+
+
+def test_a_model_within_the_limits_is_not_judged_by_an_odd_iteration(write):
+    late = "{op: add, in: [_, late], repeat: 3000}"
+    text = model(late).replace("patch: 2}}", "patch: 2}, late: {op: silu, in: x, repeat: 3000}}")
+    assert archspec.load(write(text)).graph.size == 6002
+    stem = "stem: {op: silu, repeat: 400, when: $level == 0}"
+    text = model(f"{{repeat: {{level: 6000}}, nodes: {{{stem}, b: relu}}}}")
+    assert archspec.load(write(text)).graph.size == 6402

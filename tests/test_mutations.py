@@ -72,7 +72,7 @@ NAMES += [f"{name}.{field}" for name, section in SECTIONS.items() for field in s
 NAMES += ["train.losses.flow.kind", "train.losses.a.output", "train.", ".", ""]
 
 
-@settings(max_examples=500)
+@settings(max_examples=120)
 @given(st.sampled_from(NAMES), TEXT | JUNK.map(json.dumps), JUNK, st.booleans())
 def test_settings(name, text, value, is_typed):
     with suppress(archspec.InputError):

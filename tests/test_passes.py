@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import archspec
 from archspec.graph.passes import align_widths, fold_copies, marks
 from archspec.ops.linear import Linear
+from archspec.ops.pointwise import Silu
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
 from archspec_runtime.execution import Execution
 
@@ -146,9 +147,27 @@ def test_a_step_reads_no_value_back(name, optimizer):
     assert not calls.names & {"_local_scalar_dense", "nonzero", "equal", "masked_select"}
 
 
-def test_an_op_with_a_layer_of_its_own_inherits_no_promise():
+def test_a_users_variant_of_an_op_inherits_no_promise():
     class _Own(Linear):
-        def emit(self, x):
-            return archspec.Layer("torch.nn.Linear", x.width, self.width)
+        pass
 
-    assert Linear.pads and not _Own.pads
+    class _Softmax(Silu):
+        formula = "{x}.softmax(-1)"
+
+    assert (Linear.pads, Silu().channelwise()) == (True, 1)
+    assert (_Own.pads, _Softmax().channelwise()) == (False, 0)
+
+
+@pytest.mark.parametrize("change", ["hook", "wrapper", "removal"])
+def test_a_model_that_its_user_has_changed_is_left_as_it_is(change):
+    model = randomised(archspec.build("jit_tiny", width=32, heads=2)).eval()
+    block, inputs = model.body[0], example_inputs(model.spec)
+    if change == "hook":
+        block.ffn.up.register_forward_hook(lambda _, __, x: x.flip(-1))
+    elif change == "wrapper":
+        block.ffn.up = torch.nn.Sequential(block.ffn.up)
+    else:
+        block.ffn = torch.nn.Identity()
+    torch.testing.assert_close(
+        EAGER.for_inference(model, model.spec.graph)(*inputs), model(*inputs)
+    )

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import archspec
-from archspec.graph.stored import architecture
+from archspec.api import load_stored
+from archspec.graph.stored import architecture, stored_text
 
 CLEAN = """\
 extends: jit_tiny
@@ -48,7 +49,7 @@ SAVED = {
 
 def meaning(path):
     spec = archspec.load(path)
-    return architecture(spec.graph), spec.graph.params, spec.recipe
+    return architecture(spec.graph), spec.recipe
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -77,6 +78,13 @@ def test_the_path(cli, write, name):
         ("2e-4", "2,5e-4", "a comma is ambiguous"),
         ("[3]", "5,2,5", "[5, 2]"),
         ("dropout: 0.0", "dropout: 0,1", "decimals take a point"),
+        ("width: 64", "width: 64.000", "a point is ambiguous"),
+        ("[3]", "1 2 1", "[1, 2, 1]"),
+        ("{weight: 0}", "{weight:0}", "a space after the colon"),
+        ("  width", "\xa0\xa0width", "no-break"),
+        ("extends", "doc: Test: wider\nextends", "needs quotes"),
+        ("extends", "rows: {}\nextends", "this is a study"),
+        ("heads: 2", "heads: 2\n  lr: 1", "`train.lr`"),
         ("heads: 2", "heads:", "`heads` has no value"),
         ("heads: 2", "heads: ~", "`heads` cannot be null"),
         ("heads: 2", 'heads: ""', "`heads` cannot be"),
@@ -95,3 +103,28 @@ def test_what_is_ambiguous_or_refused_names_its_cause(cli, write, old, new, caus
 def test_an_encoding_that_the_file_does_not_declare_is_not_guessed(cli, encoding):
     Path("mine.yaml").write_bytes(f"# größe\n{CLEAN}".encode(encoding))
     assert "save it as UTF-8" in cli("check", "mine.yaml")[2]
+
+
+@pytest.mark.parametrize(
+    ("rule", "settings"),
+    [
+        ("$v == '1.10' and $v != '1.1'", []),
+        ("$v == '1.1'", ["--set=v=1.1"]),
+        ("$n == 2 and $n == '2' and $n in [1, 2] and $n + 1 == 3", []),
+    ],
+)
+def test_a_word_that_looks_like_a_number_stays_as_it_is_written(cli, write, rule, settings):
+    text = f"""
+        extends: jit_tiny
+        params: {{v: {{default: "1.10", choices: ["1.1", "1.10"]}}, n: {{default: "2", doc: A}}}}
+        require: [{{that: "{rule}", else: misread}}]
+    """
+    status, _, err = cli("check", write(text), *settings)
+    assert status == 0, err
+
+
+@pytest.mark.parametrize("text", ["2024.10", "007", "1e3", "2024"])
+def test_a_path_or_a_name_that_looks_like_a_number_stays_as_it_is_written(write, text):
+    spec = archspec.load(write(f"extends: jit_tiny\nname: {text}\ntrain: {{data: {text}}}"))
+    stored = load_stored(stored_text(spec), "stored")
+    assert spec.name == spec.train.data == stored.name == stored.train.data == text

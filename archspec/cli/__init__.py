@@ -5,6 +5,8 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -21,6 +23,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"archspec {metadata.version('archspec-diffusion')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print it and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 command: Callable[..., None]
 for command in (
     specs.check,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from archspec.api import load_with
 from archspec.cli.options import Force, Json, Plugins, Settings, SpecName, SpecNames, overrides
@@ -81,6 +81,8 @@ def compile(
     """
     from archspec.codegen.files import generated_files, write_generated
 
+    if out.suffix == ".py":
+        raise BadParameter("name a folder: each spec gets NAME.py in it", param_hint="--out")
     written: set[Path] = set()
 
     def compile_one(spec: Spec) -> None:

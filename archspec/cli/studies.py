@@ -191,7 +191,8 @@ def _plan_text(study: "Plan", tflops: float | None) -> str:
         size = f"{study.images:,} images" if study.images else "unknown: give the study `images:`"
         notes.append(f"An epoch is {size}.")
     notes += study.notes()
-    notes += [f"`keep` leaves out: {'; '.join(study.dropped)}."] * bool(study.dropped)
+    if study.dropped:
+        notes.append(f"`keep` leaves out: {'; '.join(study.dropped)}.")
     return "\n\n".join(
         [f"{study.name}: {study.doc}".rstrip(": "), _numbers(rows), "\n".join(notes)]
     )

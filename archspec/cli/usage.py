@@ -4,8 +4,8 @@ from typing import Any
 
 from archspec.spec.recipe import SECTIONS
 
-# What other training scripts take as a flag.
-_NEEDLESS = {"--resume": "The same command resumes by itself."}
+_OF_TRAINED_MODELS = ("sample", "score", "analyze", "export")  # these take no `train.` setting
+_RESUMING = ("train", "sample", "score", "run")
 
 
 def usage_text(error: Any) -> str:
@@ -24,7 +24,10 @@ def _advice(flag: str, context: Any) -> str:
     if "--set" not in flags or flag in flags or not flag.startswith("--"):
         return ""
     field, own = flag[2:].replace("-", "_"), context.command.name
-    sections = [name for name, section in SECTIONS.items() if field in section.model_fields]
-    if sections:
-        return f"Write --set {own if own in sections else sections[0]}.{field}=VALUE."
-    return _NEEDLESS.get(flag, "")
+    if flag == "--resume" and own in _RESUMING:
+        return "The same command resumes by itself."
+    sections = [name for name in SECTIONS if name != "train" or own not in _OF_TRAINED_MODELS]
+    for name in sorted(sections, key=lambda name: name != own):
+        if field in SECTIONS[name].model_fields:
+            return f"Write --set {name}.{field}=VALUE."
+    return ""

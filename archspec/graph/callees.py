@@ -6,19 +6,13 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from archspec.graph.choices import Modules, callee_name, definition_of, presets, required_fields
 from archspec.graph.op import Op, Port, ports
-from archspec.graph.params import (
-    Modules,
-    callee_name,
-    checked,
-    definition_of,
-    presets,
-    required_fields,
-)
+from archspec.graph.params import checked
 from archspec.graph.scope import Failed, Scope, Site, each_of
 from archspec.graph.types import EdgeType
 from archspec.spec.diagnostics import Fault, listing, shown, unknown
-from archspec.spec.expressions import evaluate
+from archspec.spec.expressions import equal, evaluate
 from archspec.spec.schema import ModuleDecl, NodeDecl
 from archspec.spec.values import complaint
 
@@ -86,7 +80,7 @@ class Callee:
             with site.at(node.where(key)):
                 is_own = key in node.fields
                 result = evaluate(node.fields[key], scope.value) if is_own else self.presets[key]
-                if self.presets.get(key, result) != result:
+                if not equal(self.presets.get(key, result), result):
                     message = f"`{self.name}` comes with `{key}: {shown(self.presets[key])}`, "
                     message += f"but the node that uses it sets {shown(result)}"
                     raise Fault(message, f"set `{key}` where that node takes it from", key)

@@ -13,8 +13,8 @@ from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
 from archspec.spec.losses import Loss
-from archspec.spec.recipe import PATHS, SECTIONS, Sample, Score, Train
-from archspec.spec.source import Table
+from archspec.spec.recipe import SECTIONS, Sample, Score, Train
+from archspec.spec.source import PATHS, Table
 from archspec.spec.values import M, validate
 
 

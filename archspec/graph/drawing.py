@@ -38,7 +38,9 @@ def draw(model: Graph, node: str | None, kind: str) -> bytes:
     if kind == "dot":
         return str(diagram.string()).encode()
     with _without_stderr():
-        return bytes(diagram.draw(format=kind, prog="dot", args="-Gdpi=150" * (kind == "png")))
+        return bytes(
+            diagram.draw(format=kind, prog="dot", args="-Gdpi=150" if kind == "png" else "")
+        )
 
 
 @contextmanager
@@ -178,7 +180,7 @@ class _Diagram:
         return ", ".join(parts)
 
     def _add_end(self, identity: str, name: str, kind: EdgeType, column: str) -> None:
-        label = _text([f"<b>{name}</b>", *[_small(_shape(kind))] * bool(kind.shape)])
+        label = _text([f"<b>{name}</b>"] + ([_small(_shape(kind))] if kind.shape else []))
         self.diagram.add_node(identity, label=label, shape="plain", style="", group=column)
 
     def _add_stage(self, stage: Stage, column: str) -> None:

@@ -1,13 +1,12 @@
 """The typed graph. Groups and repeats lie flat in it; a module instance is a graph of its own."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from archspec.graph.op import Cost, Op
-from archspec.graph.types import EdgeType
+from archspec.graph.types import EdgeType, values
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -55,6 +54,14 @@ class Node:
     def edges(self) -> list[Edge]:
         return [Edge(self.path, port, kind) for port, kind in self.outputs.items()]
 
+    def primitives(self) -> Iterator[tuple["Node", Op]]:
+        """This node, or each one inside its module at any depth."""
+        if isinstance(self.callee, Op):
+            yield self, self.callee
+        else:
+            for node in self.callee.nodes:
+                yield from node.primitives()
+
     @cached_property
     def cost(self) -> Cost:
         if isinstance(self.callee, Graph):
@@ -85,7 +92,7 @@ class Graph:
     def widest(self) -> int:
         """The most values on any one edge, for one image."""
         kinds = [*self.inputs.values(), *(k for _, n in self.walk() for k in n.outputs.values())]
-        return max(math.prod(kind.shape) for kind in kinds)
+        return max(map(values, kinds))
 
     @property
     def blocks(self) -> list[Node]:

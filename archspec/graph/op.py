@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self, get_args, get_type_hints
 
-from archspec.graph.types import EdgeType
+from archspec.graph.types import EdgeType, Tokens
 from archspec.spec.diagnostics import Fault
 from archspec.spec.values import Checked, register
 
@@ -96,8 +96,9 @@ class Op(Checked):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if "emit" in vars(cls):  # what was declared of a parent's layer need not hold for this one
-            for name in {"pads", "channelwise", "copies", "takes_copies"} - vars(cls).keys():
+        for name in ("pads", "channelwise", "copies", "takes_copies"):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if owner.__module__ != cls.__module__:  # its promise need not hold for a user's variant
                 setattr(cls, name, getattr(Op, name))
         if hasattr(cls, "infer") and not cls.__name__.startswith("_"):
             cls.name = register(cls, OPS)
@@ -133,8 +134,8 @@ class Op(Checked):
         """n if it only copies each token to an n x n cell, and its layer takes `is_folded`."""
         return 0
 
-    def takes_copies(self, *inputs: Any, **named: Any) -> bool:
-        """Whether its layer takes the mark `copies`, and gains by it."""
+    def takes_copies(self, small: Tokens) -> bool:
+        """Whether its layer takes the mark `copies`, and gains by reading `small` uncopied."""
         return False
 
     def changed(self, *names: str) -> dict[str, object]:

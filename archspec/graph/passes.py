@@ -7,10 +7,10 @@ runtime sets on that node's layer, so the source, the costs and `archspec.build`
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import islice
 
 from archspec.graph.ir import Edge, Graph, Node, Path, node_key
 from archspec.graph.op import Op
+from archspec.graph.types import Tokens
 
 Mark = tuple[Path, str, object]  # a node, an attribute of its layer, and the value
 Pass = Callable[[Graph], Iterator[Mark]]
@@ -25,24 +25,29 @@ def fold_copies(graph: Graph) -> Iterator[Mark]:
     doubled grid and a 3x3 kernel.
     """
     for node, op, later in _chains(graph):
-        for reader, its_op in islice(later, op.copies() > 1):
-            if its_op.takes_copies(**reader.input_types):
-                yield node.path, "is_folded", True
-                yield reader.path, "copies", op.copies()
+        if op.copies() < 2 or not (following := next(later, None)):
+            continue
+        (reader, its_op), [small] = following, node.input_types.values()
+        if isinstance(small, Tokens) and its_op.takes_copies(small):
+            yield node.path, "is_folded", True
+            yield reader.path, "copies", op.copies()
 
 
 def align_widths(graph: Graph) -> Iterator[Mark]:
     """Pad an odd hidden width with zeros, such as SwiGLU's 2730, which misses the fast kernels."""
     for node, op, later in _chains(graph):
+        if not op.pads:
+            continue
         parts = 1
-        for reader, its_op in later if op.pads else ():
-            if its_op.pads:
-                if zeros := -next(iter(reader.input_types.values())).shape[-1] % ALIGNMENT:
-                    yield node.path, "output_zeros", (parts, zeros)
-                    yield reader.path, "input_zeros", zeros
-                break
-            if not (parts := parts * its_op.channelwise()):
-                break
+        for reader, its_op in later:
+            if its_op.channelwise():
+                parts *= its_op.channelwise()
+                continue
+            [hidden] = reader.input_types.values()
+            if its_op.pads and (zeros := -hidden.shape[-1] % ALIGNMENT):
+                yield node.path, "output_zeros", (parts, zeros)
+                yield reader.path, "input_zeros", zeros
+            break
 
 
 PASSES: tuple[Pass, ...] = (fold_copies, align_widths)

@@ -33,7 +33,8 @@ class Stage:
     @property
     def work(self) -> str:
         """`8 x jit_block`."""
-        return f"{self.iterations} x " * (self.iterations > 1) + ", ".join(self.ops)
+        ops = ", ".join(self.ops)
+        return f"{self.iterations} x {ops}" if self.iterations > 1 else ops
 
 
 def stages(graph: Graph) -> list[Stage]:

@@ -1,5 +1,6 @@
 """What an edge can carry. Shapes leave out the batch."""
 
+import math
 from dataclasses import dataclass, replace
 
 
@@ -127,6 +128,11 @@ class Keys(Grid):
 
 Features = Tokens | Vector
 EdgeType = Image | Tokens | Vector | Time | Label | Scores | Keys
+
+
+def values(edge: EdgeType) -> int:
+    """How many it carries for one image."""
+    return math.prod(edge.shape)
 
 
 def dimensions(edge: EdgeType) -> tuple[int | str, ...]:

@@ -1,5 +1,6 @@
 """Lay the nodes of one model or module out flat: groups, repeats, conditions, blocks, splices."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from archspec.spec.schema import ModuleDecl, NodeDecl, Output
 from archspec.spec.values import Name, Natural
 
 MAX_NODES = 200_000
+_FORECAST_FROM = 4_000  # nodes: from here on, a repeat that is heading past the limit is refused
 
 Source = Callable[[], Wire]
 Outputs = dict[str, Edge | None]
@@ -51,7 +53,7 @@ class Wiring:
     blocks: Blocks | None = None
     nodes: list[Node] = field(default_factory=list)
     size: int = 0
-    times: int = 1  # the product of the counts of the repeats that are under way
+    counts: dict[Path, int] = field(default_factory=dict)  # of each repeat so far
 
     def body(
         self, nodes: dict[str, NodeDecl], scope: Scope, previous: Source, path: Path = ()
@@ -124,19 +126,11 @@ class Wiring:
         with site.at(node.where("repeat")):
             coerce("repeat", Name, index)
             count = coerce("repeat", Natural, evaluate(count, outer.value))
-        around, self.times = self.times, self.times * count
-        try:
-            chain = self._iterations(node, path, outer, site, index, count)
-        finally:
-            self.times = around
-        return _repeated(chain or [Wire(outer.value("in").edge)])
-
-    def _iterations(
-        self, node: NodeDecl, path: Path, outer: Scope, site: Site, index: str, count: int
-    ) -> list[Wire]:
-        """The value carried into the first iteration, then each result."""
+        self.counts[path] = count
+        times = math.prod(self.counts.get(path[: end + 1], 1) for end in range(len(path)))
         first = next(iter(node.references))
-        chain: list[Wire] = []
+        chain: list[Wire] = []  # the value carried into the first iteration, then each result
+        least = MAX_NODES  # that an iteration has added
         for i in range(count):
             before = self.size
             scope = outer.child()
@@ -152,9 +146,11 @@ class Wiring:
             result = self._once(node, (*path, i), scope, site.inside(i), carried)
             with site.at(node.where("repeat")):
                 self._grow(self.size == before)  # an empty iteration takes time too
-                self._limit((self.size - before) * self.times * (i == 0))
+                least = min(least, self.size - before)
+                if i and self.size > _FORECAST_FROM:
+                    self._limit(least * times)
             chain += [result] if chain else [Wire(scope.value("in").edge), result]
-        return chain
+        return _repeated(chain or [Wire(outer.value("in").edge)])
 
     def _once(
         self, node: NodeDecl, path: Path, scope: Scope, site: Site, carried: Wire | None = None
@@ -271,7 +267,6 @@ class Wiring:
         self._limit(self.size)
 
     def _limit(self, size: int) -> None:
-        """A repeat is judged by its first iteration, so that a vast one is refused at once."""
         if size > MAX_NODES:
             self.size = size
             raise Fault(f"a model may have {MAX_NODES:,} nodes at most", "repeat fewer times")

@@ -66,5 +66,5 @@ class Conv(Op):
         options = self.changed("kernel", "stride", "groups", "bias", "init")
         return Layer("archspec.nn.Conv", x.width, self.width, grid=x.grid, **options)
 
-    def takes_copies(self, x: Tokens) -> bool:
-        return self.stride == 1 and x.cells >= 256  # on fewer, the larger kernel costs more
+    def takes_copies(self, small: Tokens) -> bool:
+        return self.stride == 1 and small.cells >= 64  # on fewer, the larger kernel costs more

@@ -106,6 +106,8 @@ def shown(value: object) -> str:
 
 def explained(error: Exception) -> str:
     """An InputError or an OSError, as the user sees it."""
+    if isinstance(error, FileExistsError):  # which only making a folder raises here
+        return f"{error.filename} is a file, and a folder is needed there"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -58,14 +58,22 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
         return tuple(evaluate(item, lookup) for item in value)
     if isinstance(value, dict):
         return {key: evaluate(item, lookup) for key, item in value.items()}
-    return _walk(_parse(value), lookup) if is_expression(value) else unquoted(value)
+    return _walk(_parse(value), lookup) if is_expression(value) else value
 
 
 def evaluate_index(step: ast.expr, lookup: Lookup) -> int:
     return _integer(_walk(step, lookup))
 
 
+def equal(a: Any, b: Any) -> bool:
+    """A number in quotes equals that number. Two words are equal only as they are written."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(equal, a, b))
+    return bool(a == b if isinstance(a, str) and isinstance(b, str) else unquoted(a) == unquoted(b))
+
+
 def truth(value: Any) -> bool:
+    value = unquoted(value)
     if not isinstance(value, int):
         raise Fault(f"expected true or false, not {shown(value)}", "compare it, as in $n > 0")
     return bool(value)
@@ -97,6 +105,7 @@ def _parse(text: str) -> ast.expr:
 
 
 def _number(value: Any) -> int | float:
+    value = unquoted(value)
     if not isinstance(value, int | float):
         hint = "read a size from it, such as .width" if isinstance(value, Readable) else ""
         raise Fault(f"expected a number, not {shown(value)}", comma_hint(value) or hint)
@@ -106,7 +115,7 @@ def _number(value: Any) -> int | float:
 
 
 def _integer(value: Any) -> int:
-    if _number(value) != int(value):
+    if (value := _number(value)) != int(value):
         raise Fault(f"expected a whole number, not {value:g}", "round down with //")
     return int(value)
 
@@ -115,6 +124,12 @@ def _items(value: Any) -> tuple[Any, ...]:
     if not isinstance(value, tuple):
         raise Fault(f"expected a list, not {shown(value)}")
     return value
+
+
+def _is_in(value: Any, items: Any) -> bool:
+    if str not in map(type, _items(items)):  # the usual case, which a long list needs to be quick
+        return value in items or unquoted(value) in items
+    return any(equal(value, item) for item in items)
 
 
 def _numbers(*values: Any) -> list[int | float]:
@@ -147,14 +162,14 @@ _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Pow: _power,
 }
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+    ast.Eq: equal,
+    ast.NotEq: lambda a, b: not equal(a, b),
     ast.Lt: lambda a, b: _number(a) < _number(b),
     ast.LtE: lambda a, b: _number(a) <= _number(b),
     ast.Gt: lambda a, b: _number(a) > _number(b),
     ast.GtE: lambda a, b: _number(a) >= _number(b),
-    ast.In: lambda a, b: a in _items(b),
-    ast.NotIn: lambda a, b: a not in _items(b),
+    ast.In: _is_in,
+    ast.NotIn: lambda a, b: not _is_in(a, b),
 }
 FUNCTIONS: dict[str, Any] = {
     "len": lambda items: len(_items(items)),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from archspec.spec.diagnostics import InputError, Place, Problem, SpecError, unknown
+from archspec.spec.diagnostics import Fault, InputError, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.loose_ends import loose_nodes, misspellings
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
@@ -37,7 +37,7 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
     name, folders = os.fspath(spec), [Path(), LOCAL, SHIPPED]
     if not (path := find_file(name, folders) or find_file(f"{name}/spec.yaml", folders[:1])):
         beside = [str(path) for path in specs_in(Path(name).parent)]
-        raise unknown("spec", name, beside + _names(folders[1:])).alone()
+        raise _not_found(name, beside + _names(folders[1:])).alone()
     if path.suffix == ".safetensors":
         return read_stored(_spec_in_model_file(path), f"{path} (its spec)")
     return _load(path, (), {})
@@ -70,6 +70,16 @@ def read_stored(text: str, source: str) -> Document:
 def find_file(name: str, folders: list[Path]) -> Path | None:
     candidates = (folder / (name + end) for folder in folders for end in ("", *SUFFIXES))
     return next(filter(os.path.isfile, candidates), None)
+
+
+def _not_found(name: str, known: list[str]) -> Fault:
+    fault = unknown("spec", name, known)
+    if os.path.isdir(name):  # noqa: PTH112  (which takes any text)
+        return Fault(f"{name} is a folder, and not a run", "name a spec in it")
+    if name.endswith(SUFFIXES):
+        is_near = fault.hint.startswith("did you mean")
+        return Fault(f"there is no file {name}", fault.hint if is_near else "check the path")
+    return fault
 
 
 def _names(folders: list[Path]) -> list[str]:
@@ -134,7 +144,7 @@ def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
     folders = [chain[-1].parent, SHIPPED]
     path = find_file(name, folders)
     if path is None:
-        raise SpecError([unknown("spec", name, _names(folders)).at(place)])
+        raise SpecError([_not_found(name, _names(folders)).at(place)])
     if any(map(path.samefile, chain)):
         cycle = " -> ".join(step.name for step in (*chain, path))
         hint = "move what they share into a file that extends neither, or rename this file"
@@ -157,6 +167,10 @@ def _parse(content: bytes, origin: Place) -> SpecFile:
     if not isinstance(table, Table):
         hint = "the shortest is one line, such as `extends: pixelu_tiny`"
         raise SpecError([Problem(origin, "a spec is a mapping of `key: value` entries", hint)])
+    if "rows" in table or "grid" in table:
+        raise SpecError(
+            [Problem(origin, "this is a study, not a spec", "try `archspec study plan`")]
+        )
     if isinstance(version := table.get("format"), int) and version > FORMAT:
         message = f"this spec has format {version}, and this release reads up to {FORMAT}"
         raise SpecError([Problem(table.where("format"), message, "upgrade archspec")])

@@ -1,13 +1,23 @@
 """What a file declares and nothing uses. It is a slip that would quietly give another model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
-from archspec.spec.diagnostics import Problem, unknown
+from archspec.spec.diagnostics import Fault, Problem, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import names_in
+from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import NodeDecl, Output, SpecFile, walk
+
+
+def unknown_parameter(name: str, params: Collection[str]) -> Fault:
+    """It may be a recipe's field, or have `params.` in front."""
+    fault, bare = unknown("parameter", name, params), name.removeprefix("params.")
+    meant = [f"{section}.{name}" for section, cls in SECTIONS.items() if name in cls.model_fields]
+    if meant or bare in params:
+        fault.hint = f"did you mean `{[*meant, bare][0]}`?"
+    return fault
 
 
 def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Problem]:
@@ -17,7 +27,7 @@ def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Pr
     read = names_in(repr([parts, whole.recipe]))
     for name, param in file.params.items():
         if name not in (*base.params, *read) and param.model_fields_set == {"default"}:
-            yield unknown("parameter", name, base.params).at(file.where("params", name, key=True))
+            yield unknown_parameter(name, base.params).at(file.where("params", name, key=True))
     for name in file.modules.keys() - base.modules.keys() - whole.used_modules().keys():
         if get_close_matches(name, base.modules, cutoff=0.8):
             yield unknown("module", name, base.modules).at(file.where("modules", name, key=True))

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-from archspec.spec.diagnostics import Place, Problem, SpecError, shown, unknown
+from archspec.spec.diagnostics import Place, Problem, SpecError, shown
 from archspec.spec.document import Document, merged
 from archspec.spec.expressions import is_expression
-from archspec.spec.recipe import PATHS, SECTIONS
+from archspec.spec.loose_ends import unknown_parameter
+from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import Param
-from archspec.spec.source import Table, read_yaml
+from archspec.spec.source import PATHS, Table, read_yaml
 from archspec.spec.values import M, validate
 
 
@@ -54,12 +55,7 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
             param = Param.model_validate(Table.of(override.place, {"default": override.value}))
             document = document.with_params({override.name: param})
         else:
-            fields = [f"{key}.{name}" for key, cls in SECTIONS.items() for name in cls.model_fields]
-            exact = [field for field in fields if field.endswith(f".{override.name}")]
-            fault = unknown("parameter", override.name, document.params)
-            if exact:
-                fault.hint = f"did you mean `{exact[0]}`?"
-            problems.append(fault.at(override.place))
+            problems.append(unknown_parameter(override.name, document.params).at(override.place))
         inner = override.value if isinstance(override.value, dict) else {}
         names = {override.name, *(f"{override.name}.{key}" for key in inner)}
         document = replace(document, expect={}, changed=document.changed | names)

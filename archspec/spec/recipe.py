@@ -51,22 +51,13 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 
 # Two ways to say one thing: setting either replaces an inherited other.
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
-# Text that is taken as written, even with a `$` in it.
-PATHS = {"data", "val_data", "init", "weights_file"}
-PATHS |= {"reference", "inception_weights", "dinov2_weights"}
-# A run may resume with these changed: they leave what each step computes as it is, up to rounding.
-# The data is compared by content, so its path may change.
-HARMLESS = {"steps", "epochs", "max_minutes", "data", "val_data", "val_images", "val_every"}
-HARMLESS |= {
-    "accumulation",
-    "compile",
-    "kernels",
-    "activation_checkpointing",
-    "parallel",
-    "workers",
-}
-HARMLESS |= {"log_every", "tensorboard", "sample_every", "score_every"}
-HARMLESS |= {"skip_unreadable", "checkpoint_every", "keep_checkpoints"}
+# Fields of `train:` and `sample:` that change a result by rounding only.
+HOW_IT_RUNS = {"compile", "kernels"}
+# A run may resume with these changed. The data is compared by content, so its path may change.
+HARMLESS = HOW_IT_RUNS | {"accumulation", "activation_checkpointing", "parallel", "workers"}
+HARMLESS |= {"steps", "epochs", "max_minutes", "data", "skip_unreadable"}
+HARMLESS |= {"val_data", "val_images", "val_every", "log_every", "tensorboard"}
+HARMLESS |= {"sample_every", "score_every", "checkpoint_every", "keep_checkpoints"}
 
 
 class Train(Checked):
@@ -181,7 +172,7 @@ class Sample(Checked):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
     """`adams`, `euler`, `heun`, or your own. The papers' specs have 50 steps of `heun`."""
     steps: Count = 30
-    """Even steps from t = 0 to 1. Heun evaluates twice in each, and the others once."""
+    """Even steps from t = 0 to 1. Each is one evaluation; Heun's are two, but for its last."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
     cfg_interval: Interval = (0.1, 1.0)
@@ -200,10 +191,6 @@ class Sample(Checked):
     """As for training."""
     kernels: Kernels = "torch"
     """As for training."""
-
-    def settings(self) -> dict[str, Any]:
-        """The fields that the images follow from, up to rounding."""
-        return self.model_dump(exclude={"compile", "kernels"})
 
 
 class Score(Checked):

@@ -87,7 +87,7 @@ class Param(Declared):
         """The declared type, or else that of a literal default."""
         if self.type or self.choices:
             return self.type
-        match default := unquoted(self.default):
+        match self.default:
             case bool():
                 return "bool"
             case int():
@@ -96,8 +96,8 @@ class Param(Declared):
                 return "float"
             case {"op": _}:
                 return "module"
-            case [_, *_] if all(type(item) in (int, float) for item in default):
-                return "ints" if all(type(item) is int for item in default) else "floats"
+            case [_, *_] if all(type(item) in (int, float) for item in self.default):
+                return "ints" if all(type(item) is int for item in self.default) else "floats"
         return None
 
 

@@ -1,6 +1,7 @@
 """YAML to plain data and back. Mappings remember where each entry was written."""
 
 import io
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,11 @@ from archspec.spec.diagnostics import Place, Problem, SpecError
 MAX_BYTES = 1_000_000
 MAX_VALUES = MAX_BYTES // 2  # so only aliases can pass it, and no long parse comes first
 MAX_DEPTH = 50
+
+# Keys whose text is taken as written, even with a `$` in it or if it looks like a number.
+PATHS = {"data", "val_data", "init", "weights_file", "reference"}
+PATHS |= {"inception_weights", "dinov2_weights"}
+THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # stays text, which a whole number then refuses
 
 _QUOTE_HINT = 'inside { } and [ ], quote a value that holds a comma or a bracket: "min($a, $b[0])"'
 
@@ -109,6 +115,8 @@ class _Reader:
             hint = "YAML is indented and aligned with spaces, not tabs"
         elif "\xa0".encode() in (text.encode(errors="replace") if isinstance(text, str) else text):
             hint = "it holds no-break spaces, as text from a web page may: type plain ones"
+        elif "mapping values are not allowed" in str(error.problem):
+            hint = "check this line's indentation; text that holds a colon needs quotes"
         elif "flow" in str(error.context):
             hint = f"close each bracket; {_QUOTE_HINT}"
         message = ", ".join(filter(None, [error.context, error.problem]))
@@ -145,6 +153,8 @@ class _Reader:
         if not str(node.tag).endswith((":int", ":float", ":bool", ":null")):
             # JSON escapes an emoji as two halves, and a half alone cannot be printed.
             return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if THOUSANDS.fullmatch(node.value):
+            return node.value
         try:
             return self.yaml.constructor.construct_object(node)
         except (ValueError, LookupError):
@@ -157,6 +167,8 @@ class _Reader:
             value = self.value(item)
             if not isinstance(key, ScalarNode):
                 self.report(key, "a key must be a word", _QUOTE_HINT)
+            elif key.value.startswith("\xa0"):
+                self.report(key, "this line is indented with no-break spaces", "type plain ones")
             elif key.value == "<<":
                 merged += value if isinstance(value, list) else [value]
             elif key.value in table:
@@ -165,8 +177,12 @@ class _Reader:
             elif item.value == "" and value is None:
                 flow_hint = f"an empty mapping is {{}}; decimals take a point; {_QUOTE_HINT}"
                 hint = flow_hint if node.flow_style else "give it one, or remove the line"
+                hint = "put a space after the colon" if ":" in key.value else hint
                 self.report(key, f"`{key.value}` has no value", hint)
             else:
+                is_text = key.value.rpartition(".")[2] in (*PATHS, "name")
+                if is_text and type(value) in (int, float) and str(value) != item.value:
+                    value = item.value  # such as 007 or 2024.10
                 table.put(key.value, value, self.place(key.start_mark), self.place(item.start_mark))
         for base in merged:
             if not isinstance(base, Table):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from archspec.spec.diagnostics import Fault, Problem, SpecError, shown, unknown
-from archspec.spec.source import Table
+from archspec.spec.source import THOUSANDS, Table
 
 MAX_NUMBER = 2**63 - 1
 
@@ -39,8 +39,6 @@ def _name(text: str) -> str:
 
 def unquoted(value: Any) -> Any:
     """A number, true or false in quotes, as it would be without them."""
-    if type(value) is list:
-        return [unquoted(item) for item in value]
     if type(value) is not str:
         return value
     if re.fullmatch(r"[-+]?\d{1,30}", value):
@@ -65,6 +63,8 @@ def _number(value: Any) -> Any:
 
 def _whole(value: Any) -> Any:
     """Forgive the rounding in products such as 10 * (1 - 0.7)."""
+    if isinstance(value, str) and THOUSANDS.fullmatch(value):
+        raise ValueError("a point is ambiguous in a whole number: write 10 or 10000")
     if isinstance(value, float) and math.isfinite(value) and abs(value - round(value)) < 1e-9:
         return round(value)
     return _number(value)
@@ -154,6 +154,12 @@ def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
         reason = "it must be a list"
     elif kind == "missing":
         reason = "the list is too short"
+    elif kind == "too_long":
+        reason = "the list is too long; decimals take a point"
+    elif kind == "literal_error":
+        reason = reason.replace("True", "true").replace("False", "false").replace("'", "")
+    elif isinstance(value, str) and re.fullmatch(r"\(?\d+(,? \d+)+\)?", value):
+        reason = "a list is written as [1, 2, 1], and a number without spaces"
     elif isinstance(value, str) and "parsing" in kind:
         reason = reason.split(", unable")[0] + "; to read a parameter, write $name"
     return Fault(f"`{field}` cannot be {shown(value)}", reason, field)

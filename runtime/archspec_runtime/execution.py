@@ -1,15 +1,13 @@
 """Running a plain model fast: precision, marks, kernels and compilation, applied from outside."""
 
 import copy
-import math
 import os
 import platform
 import shutil
 import sysconfig
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,10 +16,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from archspec import InputError
+from archspec.codegen.source import define, generate
 from archspec.graph.ir import Graph, Node
-from archspec.graph.op import Op
 from archspec.graph.passes import marks
-from archspec.nn import Conv, Linear
+from archspec.graph.types import values
+from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Kernels, Sample, Train
 from archspec_runtime.devices import has_bf16, keep_freed_memory, peak_flops
 
@@ -68,7 +67,7 @@ class Execution:
     def prepare(self, model: nn.Module, graph: Graph, recompute: bool = False) -> nn.Module:
         """Move, mark and compile `model` in place, for the mode it is in. Its keys stay."""
         model.to(self.device)
-        for key, name, value in marks(graph):
+        for key, name, value in marks(graph) if _is_as_built(model, graph) else ():
             setattr(model.get_submodule(key), name, value)
         if self.kernels == "triton":
             from archspec.nn.kernels import use_kernels
@@ -97,7 +96,7 @@ class Execution:
             for weight in module.parameters(recurse=False):
                 weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, kind), False)
         twin = self.prepare(copy.deepcopy(model, weights).eval(), graph)
-        for module in twin.modules():
+        for module in twin.modules() if _is_as_built(model, graph) else ():
             if isinstance(module, Linear | Conv):
                 module.hold_weights()
         return twin
@@ -116,22 +115,33 @@ def can_compile(device: torch.device) -> bool:
     return device.type in _SECONDS_SAVED and has_headers and shutil.which(compiler) is not None
 
 
+def _is_as_built(model: nn.Module, graph: Graph) -> bool:
+    """The graph says nothing about a model in which a user has swapped a layer or set a hook."""
+    layers = dict(model.named_modules())
+    if any(
+        m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in layers.values()
+    ):
+        return False
+    return {key: type(layer) for key, layer in layers.items()} == _layer_types(graph)
+
+
+@lru_cache(maxsize=8)
+def _layer_types(graph: Graph) -> dict[str, type]:
+    with uninitialised(), torch.random.fork_rng([]):
+        return {key: type(layer) for key, layer in define(generate(graph))().named_modules()}
+
+
 def _kinds(blocks: list[Node]) -> int:
     return len({block.callee for block in blocks})
-
-
-def _primitives(block: Node) -> Iterator[tuple[Node, Op]]:
-    inside = block.callee.walk() if isinstance(block.callee, Graph) else ()
-    return ((node, node.callee) for _, node in inside if isinstance(node.callee, Op))
 
 
 def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> list[Node]:
     if is_training or device.type != "cpu":
         return graph.blocks
-    return [block for block in graph.blocks if all(op.fuses for _, op in _primitives(block))]
+    return [block for block in graph.blocks if all(op.fuses for _, op in block.primitives())]
 
 
 def _repays(blocks: list[Node], device: torch.device, passes: int) -> bool:
-    made = [kind for b in blocks for node, _ in _primitives(b) for kind in node.outputs.values()]
-    saved = passes * sum(math.prod(kind.shape) for kind in made) * _SECONDS_SAVED[device.type]
+    made = [kind for b in blocks for node, _ in b.primitives() for kind in node.outputs.values()]
+    saved = passes * sum(values(kind) for kind in made) * _SECONDS_SAVED[device.type]
     return saved > _SECONDS_TO_COMPILE * (1 + _kinds(blocks))

@@ -1,5 +1,6 @@
 """What the runtime tells people, on standard error: a bar in a terminal, plain lines in a log."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +11,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 _SECONDS_BETWEEN_LINES = 15
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Work goes on without its reader, as when Ctrl-C ends a `tee` before the run has saved."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(text: str) -> None:
@@ -29,9 +37,10 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
     def update(done: int, status: str = "") -> None:
         nonlocal last_line
         bar.update(task, completed=done, description=status)
-        if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+        is_due = time.monotonic() - last_line > _SECONDS_BETWEEN_LINES or (status and done == total)
+        if is_due and not console.is_terminal:
             last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
-            time_left = "" if seconds is None else f"{timedelta(seconds=round(seconds))} left"
+            time_left = f"{timedelta(seconds=round(seconds))} left" if seconds else ""
             count = f"{title} {done}/{total}" if total else f"{title} {done}"
             say("  ".join(filter(None, [count, status, time_left])))
 

@@ -19,7 +19,7 @@ from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.training.memory import check_memory
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.schedule import Schedule
-from archspec_runtime.training.start import starting_model
+from archspec_runtime.training.start import new_model
 from archspec_runtime.training.trainer import Trainer
 
 _LONG_RUN = 10**12  # passes: `auto` then compiles wherever it can
@@ -67,7 +67,7 @@ def random_batch(spec: Spec, device: torch.device) -> Batch:
 
 def ready_trainer(spec: Spec, execution: Execution) -> Trainer:
     """With no run folder and no end."""
-    model, schedule = starting_model(spec, (), is_resumed=True), Schedule(spec.train, _LONG_RUN, 0)
+    model, schedule = new_model(spec), Schedule(spec.train, _LONG_RUN, 0)
     device = execution.device
     return Trainer(model, Objective(spec, device), schedule, execution, Ranks(device))
 

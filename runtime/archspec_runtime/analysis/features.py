@@ -30,7 +30,8 @@ def layer_of(model: nn.Module, name: str) -> tuple[nn.Module, EdgeType]:
     if key not in nodes and inside:
         key = [k for depth, k in inside if depth == inside[0][0]][-1]
     if key not in nodes:
-        raise unknown("node", name, [path_text(path) for path, _ in nodes.values()]).alone()
+        known = [path_text(p[: end + 1]) for p, _ in nodes.values() for end in range(len(p))]
+        raise unknown("node", name, known).alone()
     kind = nodes[key][1].edges[0].type
     if key not in layers or not isinstance(kind, Tokens | Vector | Image):
         hint = "take a module or a layer beside it that gives tokens, a vector or an image"

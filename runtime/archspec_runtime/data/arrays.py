@@ -111,7 +111,7 @@ def npz(path: Path, split: Split) -> Arrays | None:
     forms = [form for name in SPLIT_NAMES[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
     with reading(path), np.load(path) as archive:
         keys = {key.lower(): key for key in archive}
-        for form in forms + ["{}"] * (split == "train"):
+        for form in [*forms, "{}"] if split == "train" else forms:
             images, labels = (
                 next(
                     (_member(archive, keys[key]) for key in map(form.format, known) if key in keys),

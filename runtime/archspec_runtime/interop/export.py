@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
 from archspec.outputs import is_folder_name, refuse_existing
+from archspec.spec.recipe import HOW_IT_RUNS
 from archspec_runtime.interop.inline import Inlined
 from archspec_runtime.interop.model_file import save_model, spec_of
 from archspec_runtime.sampling import guidance
@@ -90,7 +91,7 @@ def _source(model: Any, template: str) -> str:
         model="\n".join(source.text.splitlines()[first_class.lineno - 1 :]),
         class_name=source.class_name,
         solvers=solvers,
-        sample=ascii(recipe.model_dump(exclude={"precision", "compile", "kernels"})),
+        sample=ascii(recipe.model_dump(exclude=HOW_IT_RUNS | {"precision"})),
         train=ascii(spec.train.model_dump(include={"predict", "floor", "noise_scale"})),
         shape=spec.image.shape,
         classes=spec.classes,

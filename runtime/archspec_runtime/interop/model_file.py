@@ -74,8 +74,8 @@ def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[s
 def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
     """The EMAs that `wanted` names: by default the first, and None if the file has just one set."""
     held = [name.removeprefix("ema ") for name in file.header.sets if name[:4] in ("ema ", "raw")]
-    for name in [name for name in wanted if name not in (*held, "all")]:
+    if missing := [name for name in wanted if name not in (*held, "all")]:
         hint = f"it holds {', '.join(held) or 'one set of weights only'}"
-        raise InputError(f"{file.path} has no EMA `{name}`\n  hint: {hint}")
+        raise InputError(f"{file.path} has no EMA `{missing[0]}`\n  hint: {hint}")
     chosen: list[str | None] = [*(held if "all" in wanted else wanted or held[:1])]
     return chosen or [None]

@@ -77,6 +77,11 @@ class WeightsFile:
             except SafetensorError as error:
                 raise OSError(errno.EIO, str(error), str(path)) from None
 
+    @property
+    def step(self) -> int:
+        """0 for a model file."""
+        return self.header.step or 0
+
     def spec(self) -> Spec:
         return load_stored(self.header.spec, f"{self.path} (its spec)")
 

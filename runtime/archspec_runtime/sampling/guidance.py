@@ -32,9 +32,11 @@ class Guided:
         self.model, self.sample, self.train, self.classes = model, sample, train, classes
 
     def velocity(self, labels: Tensor) -> Velocity:
-        sample = self.sample
-        ends = [*sample.cfg_interval] * (sample.cfg != 1 and self.classes > 0)
-        ends += [*sample.internal_interval] * (sample.internal > 0)
+        sample, ends = self.sample, []
+        if sample.cfg != 1 and self.classes:
+            ends += sample.cfg_interval
+        if sample.internal:
+            ends += sample.internal_interval
         return Velocity(partial(self._at, labels), sample.floor, sorted({*ends} - {0, 1}))
 
     def _at(self, labels: Tensor, z: Tensor, t: float) -> Tensor:

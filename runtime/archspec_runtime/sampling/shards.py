@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from archspec import InputError
 from archspec.files import atomic
 from archspec.graph.stored import architecture, digest
-from archspec.spec.recipe import Sample
+from archspec.spec.recipe import HOW_IT_RUNS, Sample
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.progress import progress, say
@@ -56,7 +56,7 @@ class Job:
         for tensor in self.model.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy().data)
         training = spec.train.predict, spec.train.noise_scale, spec.train.floor
-        settings = self.recipe.settings(), training, self.seed
+        settings = self.recipe.model_dump(exclude=HOW_IT_RUNS), training, self.seed
         return digest(architecture(spec.graph), weights.digest(), settings, list(self.labels))[:16]
 
     def in_memory(self, device: torch.device) -> Pixels:

@@ -9,7 +9,8 @@ NAMES["fd_dinov2"] = "FD-DINOv2"
 
 def heading(metric: str, protocols: list[dict[str, Any]]) -> str:
     is_unofficial = any(p.get("inception", OFFICIAL) != OFFICIAL for p in protocols)
-    return NAMES[metric] + " (unofficial weights)" * (is_unofficial and metric != "fd_dinov2")
+    is_marked = is_unofficial and metric != "fd_dinov2"
+    return f"{NAMES[metric]} (unofficial weights)" if is_marked else NAMES[metric]
 
 
 def number(value: float) -> str:

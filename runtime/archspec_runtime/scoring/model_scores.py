@@ -12,6 +12,7 @@ from archspec.api import load_with
 from archspec.files import locked, read_rows, write_rows
 from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
+from archspec.spec.recipe import HOW_IT_RUNS
 from archspec_runtime.interop.model_file import load_model
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.ranks import Ranks
@@ -63,7 +64,7 @@ class ModelScores:
             if not (result := ranks.first(lambda: self._known(key))):
                 images = job.on_disk(work, ranks)
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
-                sampling = job.recipe.model_dump(mode="json", exclude={"compile", "kernels"})
+                sampling = job.recipe.model_dump(mode="json", exclude=HOW_IT_RUNS)
                 how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
                 result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))

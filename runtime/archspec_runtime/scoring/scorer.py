@@ -39,8 +39,8 @@ class Scorer:
         )
         supported = [metric for metric, (_, keys) in NEEDS.items() if reference.supports(keys)]
         say(f"{source} supports {', '.join(supported)}.")
-        for metric in [metric for metric in settings.metrics if metric not in supported]:
-            raise InputError(f"{source} lacks what {metric} needs\n  hint: give real images")
+        if lacking := [metric for metric in settings.metrics if metric not in supported]:
+            raise InputError(f"{source} lacks what {lacking[0]} needs\n  hint: give real images")
         usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
         self.networks: dict[str, Network] = {}
         self.metrics = self._with_networks(list(dict.fromkeys(settings.metrics)) or usual)

@@ -33,7 +33,8 @@ def score(
 ) -> list[Result]:
     """Score a model or a set of images. `score={...}` and `sample={...}` set recipe fields."""
     changes = overrides_of(sections)
-    changes += [Override.of("score.reference", reference)] * (reference is not None)
+    if reference is not None:
+        changes.append(Override.of("score.reference", reference))
     with joined(device) as ranks:
         return score_with(os.fspath(source), changes, ranks, list(map(str, emas)), cfgs)
 

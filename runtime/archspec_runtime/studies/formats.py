@@ -36,9 +36,8 @@ def latex(results: Results) -> str:
 
     heading, *rows = [" & ".join(map(text, row)) + r" \\" for row in results.table()]
     columns = "l" + "r" * (len(results.table()[0]) - 1)
-    caption = text(
-        " ".join([results.plan.doc.rstrip(".") + "." * bool(results.plan.doc), *results.notes()])
-    )
+    doc = results.plan.doc and f"{results.plan.doc.rstrip('.')}."
+    caption = text(" ".join([doc, *results.notes()]))
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"
@@ -50,7 +49,7 @@ def comma_separated(results: Results) -> str:
     for line in results.lines:
         costs, name = figures(line.spec.graph.cost), line.row.name
         is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        record: dict[str, object] = {"row": "'" * is_formula + name}
+        record: dict[str, object] = {"row": f"'{name}" if is_formula else name}
         record |= {cost: costs[cost] for cost in cost_columns(results.plan.rows)}
         record["n"] = len(line.entries)
         for measure in results.measures:

@@ -11,7 +11,8 @@ from typing import Any
 from archspec import Spec
 from archspec.graph.stored import architecture, digest
 from archspec.spec.overrides import Override
-from archspec.spec.recipe import HARMLESS, PATHS
+from archspec.spec.recipe import HARMLESS, HOW_IT_RUNS
+from archspec.spec.source import PATHS
 
 VALIDATION = {"val_data", "val_images"}  # a table shows the loss that these define
 
@@ -52,11 +53,9 @@ class Trial:
     @property
     def key(self) -> str:
         spec = self.row.spec
-        return digest(
-            self.task,
-            spec.sample.settings(),
-            _plain_paths(spec.score.model_dump()),
-        )[:16]
+        sample = spec.sample.model_dump(exclude=HOW_IT_RUNS, exclude_defaults=True)
+        score = _plain_paths(spec.score.model_dump(exclude_defaults=True))
+        return digest(self.task, sample, score)[:16]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def write_report(results: Results, folder: Path) -> list[Path]:
         "table.tex": latex,
     }
     paths = [folder / name for name in writers]
-    if folder.is_file() or (any(map(Path.exists, paths)) and not all(map(Path.exists, paths))):
+    if any(map(Path.exists, paths)) and not all(map(Path.exists, paths)):
         raise InputError(
             f"{folder} holds files that are not a report's\n  hint: choose another --out"
         )
@@ -108,7 +108,7 @@ def _curves(results: Results) -> Any:
             list(points.values()),
             color=_colour(results, line),
             lw=1,
-            marker="." * (len(points) < 20),
+            marker="." if len(points) < 20 else "",
         )
     axes.set(xlabel="step", ylabel="validation loss" if is_validated else "training loss")
     axes.grid(alpha=0.25)

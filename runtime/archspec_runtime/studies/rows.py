@@ -49,7 +49,7 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
         made: dict[str, Row | None] = {}
         for title, row in sorted(declared.items(), key=lambda item: item[1].solve is not None):
             made[title] = None
-            label = ", ".join([title] * bool(title) + [f"{o.name}={shown(o.value)}" for o in cell])
+            label = ", ".join(filter(None, [title, *(f"{o.name}={shown(o.value)}" for o in cell)]))
             settings = [*file.overrides(), *row.overrides(), *cell, *changes]
             with suppress(SpecError):  # the settings alone may tell, also if they give no model
                 if not _is_kept(file, {setting.name: setting.value for setting in settings}):

@@ -80,7 +80,7 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
         ranks.first(lambda: ledger.write(trial, entry))
         scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
         newest = ranks.first(lambda: newest_checkpoint(folder))
-        if not newest or (newest.header.step or 0) < steps:
+        if not newest or newest.step < steps:
             carry_out(Run(folder, spec, dataset), ranks, time.monotonic())
         file = ranks.first(lambda: open_model(folder))
         entry.score = scores.of(file, weight_sets(file, [])[0])

@@ -103,7 +103,10 @@ def plot_loss(rows: list[Row], path: Path) -> None:
     for name in ["loss", *terms * (len(terms) > 1), "val_loss"]:
         if points := {row["step"]: row[name] for row in rows if name in row}:
             axes.plot(
-                list(points), list(points.values()), label=name, marker="." * (len(points) < 20)
+                list(points),
+                list(points.values()),
+                label=name,
+                marker="." if len(points) < 20 else "",
             )
             lowest = min(lowest, *points.values())
     axes.set(xlabel="step", ylabel="loss", yscale="log" if lowest > 0 else "linear")

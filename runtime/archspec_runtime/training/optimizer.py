@@ -37,7 +37,6 @@ class Optimizer:
             for group in part.param_groups:
                 group["lr"] = lr
             part.step()
-            part.zero_grad()
 
     def state(self) -> dict[str, Weights]:
         """In named sets, such as `adamw exp_avg`. A weight has entries once it has had a step."""

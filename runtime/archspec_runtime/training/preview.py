@@ -27,7 +27,7 @@ def write_preview(run: Path, device: torch.device) -> None:
     path = run / "samples" / f"step-{checkpoint.header.step:08d}{suffix}"
     if not path.exists():
         # So that trying a large model for a few steps does not end in an hour of sampling.
-        macs, seen = spec.graph.cost.macs, (checkpoint.header.step or 0) * spec.train.batch_size
+        macs, seen = spec.graph.cost.macs, checkpoint.step * spec.train.batch_size
         most = int(max(seen * macs, _SPARE_MACS) / max(4 * spec.sample.steps * macs, 1))
         write_grid(load_model(checkpoint.path), spec.sample, path, device, max(most, 1))
         say(f"Wrote {path}")

@@ -68,7 +68,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
     if checkpoint:
         ranks.each(lambda: run.check_resumes(checkpoint.spec(), checkpoint.header.progress["data"]))
     scores = ModelScores(spec, ranks, run.folder) if spec.train.score_every else None
-    if checkpoint and (step := checkpoint.header.step or 0) >= schedule.steps:
+    if checkpoint and (step := checkpoint.step) >= schedule.steps:
         say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
         ranks.first(lambda: write_preview(run.folder, ranks.device))  # if a kill came before it
         if scores:
@@ -106,7 +106,7 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
     height, width = run.dataset.own_size()
     is_small = height < spec.image.height and not run.dataset.needs_decoding
-    scaled = f" scaled up from {height}x{width}" * is_small
+    scaled = f" scaled up from {height}x{width}" if is_small else ""
     validated = f"; validation on {validation.description}" if spec.train.val_every else ""
     images = f"{len(run.dataset):,} images{scaled}, {spec.classes or 'no'} classes"
     say(f"{spec.train.data}: {images}{validated}")

@@ -1,5 +1,6 @@
 """The model that a run starts from: new or with another's weights, and with some of it frozen."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -19,8 +20,7 @@ _LISTED = 8  # layers that a report names
 
 
 def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> nn.Module:
-    torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
-    model = build(spec)
+    model = new_model(spec)
     if spec.train.init is not None and not is_resumed:
         file = open_model(Path(spec.train.init).expanduser())
         _take_weights(model, spec, file)
@@ -31,6 +31,13 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
             say(f"  it predicted {predicted}, and this model predicts {spec.train.predict}")
     elif spec.train.freeze and not is_resumed:
         say("Without --init, the frozen nodes keep their random or zero weights.")
+    return model
+
+
+def new_model(spec: Spec) -> nn.Module:
+    """Only those of its weights need a gradient that a loss reaches and that are not frozen."""
+    torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
+    model = build(spec)
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
     trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
     for key, param in model.named_parameters():
@@ -72,9 +79,10 @@ def _count(tensors: Iterable[Tensor]) -> int:
 
 def _layers(keys: Iterable[str]) -> str:
     """The layers that hold these weights; or, if they are many, the nodes around those."""
-    names = [key.rpartition(".")[0] for key in keys]
+    names, start = [re.sub(r"\.(\d+)", r"[\1]", key.rpartition(".")[0]) for key in keys], ""
     while len(names := list(dict.fromkeys(names))) > _LISTED:
-        if not (depth := max(name.count(".") for name in names)):
-            return f"{', '.join(names[:_LISTED])} and {len(names) - _LISTED} more"
-        names = [".".join(name.split(".")[:depth]) for name in names]
-    return ", ".join(names)
+        if not any(re.search(r"[.[]", name) for name in names):
+            return f"{start}{', '.join(names[:_LISTED])} and {len(names) - _LISTED} more"
+        depth = max(len(re.split(r"(?=[.[])", name)) for name in names) - 1
+        names, start = ["".join(re.split(r"(?=[.[])", n)[:depth]) for n in names], "some layers in "
+    return start + ", ".join(names)

@@ -53,6 +53,7 @@ class Trainer:
         self.step += 1
         place = self.step * _MAX_RANKS + self.ranks.rank
         torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
+        self.model.zero_grad()
         parts = []
         for number, part in enumerate(batch.parts(self.recipe.accumulation), 1):
             with accumulating(self.caller, is_last=number == self.recipe.accumulation):
@@ -103,7 +104,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, checkpoint: WeightsFile) -> None:
-        self.step = checkpoint.header.step or 0
+        self.step = checkpoint.step
         sets = {"raw": self.weights, **{f"ema {decay}": ema for decay, ema in self.emas.items()}}
         for name, weights in sets.items():
             stored = checkpoint.read(name)
