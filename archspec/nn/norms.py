@@ -33,5 +33,7 @@ class GroupNorm(nn.GroupNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         planes = x.unsqueeze(2).permute(0, 3, 1, 2)  # channels-last, with no copy
+        if torch.is_grad_enabled() and not x.requires_grad:  # where torch 2.11's backward crashes
+            planes = planes.contiguous()
         normed = F.group_norm(planes, self.num_groups, self.weight, self.bias, self.eps)
         return normed.permute(0, 2, 3, 1).squeeze(2).to(x.dtype)

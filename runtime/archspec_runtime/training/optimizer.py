@@ -32,6 +32,11 @@ class Optimizer:
                 matrices.values(), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
             )
 
+    def zero_grad(self) -> None:
+        """Not the model's own: after a validation, FSDP shows it copies of the weights."""
+        for part in self.parts.values():
+            part.zero_grad()
+
     def step(self, lr: float) -> None:
         for part in self.parts.values():
             for group in part.param_groups:

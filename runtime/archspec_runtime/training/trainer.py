@@ -53,7 +53,7 @@ class Trainer:
         self.step += 1
         place = self.step * _MAX_RANKS + self.ranks.rank
         torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
-        self.model.zero_grad()
+        self.optimizer.zero_grad()
         parts = []
         for number, part in enumerate(batch.parts(self.recipe.accumulation), 1):
             with accumulating(self.caller, is_last=number == self.recipe.accumulation):
