@@ -1,5 +1,6 @@
 """A spec against a peer: a training step, guided sampling, and the peak memory of training."""
 
+import gc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -70,6 +71,8 @@ class Contest:
 
     def weigh(self) -> None:
         """Each side in a new process. Run it second, so that neither counts a cold compiler."""
+        gc.collect()
+        torch.cuda.empty_cache()  # or a GPU would still hold what `run` used
         peaks = {}
         for name, side in {"peer": self.peer, "archspec": Ours}.items():
             with ProcessPoolExecutor(1, get_context("spawn")) as process:

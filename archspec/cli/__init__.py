@@ -1,5 +1,6 @@
 """The `archspec` command. Results go to standard output, progress and errors to standard error."""
 
+import gc
 import os
 import shlex
 import signal
@@ -65,6 +66,7 @@ study = typer.Typer(
 for command in (studies.plan, studies.run, studies.report):
     study.command()(command)
 app.add_typer(study, name="study")
+gc.freeze()  # all made so far lives to the end, and looking through it is a twentieth of `info`
 
 
 _OPTIONAL = ("pyarrow", "tensorboard", "triton")

@@ -79,9 +79,11 @@ class Execution:
             # All blocks of a class share one function, which has a variant for each kind of block.
             config = torch._dynamo.config
             config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph.blocks))
+            # A CPU's tanh from exp is much faster, and its error is far below bf16's.
+            options: dict[str, Any] = {"cpp.use_decompose_tanh": self.precision == "bf16"}
             for block in _worth_compiling(graph, self.device, model.training):
                 module = model.get_submodule(block.key)
-                module.forward = torch.compile(module.forward, dynamic=False)
+                module.forward = torch.compile(module.forward, dynamic=False, options=options)
         if recompute:
             for module in (model.get_submodule(block.key) for block in graph.blocks):
                 module.forward = partial(checkpoint, module.forward, use_reentrant=False)
