@@ -127,9 +127,9 @@ def _imported(
     imported: dict[str, ModuleDecl] = {}
     for name in file.imports:
         path = _follow(name, file.where("imports"), chain)
-        if path.resolve() not in loaded:
-            loaded[path.resolve()] = _load(path, chain, loaded)
-        for key, module in loaded[path.resolve()].modules.items():
+        if (real := path.resolve()) not in loaded:
+            loaded[real] = _load(path, chain, loaded)
+        for key, module in loaded[real].modules.items():
             first = imported.setdefault(key, module)
             if first.where() == module.where() or key in file.modules:
                 continue

@@ -64,10 +64,12 @@ class Execution:
         """For a few passes in another mode, which would not repay compiling again."""
         return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
-    def prepare(self, model: nn.Module, graph: Graph, recompute: bool = False) -> nn.Module:
+    def prepare(
+        self, model: nn.Module, graph: Graph, recompute: bool = False, is_as_built: bool = True
+    ) -> nn.Module:
         """Move, mark and compile `model` in place, for the mode it is in. Its keys stay."""
         model.to(self.device)
-        for key, name, value in marks(graph) if _is_as_built(model, graph) else ():
+        for key, name, value in marks(graph) if is_as_built else ():
             setattr(model.get_submodule(key), name, value)
         if self.kernels == "triton":
             from archspec.nn.kernels import use_kernels
@@ -97,8 +99,9 @@ class Execution:
             kind = dtype if isinstance(module, nn.Linear | nn.Conv2d) else torch.float32
             for weight in module.parameters(recurse=False):
                 weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, kind), False)
-        twin = self.prepare(copy.deepcopy(model, weights).eval(), graph)
-        for module in twin.modules() if _is_as_built(model, graph) else ():
+        is_as_built = _is_as_built(model, graph)
+        twin = self.prepare(copy.deepcopy(model, weights).eval(), graph, is_as_built=is_as_built)
+        for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
                 module.hold_weights()
         return twin
