@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python3.15
 BIN := .venv/bin
 
 .PHONY: demo test test-slow gpu-check lint generated
@@ -35,6 +35,6 @@ generated: .venv/installed
 		$(BIN)/archspec draw $$spec --out docs/images/$$spec.svg --force; done
 
 .venv/installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/python3.15 || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

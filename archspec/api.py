@@ -9,6 +9,7 @@ from archspec.graph.checked import Spec, check
 from archspec.spec.loader import read_spec, read_stored
 from archspec.spec.overrides import Override, overridden
 from archspec.spec.recipe import SECTIONS
+lazy from archspec.codegen.source import define, generate
 
 SpecLike = str | os.PathLike[str] | Spec
 
@@ -44,8 +45,6 @@ def load_stored(text: str, source: str) -> Spec:
 
 def build(spec: SpecLike, /, **overrides: Any) -> Any:
     """A new `nn.Module`, with its checked spec as `.spec`. Keywords as for `load`."""
-    from archspec.codegen.source import define, generate  # jinja2 is slow to import
-
     checked = load(spec, **overrides)
     model = define(generate(checked.graph))()
     model.spec = checked

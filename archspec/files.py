@@ -56,7 +56,7 @@ def locked(path: Path, if_held: str = "") -> Iterator[None]:
     with lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_held else 0))
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             raise InputError(if_held) from None
         yield
 

@@ -24,6 +24,7 @@ with FlopCounterMode(display=False) as counter:
 print(counter.get_total_flops())
 """
 _FVCORE = """
+torch.jit.script = lambda function: function  # which fvcore calls as it is imported
 from fvcore.nn import FlopCountAnalysis
 print(FlopCountAnalysis(model, inputs).total())
 """

@@ -14,6 +14,7 @@ from archspec.nn import ChildKeys
 from archspec.nn.attention import sparse
 from archspec_runtime.devices import pick_device
 from benchmarks.timing import interleaved, report
+lazy from archspec.nn import kernels
 
 HEADS, WIDTH = 12, 16  # of pixsgr_b16
 
@@ -27,8 +28,6 @@ def run() -> None:
     device = pick_device()
     ways = {"dense": lambda q, k, v, _: [F.scaled_dot_product_attention(q, k, v)], "torch": sparse}
     if device.type == "cuda":
-        from archspec.nn import kernels
-
         ways["triton"] = kernels.sparse
     for side in (16, 32):  # of the coarse grid
         batch = (2**15 if device.type == "cuda" else 2**10) // side**2 // 2 or 1

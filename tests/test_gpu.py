@@ -40,7 +40,7 @@ def assert_like_the_cpu(spec, execution, within):
         return x, torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
 
     pairs = both_ways(tuned, execution), both_ways(plain, Execution(CPU, "fp32", False))
-    assert max(map(distance, *pairs)) < within
+    assert max(map(distance, *pairs, strict=True)) < within
 
 
 @pytest.mark.parametrize(("precision", "within"), [("fp32", 2e-3), ("bf16", 0.15)])

@@ -9,6 +9,8 @@ from typer import Argument, BadParameter, Option
 from archspec.cli.options import DATA_HELP
 from archspec.graph.types import Image
 from archspec.outputs import refuse_existing
+lazy from archspec_runtime.data import packed
+lazy from archspec_runtime.data.sources import splits_of
 
 
 def pack(
@@ -27,9 +29,6 @@ def pack(
     if not (sides := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", size)):
         raise BadParameter("write it as 256, or as 192x256", param_hint="--size")
     refuse_existing(out, force=False, is_folder=True)
-    from archspec_runtime.data import packed
-    from archspec_runtime.data.sources import splits_of
-
     shape = Image(channels, int(sides[1]), int(sides[2] or sides[1]))
     packed.pack(splits_of(data), out, shape, skip_unreadable)
     print(out)

@@ -23,6 +23,14 @@ from archspec.cli.options import (
     spread,
 )
 from archspec.outputs import refuse_existing
+lazy from archspec.cli.tables import table
+lazy from archspec_runtime import load_model
+lazy from archspec_runtime.analysis import bench as timing
+lazy from archspec_runtime.analysis import figures
+lazy from archspec_runtime.devices import pick_device
+lazy from archspec_runtime.ranks import joined
+lazy from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
+lazy from archspec_runtime.scoring.sweep import score_with
 
 _BENCH = """\
 {name}: {execution}, batch {batch_size}
@@ -76,9 +84,6 @@ def score(
     except ValueError:
         raise BadParameter("write it as 2.5, or as 1,2,3", param_hint="--cfg") from None
     spread(context, devices)
-    from archspec_runtime.ranks import joined
-    from archspec_runtime.scoring.sweep import score_with
-
     with joined(device) as ranks:
         results = score_with(source, changes, ranks, _listed(ema), scales, save_reference)
     shown = results if len(results) > 1 else results[0]
@@ -113,11 +118,6 @@ def analyze(
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise BadParameter("name a .png, .pdf or .svg file", param_hint="--out")
     refuse_existing(out, force)
-    from archspec.cli.tables import table
-    from archspec_runtime import load_model
-    from archspec_runtime.analysis import figures
-    from archspec_runtime.devices import pick_device
-
     loaded = load_model(model, ema).to(pick_device(device))
     if figure == "trajectory":
         figures.trajectory(loaded, out, changes, node or [], n or 6, seed)
@@ -143,9 +143,6 @@ def bench(
     Example: archspec bench pixelu_b16 --batch-size 128
     """
     checked = load_with(spec, overrides(settings, "train", batch_size=batch_size))
-    from archspec_runtime.analysis import bench as timing
-    from archspec_runtime.devices import pick_device
-
     found: dict[str, Any] = timing.bench(checked, pick_device(device), seconds)
     gib, gflops = found["peak_bytes"] / 2**30, 2 * found["product_macs_per_second"] / 1e9
     text = _BENCH.format(**found, name=checked.name, gib=gib, gflops=gflops)
@@ -157,9 +154,6 @@ def _listed(text: str | None) -> list[str]:
 
 
 def _scores_text(results: list[dict[str, Any]]) -> str:
-    from archspec.cli.tables import table
-    from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
-
     protocol = results[0]["protocol"]
     metrics = [metric for metric in NAMES if metric in results[0]]
     swept = [

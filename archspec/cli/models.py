@@ -23,6 +23,15 @@ from archspec.cli.options import (
 )
 from archspec.launch import STOPPED
 from archspec.outputs import refuse_existing
+lazy from archspec_runtime import Stopped, load_model, save_model
+lazy from archspec_runtime import train as train_model
+lazy from archspec_runtime.interop import jit
+lazy from archspec_runtime.interop.export import export_model
+lazy from archspec_runtime.progress import say
+lazy from archspec_runtime.ranks import joined
+lazy from archspec_runtime.sampling.labels import even_labels, named_classes
+lazy from archspec_runtime.sampling.shards import Job
+lazy from archspec_runtime.sampling.writers import write_samples
 
 
 def train(
@@ -62,10 +71,6 @@ def train(
     checked = load_with(spec, changes)  # a mistake in the spec need not wait for torch
     out = out or (Path(spec) if Path(spec, "spec.yaml").is_file() else None)
     spread(context, devices)
-    from archspec_runtime import Stopped
-    from archspec_runtime import train as train_model
-    from archspec_runtime.progress import say
-
     try:
         result(train_model(checked, out, device))
     except Stopped as stopped:
@@ -100,12 +105,6 @@ def sample(
     """
     changes = model_overrides(settings, "sample", solver=solver, steps=steps, cfg=cfg)
     spread(context, devices)
-    from archspec_runtime import load_model
-    from archspec_runtime.ranks import joined
-    from archspec_runtime.sampling.labels import even_labels, named_classes
-    from archspec_runtime.sampling.shards import Job
-    from archspec_runtime.sampling.writers import write_samples
-
     with joined(device) as ranks:
         loaded = ranks.each(lambda: load_model(model, ema))
         labels = ranks.each(lambda: even_labels(named_classes(loaded, classes), n))
@@ -132,9 +131,6 @@ def export(
     Example: archspec export runs/first --out first.safetensors
     """
     changes = model_overrides(settings)
-    from archspec_runtime import load_model
-    from archspec_runtime.interop.export import export_model
-
     loaded = load_model(model, ema)
     loaded.spec = load_with(loaded.spec, changes)
     print(*export_model(loaded, out, force), sep="\n")
@@ -152,9 +148,6 @@ def import_jit(
     Example: archspec import-jit checkpoint-last.pth --out jit_b16.safetensors
     """
     changes = overrides(settings)
-    from archspec_runtime import save_model
-    from archspec_runtime.interop import jit
-
     refuse_existing(out, force)
     save_model(jit.import_jit(file, ema, changes), out)
     print(out)

@@ -16,6 +16,12 @@ from archspec.graph.summary import summary
 from archspec.outputs import file_stem, refuse_existing
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.loader import default_specs
+lazy from archspec.cli.tables import diff_text, info_text
+lazy from archspec.codegen.files import generated_files, write_generated
+lazy from archspec.graph.drawing import draw as rendered
+lazy from archspec.reference.editors import json_schema
+lazy from archspec.reference.manual import reference_text
+lazy from archspec_runtime.analysis.trace import check_by_tracing
 
 
 def check(
@@ -36,8 +42,6 @@ def check(
         if problems := spec.unmet_expectations():
             raise SpecError(problems)
         if trace:
-            from archspec_runtime.analysis.trace import check_by_tracing
-
             check_by_tracing(spec)
         cost = spec.graph.cost
         figures = f"{cost.params:,} parameters, {cost.macs:,} MACs"
@@ -61,8 +65,6 @@ def info(
     if as_json:
         print(json.dumps(summary(checked), indent=2))
     else:
-        from archspec.cli.tables import info_text
-
         print(info_text(checked, depth))
 
 
@@ -79,8 +81,6 @@ def compile(
 
     Example: archspec compile pixelu_b16 --out models
     """
-    from archspec.codegen.files import generated_files, write_generated
-
     if out.suffix == ".py":
         raise BadParameter("name a folder: each spec gets NAME.py in it", param_hint="--out")
     written: set[Path] = set()
@@ -111,8 +111,6 @@ def draw(
 
     Example: archspec draw pixelu_h16 --out pixelu.png
     """
-    from archspec.graph.drawing import draw as rendered
-
     checked = load_with(spec, overrides(settings))
     out = out or Path(f"{file_stem(checked.name)}.svg")
     refuse_existing(out, force)
@@ -132,8 +130,6 @@ def diff(
 
     Example: archspec diff pixelu_b16 --set depths=5,2,5
     """
-    from archspec.cli.tables import diff_text
-
     print(diff_text(load_with(before, []), load_with(after or before, overrides(settings))))
 
 
@@ -147,9 +143,6 @@ def schema(
 
     Example: archspec schema > archspec.schema.json
     """
-    from archspec.reference.editors import json_schema
-    from archspec.reference.manual import reference_text
-
     print(reference_text() if reference else json.dumps(json_schema(), indent=1))
 
 

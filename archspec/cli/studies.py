@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Exit, Option
 
@@ -23,9 +23,13 @@ from archspec.graph.summary import summary
 from archspec.launch import STOPPED
 from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
-
-if TYPE_CHECKING:
-    from archspec_runtime.studies.plan import Plan, Row
+lazy from archspec_runtime import Stopped
+lazy from archspec_runtime.studies import runner, tasks
+lazy from archspec_runtime.studies.ledger import Ledger
+lazy from archspec_runtime.studies.plan import Plan, Row
+lazy from archspec_runtime.studies.report import write_report
+lazy from archspec_runtime.studies.results import Results, cost_table
+lazy from archspec_runtime.studies.rows import plan_study
 
 File = Annotated[str, Argument(metavar="FILE", help="A study's path, or a shipped one's name.")]
 Data = Annotated[str | None, Option(help=f"For every row. {DATA_HELP}")]
@@ -94,11 +98,6 @@ def run(
     study = _planned(file, settings, data, seeds)
     if task:
         spread(context, devices)
-    from archspec_runtime import Stopped
-    from archspec_runtime.studies import runner, tasks
-    from archspec_runtime.studies.ledger import Ledger
-    from archspec_runtime.studies.results import Results
-
     ledger = Ledger(runs)
     if task:
         if task not in study.tasks():
@@ -146,19 +145,13 @@ def report(
 
     Example: archspec study report pixelu_table5 --data imagenet-256
     """
-    from archspec_runtime.studies.ledger import Ledger
-    from archspec_runtime.studies.report import write_report
-    from archspec_runtime.studies.results import Results
-
     results = Results(_planned(file, settings, data, seeds), Ledger(runs))
     paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
     parts = table(results.states(), "<><<"), _numbers(results.table()), "\n".join(results.notes())
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
 
 
-def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> "Plan":
-    from archspec_runtime.studies.rows import plan_study
-
+def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> Plan:
     numbers = seeds.replace(",", " ").split()
     if not all(number.isdecimal() and len(number) < 19 for number in numbers):
         raise BadParameter("write it as 0,1,2", param_hint="--seeds")
@@ -169,9 +162,7 @@ def _numbers(rows: list[list[str]]) -> str:
     return table(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
-def _plan_text(study: "Plan", tflops: float | None) -> str:
-    from archspec_runtime.studies.results import cost_table
-
+def _plan_text(study: Plan, tflops: float | None) -> str:
     def compute(flops: float | None) -> str:
         hours = f" ({flops / tflops / 3.6e15:,.1f} h)" if flops and tflops else ""
         return f"{flops:.3g}{hours}" if flops else "unknown"

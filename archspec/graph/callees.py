@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -16,8 +16,6 @@ from archspec.spec.expressions import equal, evaluate
 from archspec.spec.schema import ModuleDecl, NodeDecl
 from archspec.spec.values import complaint
 
-T = TypeVar("T")
-
 _NODE_KEYS = ("op", "in", "when", "repeat", "before_block")
 
 
@@ -28,7 +26,7 @@ class Callee:
     presets: dict[str, Any]  # fields that the parameter which chose it has set
 
     @classmethod
-    def find(cls, value: Any, modules: Modules) -> "Callee":
+    def find(cls, value: Any, modules: Modules) -> Callee:
         return cls(str(callee_name(value)), definition_of(value, modules), presets(value))
 
     @property
@@ -49,7 +47,7 @@ class Callee:
             message = f"`{self.name}` needs {listing([f'`{key}`' for key in missing])}"
             raise site.fail(Fault(message, f"add `{missing[0]}: ...`"), node.where())
 
-    def by_port(self, given: Mapping[str | int, T]) -> dict[str, T]:
+    def by_port[T](self, given: Mapping[str | int, T]) -> dict[str, T]:
         """Inputs that were given by position or by name, by name and in the ports' order."""
         names = [port.name for port in self.ports]
         if (count := max((k + 1 for k in given if isinstance(k, int)), default=0)) > len(names):

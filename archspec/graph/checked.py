@@ -15,7 +15,7 @@ from archspec.spec.expressions import evaluate
 from archspec.spec.losses import Loss
 from archspec.spec.recipe import SECTIONS, Sample, Score, Train
 from archspec.spec.source import PATHS, Table
-from archspec.spec.values import M, validate
+from archspec.spec.values import Checked, validate
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
         yield Fault(message, hint), document.recipe["sample"].where("internal")
 
 
-def _recipe(section: type[M], table: Table, scope: Scope, site: Site) -> M:
+def _recipe[M: Checked](section: type[M], table: Table, scope: Scope, site: Site) -> M:
     try:
         return validate(section, _evaluated(table, scope, site))
     except SpecError as error:

@@ -20,7 +20,7 @@ class Choice(str):
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, word: str, target: str, fields: dict[str, Any] | None = None) -> "Choice":
+    def of(cls, word: str, target: str, fields: dict[str, Any] | None = None) -> Choice:
         choice = cls(word)
         choice.target, choice.fields = target, fields or {}
         return choice

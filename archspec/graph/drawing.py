@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import networkx as nx
+lazy import pygraphviz
 
 from archspec.graph.ir import Edge, Graph, path_text
 from archspec.graph.stages import Stage, stages
@@ -29,8 +30,6 @@ Box = Stage | str  # an input is its name
 
 def draw(model: Graph, node: str | None, kind: str) -> bytes:
     """`model`, or the module at the path `node` in it, as a file in one of FORMATS."""
-    import pygraphviz
-
     if kind not in FORMATS:
         raise InputError(f"cannot draw a .{kind} file\n  hint: choose from .{', .'.join(FORMATS)}")
     diagram = pygraphviz.AGraph(directed=True, strict=False)

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import networkx as nx
 
 from archspec.graph.op import Cost, Op
 from archspec.graph.types import EdgeType, values
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 PREDICTION = "prediction"
 
@@ -37,7 +36,7 @@ class Edge:
 @dataclass(frozen=True, eq=False)
 class Node:
     path: Path
-    callee: "Op | Graph"
+    callee: Op | Graph
     inputs: dict[str, Edge]
     outputs: dict[str, EdgeType]
     block: int | None = None  # its number among the model's blocks, from 0
@@ -54,7 +53,7 @@ class Node:
     def edges(self) -> list[Edge]:
         return [Edge(self.path, port, kind) for port, kind in self.outputs.items()]
 
-    def primitives(self) -> Iterator[tuple["Node", Op]]:
+    def primitives(self) -> Iterator[tuple[Node, Op]]:
         """This node, or each one inside its module at any depth."""
         if isinstance(self.callee, Op):
             yield self, self.callee
@@ -106,10 +105,8 @@ class Graph:
                 yield from node.callee.walk(prefix + node.path)
 
     @cached_property
-    def digraph(self) -> "nx.MultiDiGraph[Path]":
+    def digraph(self) -> nx.MultiDiGraph[Path]:
         """The nodes by path, with `()` for the inputs. Each arc has its `edge` and `port`."""
-        import networkx as nx  # slow to import, and counting does without it
-
         digraph: nx.MultiDiGraph[Path] = nx.MultiDiGraph()
         digraph.add_node(())
         for node in self.nodes:
@@ -120,7 +117,5 @@ class Graph:
 
     def feeding(self, output: str) -> set[Path]:
         """The paths of the nodes that `output` is computed from."""
-        import networkx as nx
-
         source = self.outputs[output].source
         return (nx.ancestors(self.digraph, source) | {source}) - {()}

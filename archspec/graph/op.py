@@ -13,7 +13,7 @@ from archspec.spec.values import Checked, register
 
 MAIN = "x"  # the name of an op's only output
 
-OPS: dict[str, type["Op"]] = {}
+OPS: dict[str, type[Op]] = {}
 
 
 class OpError(Fault):
@@ -35,7 +35,7 @@ class Cost:
     def macs_without_attention(self) -> int:
         return self.macs - self.attention_macs
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(
             self.params + other.params,
             self.macs + other.macs,

@@ -8,12 +8,10 @@ a failed name fails silently: each problem is reported once, and independent one
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from archspec.graph.ir import Path, path_text
 from archspec.spec.diagnostics import Fault, Place, Problem, unknown
-
-T = TypeVar("T")
 
 
 class Failed(Exception):
@@ -33,7 +31,7 @@ def each(*tasks: Callable[[], Any]) -> list[Any]:
     return results
 
 
-def each_of(items: Iterable[T], task: Callable[[T], Any]) -> dict[T, Any]:
+def each_of[T](items: Iterable[T], task: Callable[[T], Any]) -> dict[T, Any]:
     """As `each`, with one task for each item."""
     items = list(items)
     results = each(*(lambda item=item: task(item) for item in items))
@@ -48,7 +46,7 @@ class Site:
     path: Path = ()
     callers: tuple[Callable[..., Place], ...] = ()  # each calling node's `where`, innermost first
 
-    def inside(self, *steps: str | int) -> "Site":
+    def inside(self, *steps: str | int) -> Site:
         return replace(self, path=self.path + steps)
 
     def report(self, fault: Fault, place: Place) -> None:
@@ -79,11 +77,11 @@ class _Cell:
 
 @dataclass
 class Scope:
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     cells: dict[str, _Cell] = field(default_factory=dict)
     running: list[_Cell] = field(default_factory=list)  # shared with the parent
 
-    def child(self) -> "Scope":
+    def child(self) -> Scope:
         return Scope(self, running=self.running)
 
     def define(self, name: str, compute: Callable[[], Any], *, is_node: bool = False) -> None:
@@ -111,7 +109,7 @@ class Scope:
                 return self._force(scope.cells[name])
         raise unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
 
-    def _chain(self) -> list["Scope"]:
+    def _chain(self) -> list[Scope]:
         return [self, *self.parent._chain()] if self.parent else [self]
 
     def _visible(self) -> list[_Cell]:

@@ -47,7 +47,7 @@ class Tokens(Grid):
     def shape(self) -> tuple[int, ...]:
         return self.count, self.width
 
-    def with_grid(self, rows: int, cols: int, width: int) -> "Tokens":
+    def with_grid(self, rows: int, cols: int, width: int) -> Tokens:
         return replace(self, rows=rows, cols=cols, width=width)
 
     def __str__(self) -> str:

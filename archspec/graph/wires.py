@@ -20,11 +20,11 @@ class Wire(Readable):
     """An edge, unless it is absent, with whatever else can be reached under the same name."""
 
     edge: Edge | None = None
-    outputs: dict[str, "Wire"] = field(default_factory=dict)
-    nodes: dict[str, "Wire"] = field(default_factory=dict)  # of a group
-    items: list["Wire"] | None = None  # of a repeat
+    outputs: dict[str, Wire] = field(default_factory=dict)
+    nodes: dict[str, Wire] = field(default_factory=dict)  # of a group
+    items: list[Wire] | None = None  # of a repeat
 
-    def member(self, name: str) -> "Wire":
+    def member(self, name: str) -> Wire:
         members = self.nodes | self.outputs
         if name not in members:
             raise unknown("output or node", name, members)
@@ -38,7 +38,7 @@ class Wire(Readable):
             raise unknown("property", name, facts, str(self))
         return facts[name]
 
-    def item(self, index: int) -> "Wire":
+    def item(self, index: int) -> Wire:
         if self.items is None:
             raise Fault(f"there is no [{index}] here: only a repeated node has iterations")
         if not -len(self.items) <= index < len(self.items):

@@ -39,11 +39,11 @@ class Document:
     loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
     @classmethod
-    def empty(cls, place: Place) -> "Document":
+    def empty(cls, place: Place) -> Document:
         recipe = {section: Table(place) for section in SECTIONS}
         return cls("", place, "", {}, (), {}, {}, {}, {}, recipe, {})
 
-    def extended(self, file: SpecFile, name: str) -> "Document":
+    def extended(self, file: SpecFile, name: str) -> Document:
         """`file` laid over this document. Its doc and its expectations are not inherited."""
         return replace(
             self.with_params(file.params),
@@ -59,7 +59,7 @@ class Document:
             expect=file.expect,
         )
 
-    def with_params(self, params: dict[str, Param]) -> "Document":
+    def with_params(self, params: dict[str, Param]) -> Document:
         laid = {
             name: param.over(self.params[name]) if name in self.params else param
             for name, param in params.items()

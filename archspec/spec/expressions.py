@@ -68,7 +68,7 @@ def evaluate_index(step: ast.expr, lookup: Lookup) -> int:
 def equal(a: Any, b: Any) -> bool:
     """A number in quotes equals that number. Two words are equal only as they are written."""
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(equal, a, b))
+        return len(a) == len(b) and all(map(equal, a, b, strict=True))
     return bool(a == b if isinstance(a, str) and isinstance(b, str) else unquoted(a) == unquoted(b))
 
 
@@ -99,7 +99,7 @@ def _parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(" ".join(text.split()).replace("$", _SIGIL), mode="eval").body
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         hint = "expressions follow Python's syntax; quote one that holds a comma or a bracket"
         raise Fault(f"cannot read `{text}`", hint) from None
 
@@ -194,7 +194,7 @@ def _apply(node: ast.expr, function: Callable[..., Any], *arguments: Any) -> Any
         return function(*arguments)
     except Fault:
         raise
-    except (ArithmeticError, ValueError, TypeError):
+    except ArithmeticError, ValueError, TypeError:
         values = ", ".join(map(shown, arguments)) or "no values"
         raise Fault(f"cannot work out `{_text(node)}` from {values}") from None
 

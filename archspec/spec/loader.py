@@ -55,7 +55,7 @@ def _spec_in_model_file(path: Path) -> str:
         header = stream.read(min(int.from_bytes(stream.read(8), "little"), 100 * MAX_BYTES))
     try:
         return str(json.loads(json.loads(header)["__metadata__"]["archspec"])["spec"])
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise InputError(f"{path} is not an archspec model: it holds no spec") from None
 
 

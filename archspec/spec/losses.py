@@ -15,7 +15,7 @@ from archspec.spec.values import (
     register,
 )
 
-LOSSES: dict[str, type["Loss"]] = {}
+LOSSES: dict[str, type[Loss]] = {}
 
 
 class Loss(Checked):

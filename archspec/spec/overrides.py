@@ -13,7 +13,7 @@ from archspec.spec.loose_ends import unknown_parameter
 from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import Param
 from archspec.spec.source import PATHS, Table, read_yaml
-from archspec.spec.values import M, validate
+from archspec.spec.values import Checked, validate
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Override:
     place: Place
 
     @classmethod
-    def of(cls, name: str, value: Any) -> "Override":
+    def of(cls, name: str, value: Any) -> Override:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         value = value.tolist() if hasattr(value, "tolist") else value  # from numpy or torch
         return cls(name, value, Place(f"{name}={shown(value)}"))
 
     @classmethod
-    def parse(cls, text: str) -> "Override":
+    def parse(cls, text: str) -> Override:
         place = Place(f"--set {text}")
         name, _, value = (part.strip() for part in text.partition("="))
         if not name or not value:
@@ -64,7 +64,7 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
     return document
 
 
-def section_with(section: type[M], overrides: Iterable[Override]) -> M:
+def section_with[M: Checked](section: type[M], overrides: Iterable[Override]) -> M:
     """A recipe section on its own, from its defaults and these changes to it."""
     return validate(section, reduce(_laid_over, overrides, Table(Place("the settings"))))
 

@@ -67,14 +67,14 @@ class Param(Declared):
     max: Real | None = None
     choices: list[str] | dict[str, str] | None = None  # words, or words that stand for modules
     doc: str = ""
-    _replaced: "Param | None" = PrivateAttr(None)
+    _replaced: Param | None = PrivateAttr(None)
 
     @property
-    def replaced(self) -> "Param | None":
+    def replaced(self) -> Param | None:
         """The inherited declaration that this one overrides."""
         return self._replaced
 
-    def over(self, base: "Param") -> "Param":
+    def over(self, base: Param) -> Param:
         """This declaration laid over an inherited one, which keeps its type, limits and doc."""
         changes = {name: getattr(self, name) for name in self.model_fields_set}
         merged = base.model_copy(update={"type": base.kind, **changes})

@@ -34,7 +34,7 @@ class Table(dict[str, Any]):
         self.value_places: dict[str, Place] = {}
 
     @classmethod
-    def of(cls, place: Place, entries: dict[str, Any]) -> "Table":
+    def of(cls, place: Place, entries: dict[str, Any]) -> Table:
         """A table whose entries, at any depth, were all written at `place`."""
         table = cls(place)
         for key, value in entries.items():
@@ -45,7 +45,7 @@ class Table(dict[str, Any]):
     def put(self, key: str, value: Any, key_place: Place, value_place: Place) -> None:
         self[key], self.key_places[key], self.value_places[key] = value, key_place, value_place
 
-    def copy_from(self, other: "Table", key: str) -> None:
+    def copy_from(self, other: Table, key: str) -> None:
         self.put(key, other[key], other.key_places[key], other.value_places[key])
 
     def where(self, *path: str | int, key: bool = False) -> Place:
@@ -157,7 +157,7 @@ class _Reader:
             return node.value
         try:
             return self.yaml.constructor.construct_object(node)
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             return node.value
 
     def table(self, node: MappingNode) -> Table:

@@ -100,10 +100,7 @@ class Checked(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-M = TypeVar("M", bound=BaseModel)
-
-
-def register(cls: type[M], registry: dict[str, type[M]]) -> str:
+def register[M: BaseModel](cls: type[M], registry: dict[str, type[M]]) -> str:
     """Enter a class under its name in a spec, `rms_norm` for RmsNorm, and give that name."""
     name = "_".join(re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z][a-z0-9]*", cls.__name__)).lower()
     if registry.setdefault(name, cls).__module__ != cls.__module__:
@@ -112,7 +109,7 @@ def register(cls: type[M], registry: dict[str, type[M]]) -> str:
     return name
 
 
-def validate(model: type[M], table: Table) -> M:
+def validate[M: BaseModel](model: type[M], table: Table) -> M:
     """`table` as a `model`, or a SpecError with each complaint at its place."""
     try:
         return model.model_validate(table)

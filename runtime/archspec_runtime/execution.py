@@ -23,6 +23,7 @@ from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Kernels, Sample, Train
 from archspec_runtime.devices import has_bf16, keep_freed_memory, peak_flops
+lazy from archspec.nn.kernels import use_kernels
 
 # What compiling saves for each value that a block's ops write in one forward pass, in seconds.
 # The CPU's is measured on small transformers; the GPU's is an estimate from memory bandwidth.
@@ -40,7 +41,7 @@ class Execution:
     @classmethod
     def choose(
         cls, graph: Graph, device: torch.device, recipe: Train | Sample, passes: int
-    ) -> "Execution":
+    ) -> Execution:
         """Settle each "auto", for this many forward passes of one image; a backward pass is two."""
         precision, compile = recipe.precision, recipe.compile
         if recipe.kernels == "triton" and device.type != "cuda":
@@ -72,8 +73,6 @@ class Execution:
         for key, name, value in marks(graph) if is_as_built else ():
             setattr(model.get_submodule(key), name, value)
         if self.kernels == "triton":
-            from archspec.nn.kernels import use_kernels
-
             use_kernels(model)
         if self.device.type == "cpu":
             keep_freed_memory()

@@ -4,18 +4,17 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.text import Text
+
 from archspec.files import atomic
 
 
 def new_figure(width: float, height: float) -> Any:
-    from matplotlib.figure import Figure  # slow to import
-
     return Figure(figsize=(width, height), dpi=130, layout="constrained")
 
 
 def rendered(figure: Any, kind: str) -> bytes:
-    from matplotlib.text import Text
-
     ticks = {
         id(t)
         for axes in figure.axes

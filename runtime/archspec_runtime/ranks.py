@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,8 +17,6 @@ from archspec.launch import place_in_job
 from archspec.spec.diagnostics import Told, explained
 from archspec_runtime.devices import pick_device
 from archspec_runtime.progress import console
-
-T = TypeVar("T")
 
 # Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
 # drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.
@@ -51,7 +49,7 @@ class Ranks:
         """Whether each flag is set on some rank. It never waits for a GPU."""
         return self.summed(torch.tensor(flags).int()).bool().tolist()
 
-    def gathered(self, value: T) -> list[T]:
+    def gathered[T](self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.group)
@@ -68,7 +66,7 @@ class Ranks:
         if texts := [text for text in self.gathered(error and explained(error)) if text]:
             raise self.error(texts[0])
 
-    def each(self, task: Callable[[], T]) -> T:
+    def each[T](self, task: Callable[[], T]) -> T:
         """Run `task` on every rank. If it fails on one, it fails on all."""
         try:
             result = task()
@@ -78,7 +76,7 @@ class Ranks:
         self.agree(None)
         return result
 
-    def first(self, task: Callable[[], T]) -> T:
+    def first[T](self, task: Callable[[], T]) -> T:
         """Run `task` on the first rank, and give all its result or its error."""
         result: Any = self.each(lambda: task() if self.is_first else None)
         return self.gathered(result)[0]
@@ -109,7 +107,7 @@ def joined(device: str = "auto") -> Iterator[Ranks]:
         dist.init_process_group(backend, rank=rank, world_size=size)
     try:
         yield Ranks(chosen, rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
-    except (RuntimeError, MemoryError):
+    except RuntimeError, MemoryError:
         is_ours = False  # this rank is alone in failing, and leaving in good order would wait
         raise
     finally:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+lazy from sklearn.manifold import TSNE
 
 from archspec import InputError
 from archspec.api import load_with
@@ -102,8 +103,6 @@ def trajectory(
 
 def tsne(model: Any, out: Path, nodes: Sequence[str], probe: Probe) -> None:
     """Of each image's mean feature."""
-    from sklearn.manifold import TSNE
-
     blocks = _blocks(model)
     names = list(nodes) or [blocks[len(blocks) // 2]]
     means, classes = probe.measure(model, names, lambda planes: planes.mean((2, 3)))

@@ -1,22 +1,31 @@
-"""Hold a spec's inferred shapes and counted cost against the real model, as fvcore traces it."""
+"""Hold a spec's inferred shapes and counted cost against the real model, as it runs.
+
+torch counts the MACs. fvcore, with which the papers count, gives a second opinion.
+"""
 
 import math
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from archspec import InputError, Spec, build
-from archspec.graph.ir import Node, node_key, path_text
+from archspec.graph.ir import node_key, path_text
 from archspec_runtime.flow import outputs_of
 
 # fvcore counts these, but a MAC here belongs to a matrix product or a convolution.
 _NOT_PRODUCTS = ["layer_norm", "group_norm", "batch_norm", "instance_norm", "adaptive_avg_pool2d"]
 _NOT_PRODUCTS += ["upsample_nearest2d", "upsample_bilinear2d", "grid_sampler"]
+_WHOLE = ""  # the model's own name among its modules
 
 
 def check_by_tracing(spec: Spec) -> None:
@@ -26,57 +35,87 @@ def check_by_tracing(spec: Spec) -> None:
 
 
 def trace_differences(spec: Spec) -> list[str]:
-    with warnings.catch_warnings(action="ignore"):  # fvcore rests on the deprecated torch.jit
-        return _differences(spec)
-
-
-def _differences(spec: Spec) -> list[str]:
-    from fvcore.nn import FlopCountAnalysis
-
     model = build(spec).eval().requires_grad_(False)
-    traced = _AllOutputs(model, list(spec.graph.outputs))
-    modules, differences = dict(model.named_modules()), []
-    nodes = {node_key(path): (path_text(path), node) for path, node in spec.graph.walk()}
-    nodes = {key: named for key, named in nodes.items() if key in modules}  # the rest are formulas
-
-    def compare(name: str, what: str, counted: object, real: object) -> None:
-        if counted != real:
-            differences.append(f"{name}: {what} {counted} by the graph, but {real} in the model")
-
-    def compare_shapes(name: str, node: Node, module: nn.Module, inputs: Any, output: Any) -> None:
-        tensors = output if isinstance(output, tuple) else (output,)
-        traced.made += tensors
-        real = [tuple(int(size) for size in tensor.shape[1:]) for tensor in tensors]
-        compare(name, "shapes", [kind.shape for kind in node.outputs.values()], real)
-
-    for key, (name, node) in nodes.items():
-        modules[key].register_forward_hook(partial(compare_shapes, name, node))
     inputs = torch.randn(1, *spec.image.shape), torch.rand(1), torch.zeros(1, dtype=torch.long)
-    analysis = FlopCountAnalysis(traced, inputs)
+    caller, modules = _AllOutputs(model, list(spec.graph.outputs)), dict(model.named_modules())
+    shapes, macs = _count_with_torch(caller, inputs)
+    fvcores, differences = _count_with_fvcore(caller, inputs), []
+
+    def compare(
+        name: str, what: str, counted: object, real: object, by: str = "in the model"
+    ) -> None:
+        if counted != real:
+            differences.append(f"{name}: {what} {counted} by the graph, but {real} {by}")
+
+    costs = {}
+    for path, node in spec.graph.walk():
+        if (key := node_key(path)) in modules:  # the rest are formulas
+            costs[key] = path_text(path), node.cost
+            compare(
+                path_text(path), "shapes", [x.shape for x in node.outputs.values()], shapes[key]
+            )
+    for key, (name, cost) in (costs | {_WHOLE: ("in all", spec.graph.cost)}).items():
+        compare(name, "parameters", cost.params, sum(p.numel() for p in modules[key].parameters()))
+        compare(name, "MACs", cost.macs, macs[key])
+        if cost.macs == macs[key]:
+            compare(name, "MACs", cost.macs, int(fvcores[f"model.{key}".rstrip(".")]), "by fvcore")
+    return differences
+
+
+class _AllOutputs(nn.Module):
+    """Returns what every layer gives too, since a tracer drops work whose result nobody reads."""
+
+    def __init__(self, model: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, z: Tensor, t: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        made: list[Tensor] = []
+        with ExitStack() as hooks:
+            for layer in self.model.modules():
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda *a: made.extend(_tensors(a[2])))
+                )
+            return (*outputs_of(self.model, z, t, y, self.names).values(), *made)
+
+
+def _count_with_torch(
+    caller: _AllOutputs, inputs: tuple[Tensor, ...]
+) -> tuple[dict[str, list[tuple[int, ...]]], Counter[str]]:
+    """Each module's output shapes, and its MACs."""
+    by_vector = dict.fromkeys(
+        [torch.ops.aten.mv, torch.ops.aten.dot], lambda a, b, **_: 2 * math.prod(a)
+    )
+    counter, shapes = FlopCounterMode(display=False, custom_mapping=by_vector), {}
+    macs: Counter[str] = Counter()
+
+    def enter(key: str, layer: nn.Module, arguments: Any) -> None:
+        macs[key] -= counter.get_total_flops() // 2
+
+    def leave(key: str, layer: nn.Module, arguments: Any, output: Any) -> None:
+        macs[key] += counter.get_total_flops() // 2
+        shapes[key] = [tuple(tensor.shape[1:]) for tensor in _tensors(output)]
+
+    # The counter knows no fused attention of the CPU's.
+    with ExitStack() as hooks, sdpa_kernel(SDPBackend.MATH), counter:
+        for key, layer in caller.model.named_modules():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(enter, key)))
+            hooks.enter_context(layer.register_forward_hook(partial(leave, key)))
+        caller(*inputs)
+    return shapes, macs
+
+
+def _count_with_fvcore(caller: _AllOutputs, inputs: tuple[Tensor, ...]) -> Counter[str]:
+    # As it is imported, it calls the removed torch.jit.script on a loss that is not used here.
+    with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+        analysis = import_module("fvcore.nn").FlopCountAnalysis(caller, inputs)
     handlers: dict[str, Callable[..., Counter[str]]] = {
         **{f"aten::{op}": lambda *_: Counter() for op in _NOT_PRODUCTS},
         "aten::scaled_dot_product_attention": _fused_attention_macs,
     }
     analysis.set_op_handle(**handlers).unsupported_ops_warnings(False)
-    macs = analysis.uncalled_modules_warnings(False).by_module()
-    for key, (name, node) in nodes.items():
-        compare(name, "parameters", node.cost.params, _params(modules[key]))
-        compare(name, "MACs", node.cost.macs, int(macs[f"model.{key}"]))
-    compare("in all", "parameters", spec.graph.cost.params, _params(model))
-    compare("in all", "MACs", spec.graph.cost.macs, int(macs[""]))
-    return differences
-
-
-class _AllOutputs(nn.Module):
-    """Also returns whatever is put in `made`: the tracer drops work whose result nobody reads."""
-
-    def __init__(self, model: nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-        self.made: list[Tensor] = []
-
-    def forward(self, z: Tensor, t: Tensor, y: Tensor) -> tuple[Tensor, ...]:
-        return (*outputs_of(self.model, z, t, y, self.names).values(), *self.made)
+    with warnings.catch_warnings(action="ignore"):  # it rests on the deprecated torch.jit
+        return analysis.uncalled_modules_warnings(False).by_module()
 
 
 def _fused_attention_macs(inputs: list[Any], outputs: list[Any]) -> Counter[str]:
@@ -85,5 +124,5 @@ def _fused_attention_macs(inputs: list[Any], outputs: list[Any]) -> Counter[str]
     return Counter({"attention": math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])})
 
 
-def _params(module: nn.Module) -> int:
-    return sum(param.numel() for param in module.parameters())
+def _tensors(output: Any) -> list[Tensor]:
+    return [x for x in (output if isinstance(output, tuple) else [output]) if isinstance(x, Tensor)]

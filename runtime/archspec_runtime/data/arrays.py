@@ -58,7 +58,7 @@ class Arrays(Dataset):
     @classmethod
     def of(
         cls, images: Any, labels: Any, source: object, names: tuple[str, ...] = (), *, flip: bool
-    ) -> "Arrays":
+    ) -> Arrays:
         if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size:
             found = f"{source} holds {images.dtype} values of shape {images.shape}"
             raise InputError(

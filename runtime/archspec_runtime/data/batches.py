@@ -37,8 +37,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
-    def parts(self, count: int) -> Iterator["Batch"]:
-        return map(Batch, *(x.tensor_split(count) for x in (self.x, self.y, self.t, self.noise)))
+    def parts(self, count: int) -> Iterator[Batch]:
+        return map(
+            Batch,
+            *(x.tensor_split(count) for x in (self.x, self.y, self.t, self.noise)),
+            strict=True,
+        )
 
 
 # uint8 pixels, which of them to flip, y, t, and the noise's seeds
@@ -88,7 +92,7 @@ class Examples(data.Dataset[Loaded | InputError]):
 
     def batches(
         self, spans: Iterable[range], device: torch.device, workers: int = 0
-    ) -> Generator[Batch, None, None]:
+    ) -> Generator[Batch]:
         loader = data.DataLoader(
             self,
             batch_size=None,

@@ -5,6 +5,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
+lazy from sklearn.datasets import load_digits
+lazy from torchvision import datasets
 
 from archspec import InputError
 from archspec.files import cache_folder, locked
@@ -21,8 +23,6 @@ NAMES = ("digits", *_TORCHVISION)
 def named(name: str, split: Split) -> Arrays | None:
     if name == "digits":
         return _digits() if split == "train" else None
-    from torchvision import datasets
-
     kind = getattr(datasets, _TORCHVISION[name])
     packaged = _DEBIAN_FASHION / f"{'train' if split == 'train' else 't10k'}-images-idx3-ubyte.gz"
     if name == "fashion-mnist" and packaged.is_file():
@@ -42,8 +42,6 @@ def named(name: str, split: Split) -> Arrays | None:
 
 def _digits() -> Arrays:
     """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak), 8x8 with 17 grey levels."""
-    from sklearn.datasets import load_digits
-
     data = load_digits()
     pixels = (data.images * 255 / 16).round().astype(np.uint8)
     return Arrays.of(pixels, data.target, "digits", flip=False)

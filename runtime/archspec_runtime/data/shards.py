@@ -10,6 +10,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+lazy import pyarrow.parquet
+
 from archspec import InputError
 from archspec_runtime.data.dataset import Record, Source
 from archspec_runtime.data.pictures import EXTENSIONS, decoded
@@ -48,8 +50,6 @@ def _record(content: bytes, name: str, label: int | str | None) -> Record:
 
 def _parquet_layout(path: Path) -> tuple[str, str | None, tuple[str, ...]]:
     """The image column, the label column, and the names that Hugging Face's metadata gives."""
-    import pyarrow.parquet
-
     schema = pyarrow.parquet.read_schema(path)
     images = [field.name for field in schema if "binary" in str(field.type)]
     if not images:
@@ -65,8 +65,6 @@ def _parquet_layout(path: Path) -> tuple[str, str | None, tuple[str, ...]]:
 
 
 def _parquet_records(path: Path) -> Iterator[Record]:
-    import pyarrow.parquet
-
     image, label, _ = _parquet_layout(path)
     with pyarrow.parquet.ParquetFile(path) as file:
         batches = file.iter_batches(256, columns=[image, label] if label else [image])

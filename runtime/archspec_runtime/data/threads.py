@@ -4,17 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from archspec.launch import cores
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 _CHUNK = 64
 
 
-def threaded(read: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def threaded[A, B](read: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """As `map`, a little ahead. Pillow works without the GIL, so threads will do."""
     remaining = iter(items)
     pending: deque[Future[list[B]]] = deque()

@@ -84,7 +84,7 @@ def _read(path: Path) -> Any:
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):
             return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError:
         message = f"{path} is not a whole torch checkpoint of tensors and plain values"
         raise InputError(f"{message}\n  hint: files that would run code are not loaded") from None
 

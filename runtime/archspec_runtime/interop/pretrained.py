@@ -8,6 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+lazy import timm
+lazy from torchmetrics.image import LearnedPerceptualImagePatchSimilarity
+lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
 
@@ -23,8 +26,6 @@ class VisionTransformer(nn.Module):
     def __init__(
         self, name: str, weights_file: str | None, grid: tuple[int, int], antialias: bool = False
     ) -> None:
-        import timm
-
         super().__init__()
         if not timm.is_model(name) or not re.match(r"(vit|deit)\w*_patch\d", name):
             raise InputError(f"`{name}` is not a plain vision transformer that timm knows")
@@ -61,9 +62,6 @@ class VisionTransformer(nn.Module):
 
 def lpips_network(backbone: Any) -> nn.Module:
     """Gives the distance of each pair of RGB images. torchvision finds the backbone's weights."""
-    from torchmetrics.image import LearnedPerceptualImagePatchSimilarity
-    from torchvision.models import get_model_weights
-
     try:
         with warnings.catch_warnings(action="ignore"):
             return LearnedPerceptualImagePatchSimilarity(backbone).net

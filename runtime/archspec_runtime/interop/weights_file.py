@@ -43,7 +43,7 @@ class WeightsFile:
     header: Header
 
     @classmethod
-    def open(cls, path: Path) -> "WeightsFile":
+    def open(cls, path: Path) -> WeightsFile:
         try:
             with safe_open(path, "pt") as file:
                 header = Header.model_validate_json((file.metadata() or {})["archspec"])
@@ -52,7 +52,7 @@ class WeightsFile:
                 raise Damaged(f"{path} is not a whole safetensors file ({error})") from None
             hint = "a model is a run folder or a .safetensors file: from `train`, or `import-jit`"
             raise InputError(f"{path} is not a model\n  hint: {hint}") from None
-        except (KeyError, ValidationError):
+        except KeyError, ValidationError:
             raise InputError(f"{path} is not an archspec model: it holds no spec") from None
         refuse_newer(path, header.format, FORMAT)
         return cls(path, header)

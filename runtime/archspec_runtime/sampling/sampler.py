@@ -85,7 +85,7 @@ class Sampler:
     def __call__(self, labels: Tensor, noise: Tensor) -> Tensor:
         batches = labels.split(self.batch_size), noise.split(self.batch_size)
         with explaining_memory(f"draw fewer than {self.batch_size} at a time, with --batch-size"):
-            return torch.cat(list(map(self._solve, *batches)))
+            return torch.cat(list(map(self._solve, *batches, strict=True)))
 
     def _solve(self, labels: Tensor, noise: Tensor) -> Tensor:
         count, device = len(labels), self.execution.device

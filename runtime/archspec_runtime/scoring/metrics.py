@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
+lazy from torch_fidelity import metric_fid, metric_isc, metric_prc
 
 from archspec.spec.recipe import Metric
 from archspec_runtime.scoring.statistics import Statistics
@@ -20,8 +21,6 @@ NEEDS: dict[Metric, tuple[str, tuple[str, ...]]] = {
 
 
 def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) -> dict[str, float]:
-    from torch_fidelity import metric_fid, metric_isc, metric_prc
-
     values: dict[str, float] = {}
     for metric in [metric for metric in metrics if len(NEEDS[metric][1]) == 2]:
         mu, sigma = NEEDS[metric][1]

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+lazy from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3 as URL
+lazy from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
 from archspec import InputError
 from archspec.files import file_hash
@@ -31,15 +33,13 @@ class Inception:
     """torch-fidelity's port of the TensorFlow network, with ADM's spatial features too."""
 
     def __init__(self, settings: Score, device: torch.device) -> None:
-        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
-
         path = _inception_file(settings.inception_weights)
         checksum = file_hash(path)[:8]
         self.identity = OFFICIAL if checksum == _OFFICIAL_HASH else f"unofficial {checksum}"
         try:
             torch.load(path, "cpu", weights_only=True)  # the library would run whatever is in it
             self.net = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased"], path)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
+        except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError:
             raise InputError(f"{path} does not hold torch-fidelity's Inception weights") from None
         self.net.to(device).Mixed_6d.branch1x1.register_forward_hook(self._keep_spatial)
 
@@ -80,8 +80,6 @@ def exact_arithmetic() -> Iterator[None]:
 
 
 def _inception_file(given: str | None) -> Path:
-    from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3 as URL
-
     if given is not None:
         if not (path := Path(given).expanduser()).is_file():
             raise InputError(f"there is no file {given}")

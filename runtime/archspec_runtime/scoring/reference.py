@@ -43,7 +43,7 @@ class Reference:
     count: int | None  # of the images to use
 
     @classmethod
-    def open(cls, source: str, count: int | None) -> "Reference":
+    def open(cls, source: str, count: int | None) -> Reference:
         path, stored, has_images = Path(source).expanduser(), {}, True
         about: dict[str, Any] = {}
         if path.suffix.lower() == ".npz" and path.is_file():

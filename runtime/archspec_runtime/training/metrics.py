@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+lazy from torch.utils.tensorboard import SummaryWriter
 
 from archspec.files import read_rows, write_rows
 from archspec_runtime.plots import new_figure, save_figure
@@ -76,8 +77,6 @@ class Log:
         self.rows = [row for row in read_rows(self.path) if row["step"] <= step]
         write_rows(self.path, self.rows)
         if tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
             self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1)
 
     def write(self, row: Row) -> None:

@@ -5,6 +5,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import Tensor, nn
+lazy from torch.distributed.device_mesh import init_device_mesh
+lazy from torch.distributed.fsdp import fully_shard
+lazy from torch.distributed.tensor import distribute_tensor
 
 from archspec import Spec
 from archspec_runtime.ranks import Ranks
@@ -16,9 +19,6 @@ def distributed(model: nn.Module, spec: Spec, ranks: Ranks) -> nn.Module:
         return model
     if spec.train.parallel == "ddp":
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
-
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
     for block in spec.graph.blocks:
         fully_shard(model.get_submodule(block.key), mesh=mesh)
@@ -44,6 +44,4 @@ def placed_like(value: Tensor, target: Any) -> Tensor:
     value = value.to(target.device, copy=True)
     if not hasattr(target, "placements") or value.shape != target.shape:
         return value
-    from torch.distributed.tensor import distribute_tensor
-
     return distribute_tensor(value, target.device_mesh, target.placements, src_data_rank=None)

@@ -14,7 +14,7 @@ class Schedule:
     warmup_steps: int
 
     @classmethod
-    def of(cls, recipe: Train, images: int) -> "Schedule":
+    def of(cls, recipe: Train, images: int) -> Schedule:
         def in_steps(steps: int | None, epochs: float | None) -> int:
             return math.ceil(epochs * images / recipe.batch_size) if epochs else steps or 0
 
