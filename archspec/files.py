@@ -9,6 +9,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
@@ -83,6 +84,12 @@ def refuse_newer(path: Path, found: int, known: int) -> None:
     if found > known:
         message = f"{path} has format {found}, and this release reads up to {known}"
         raise InputError(f"{message}\n  hint: upgrade archspec")
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a file that would be written over, as `metrics-1.jsonl`."""
+    names = (path.with_stem(f"{path.stem}-{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def write_text(path: Path, text: str) -> None:

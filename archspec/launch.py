@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
 LAUNCHED = "ARCHSPEC_LAUNCHED"  # in the environment of the ranks that `launch` starts
 
@@ -67,9 +67,10 @@ def launch(arguments: list[str], count: int) -> int:
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
-    """Only the main thread can handle signals."""
+    """Only the main thread can handle signals. Under nohup, a hang-up stays ignored."""
     is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    heard = [n for n in numbers if (n, signal.getsignal(n)) != (signal.SIGHUP, signal.SIG_IGN)]
+    before = {number: signal.signal(number, handler) for number in heard if is_main}
     try:
         yield
     finally:

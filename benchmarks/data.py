@@ -1,4 +1,4 @@
-"""Reading data on one core, beside torchvision's ImageFolder with ADM's crop.
+"""Reading data on one core and on all, beside torchvision's ImageFolder with ADM's crop.
 
 python -m benchmarks.data
 """
@@ -19,6 +19,7 @@ from sklearn.datasets import load_sample_images
 from torchvision import datasets, transforms
 
 import archspec
+from archspec.launch import cores
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.packed import pack
 from archspec_runtime.data.pictures import fitted
@@ -38,6 +39,11 @@ def write_photos(root: Path) -> None:
         picture.save(root / str(index % 8) / f"{index}.jpg", quality=95)
 
 
+def read(examples: Examples, workers: int = 0) -> int:
+    spans = (range(first, first + BATCH) for first in range(0, len(examples.dataset), BATCH))
+    return sum(1 for _ in examples.loaded(spans, workers))
+
+
 def rates(root: Path) -> None:
     """To shuffled batches of uint8, which is what a loader's worker makes."""
     spec = archspec.load("jit_b16", classes=8)
@@ -51,15 +57,19 @@ def rates(root: Path) -> None:
     )
     loader = torch.utils.data.DataLoader(peer, BATCH, shuffle=True)
 
-    def read(examples: Examples) -> None:
-        for first in range(0, IMAGES, BATCH):
-            examples[range(first, first + BATCH)]
-
     tasks = {"ImageFolder": lambda: sum(1 for _ in loader)}
     ours = {
         n: partial(read, Examples(open_data(str(root / n)), spec)) for n in ("photos", "packed")
     }
     report(f"{IMAGES} images at 256 pixels", interleaved({**tasks, **ours}, 3))
+    processes = torch.utils.data.DataLoader(
+        peer, BATCH, shuffle=True, num_workers=cores(), persistent_workers=True
+    )
+    tasks = {
+        "ImageFolder": lambda: sum(1 for _ in processes),
+        "photos": partial(ours["photos"], workers=cores()),
+    }
+    report(f"the same with {cores()} workers", interleaved(tasks, 3))
 
 
 def start_up(root: Path) -> None:
@@ -86,9 +96,7 @@ def memory(root: Path) -> None:
     spec = archspec.load("jit_b16")
     for count in (1_000, 10_000, 100_000):
         np.lib.format.open_memmap(root / "large.npy", "w+", np.uint8, (count, 256, 256, 3))
-        examples = Examples(open_data(str(root / "large.npy")), spec)
-        for first in range(0, count, BATCH):
-            examples[range(first, first + BATCH)]
+        read(Examples(open_data(str(root / "large.npy")), spec))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
         print(f"after reading {count * 3 / 2**14:.1f} GiB: {peak:,.0f} MiB at most")
 

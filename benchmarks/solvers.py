@@ -24,6 +24,7 @@ from benchmarks.jit import ByHand
 from benchmarks.timing import interleaved, report
 
 STEPS = {"euler": [20, 50, 100], "heun": [10, 20, 50], "adams": [10, 20, 30, 50]}
+PAPERS: dict[str, Any] = {"cfg": 2.9, "floor": 0.05}
 INTERVALS = [(0.1, 1.0), (0.0, 1.0)]
 
 
@@ -39,7 +40,7 @@ def runge_kutta(velocity: Velocity, z: Tensor) -> Tensor:
 
 @torch.no_grad()
 def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
-    spec = archspec.load(model.spec, sample={"cfg": 2.9, "cfg_interval": interval})
+    spec = archspec.load(model.spec, sample=PAPERS | {"cfg_interval": interval})
     velocity = Guided(model, spec.sample, spec.train, spec.classes).velocity(torch.arange(10))
     noise, title = seeded_noise(spec, 0, range(10)), f"{spec.name}, CFG 2.9 on {interval}"
     exact = runge_kutta(velocity, noise)
@@ -60,9 +61,9 @@ def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
 @torch.no_grad()
 def race(model: Any) -> None:
     """The default solver at its default steps, beside the hand-written JiT's 50 steps of Heun."""
-    spec = archspec.load(model.spec, sample={"cfg": 2.9, "cfg_interval": (0.1, 1.0)})
+    spec = archspec.load(model.spec, sample=PAPERS | {"cfg_interval": (0.1, 1.0)})
     device, labels, noise = pick_device(), torch.arange(40) % 10, seeded_noise(spec, 0, range(40))
-    recipe = Sample(cfg=2.9, compile=True)
+    recipe = Sample(**PAPERS, compile=True)
     ours = Sampler(model, recipe, device, len(labels))
     peer = ByHand(archspec.load(spec, sample={"steps": 50}), ours.execution)
     sides = {

@@ -20,6 +20,7 @@ from archspec.nn import (
     Patchify,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -237,6 +238,7 @@ class DdpmUnet(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor | None = None, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         x = self.time(t)  # (B, 512)
         cond = F.silu(x)
         x = self.pixels(z)  # (B, 32x32, 3)

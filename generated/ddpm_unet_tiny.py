@@ -21,6 +21,7 @@ from archspec.nn import (
     Patchify,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -248,6 +249,7 @@ class DdpmUnetTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 64)
         time = self.time(t)  # (B, 64)
         x = time + label

@@ -19,6 +19,7 @@ from archspec.nn import (
     RMSNorm,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -161,6 +162,7 @@ class DdtTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
         cond = self.cond(time, label)

@@ -21,6 +21,7 @@ from archspec.nn import (
     Shuffle,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -172,6 +173,7 @@ class DecoTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
         cond = self.cond(time, label)

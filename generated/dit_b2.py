@@ -18,6 +18,7 @@ from archspec.nn import (
     Patchify,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     modulate,
     select,
 )
@@ -127,6 +128,7 @@ class DitB2(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 768)
         time = self.time(t)  # (B, 768)
         cond = self.cond(time, label)

@@ -18,6 +18,7 @@ from archspec.nn import (
     Patchify,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     modulate,
     select,
 )
@@ -127,6 +128,7 @@ class DitTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
         cond = self.cond(time, label)

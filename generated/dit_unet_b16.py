@@ -23,6 +23,7 @@ from archspec.nn import (
     Sinusoid,
     Unpatchify,
     Unshuffle,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -203,6 +204,7 @@ class DitUnetB16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 512)
         time = self.time(t)  # (B, 512)
         cond = self.cond(time, label)

@@ -22,6 +22,7 @@ from archspec.nn import (
     RMSNorm,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -182,6 +183,7 @@ class JitDdtB16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 768)
         time = self.time(t)  # (B, 768)
         cond = self.cond(time, label)

@@ -20,6 +20,7 @@ from archspec.nn import (
     RMSNorm,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -139,6 +140,7 @@ class JitG16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 1664)
         time = self.time(t)  # (B, 1664)
         cond = self.cond(time, label)

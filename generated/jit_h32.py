@@ -20,6 +20,7 @@ from archspec.nn import (
     RMSNorm,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -141,6 +142,7 @@ class JitH32(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 512, 512), z, t, y)
         label = self.label(y)  # (B, 1280)
         time = self.time(t)  # (B, 1280)
         cond = self.cond(time, label)

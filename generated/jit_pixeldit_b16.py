@@ -23,6 +23,7 @@ from archspec.nn import (
     Sinusoid,
     Unpatchify,
     Unshuffle,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -211,6 +212,7 @@ class JitPixelditB16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 768)
         time = self.time(t)  # (B, 768)
         cond = self.cond(time, label)

@@ -21,6 +21,7 @@ from archspec.nn import (
     Sinusoid,
     Unpatchify,
     Unshuffle,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -202,6 +203,7 @@ class PixelditXl16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 1152)
         time = self.time(t)  # (B, 1152)
         cond = self.cond(time, label)

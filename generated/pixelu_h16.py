@@ -27,6 +27,7 @@ from archspec.nn import (
     Unpatchify,
     Unshuffle,
     ZeroPrefix,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -222,6 +223,7 @@ class PixeluH16(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 256, 256), z, t, y)
         label = self.label(y)  # (B, 1280)
         time = self.time(t)  # (B, 1280)
         cond = self.cond(time, label)

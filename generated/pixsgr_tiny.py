@@ -26,6 +26,7 @@ from archspec.nn import (
     RMSNorm,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     glu,
     modulate,
     select,
@@ -291,6 +292,7 @@ class PixsgrTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
         cond = self.cond(time, label)

@@ -23,6 +23,7 @@ from archspec.nn import (
     Shuffle,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -132,6 +133,7 @@ class UvitH2(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 1152)
         time = self.time(t)  # (B, 1152)
         x = self.embed.patches(z)  # (B, 16x16, 1152)

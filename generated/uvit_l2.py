@@ -24,6 +24,7 @@ from archspec.nn import (
     Shuffle,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -134,6 +135,7 @@ class UvitL2(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 1024)
         time = self.time(t)  # (B, 1024)
         x = self.embed.patches(z)  # (B, 16x16, 1024)

@@ -23,6 +23,7 @@ from archspec.nn import (
     Shuffle,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -131,6 +132,7 @@ class UvitS2(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor | None = None, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         time = self.time(t)  # (B, 512)
         x = self.embed.patches(z)  # (B, 16x16, 512)
         x = self.embed.timed(x, time)  # (B, 1+16x16, 512)

@@ -24,6 +24,7 @@ from archspec.nn import (
     Shuffle,
     Sinusoid,
     Unpatchify,
+    check_inputs,
     select,
 )
 
@@ -134,6 +135,7 @@ class UvitTiny(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None
     ) -> Tensor | dict[str, Tensor]:
+        check_inputs((3, 32, 32), z, t, y)
         label = self.label(y)  # (B, 96)
         time = self.time(t)  # (B, 96)
         x = self.embed.patches(z)  # (B, 8x8, 96)

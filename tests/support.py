@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import pkgutil
+import warnings
 from pathlib import Path
 
 import torch
@@ -107,3 +108,14 @@ def parse_command(arguments):
     while hasattr(command, "commands"):
         command, arguments = command.commands[arguments[0]], arguments[1:]
     command.make_context(command.name, list(arguments))
+
+
+class RunsCode:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+def save_old(content, path):
+    """In the format from before torch 1.6, which published weights still have."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.save(content, path, _use_new_zipfile_serialization=False)

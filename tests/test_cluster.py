@@ -7,13 +7,15 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image as Pillow
 from small_runs import RECIPE, column, photos, run, state
-from support import MICRO, MICRO_FLAGS, randomised
+from support import MICRO, MICRO_FLAGS, flags, randomised
 
 import archspec
 from archspec.files import read_rows
@@ -139,6 +141,107 @@ def test_sigterm_to_the_whole_group_saves_and_the_folder_is_held_until_then(star
     assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
 
 
+def large_photos():
+    """Decoding one takes longer than a step of the smallest model."""
+    for index in range(8):
+        Path(f"photos/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Pillow.effect_noise((1200, 900), 20 + index).save(f"photos/{index % 2}/{index}.jpg")
+    return "photos"
+
+
+def assert_no_process_is_left():
+    """In this test's folder, whichever session or group it has moved to."""
+
+    def left():
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (process / "cwd").readlink() == Path.cwd() and int(process.name) != os.getpid():
+                    yield (process / "cmdline").read_text()
+
+    deadline = time.monotonic() + 10
+    while any(left()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert list(left()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, signal.SIGKILL])
+def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(start, number):
+    recipe = {"data": large_photos(), "workers": 2, "steps": 100_000, "val_every": 0}
+    rng, is_kill = random.Random(number), number == signal.SIGKILL
+    for turn in range(4 if is_kill else 20):
+        command = training("run", *["--devices=2"] * (turn % 10 == 3), **recipe)
+        process, rows = start(*ARCHSPEC, *command), rows_in("run")
+        wait_for(lambda rows=rows: rows_in("run") > rows, process)
+        time.sleep(rng.uniform(0, 0.3))
+        process.kill() if is_kill else os.killpg(process.pid, number)
+        err = finished(process, -9 if is_kill else 75)[1]
+        assert_no_process_is_left()
+        if not is_kill:
+            assert f"Saved step {rows_in('run')}." in err and "Traceback" not in err
+            assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
+    waited = sum(column("run", "data_wait_seconds"))
+    assert waited > 0.5 * sum(7 / rate for rate in column("run", "images_per_second"))
+
+
+@pytest.mark.slow
+def test_a_signal_to_the_group_while_the_first_step_compiles(start, tmp_path):
+    cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cold")}
+    process = start(*ARCHSPEC, *training("run", compile=True), env=cold)
+
+    def is_compiling():
+        command = "pgrep", "--session", str(process.pid), "cc1plus"
+        return Path("run").exists() and subprocess.run(command, capture_output=True).stdout
+
+    wait_for(is_compiling, process)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert "Traceback" not in finished(process, 75)[1]
+    assert_no_process_is_left()
+
+
+def test_a_script_with_no_guard_runs_once_and_needs_no_other_process(start, write):
+    recipe = {"data": photos("photos", "ab"), "steps": 100_000, "log_every": 1, "workers": 2}
+    script = f"""
+        import archspec_runtime
+        print("ran")
+        archspec_runtime.train("pixelu_tiny", "run", **{MICRO}, train={recipe})
+    """
+    process = start(sys.executable, write(script, "script.py"))
+    wait_for(lambda: rows_in("run") > 3, process)
+    assert not any(
+        path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/children")
+    )
+    assert "/dev/shm" not in Path(f"/proc/{process.pid}/maps").read_text()
+    os.killpg(process.pid, signal.SIGUSR1)
+    out, err = finished(process, 75)
+    assert out == "ran\n" and "Saved step" in err and "Traceback" not in err
+
+
+def test_a_run_saves_when_its_terminal_closes():
+    terminal, own = os.openpty()
+    command = *ARCHSPEC, *training("run", steps=100_000)
+    with subprocess.Popen(command, stdin=own, stdout=own, stderr=own) as process:
+        wait_for(lambda: rows_in("run") > 3, process)
+        os.close(terminal), os.close(own)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 75 and checkpoints(Path("run"))
+
+
+def test_under_nohup_a_hang_up_changes_nothing(after_step, request):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
+    after_step(2, lambda _: signal.raise_signal(signal.SIGHUP))
+    assert len(column(run())) == 12
+
+
+@pytest.mark.slow
+def test_a_score_that_fails_on_the_first_rank_stops_no_rank(start, scoring, write):
+    text = "from archspec_runtime.scoring.scorer import Scorer\nScorer.__call__ = lambda *_: 1 / 0"
+    options = "--devices=2", f"--plugin={write(text, 'failing.py')}", *flags("score", scoring)
+    err = finished(start(*ARCHSPEC, *training("run", *options, score_every=5)))[1]
+    assert err.count("Cannot score step") == 3 and rows_in("run") == 12
+
+
 @pytest.mark.slow
 def test_all_ranks_stop_at_a_loss_that_is_not_finite(start):
     command = training("run", "--devices=2", lr=1e30, checkpoint_every=1)
@@ -189,15 +292,6 @@ def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypat
     one, two = np.load("one.npz"), np.load("two.npz")
     assert np.array_equal(one["arr_1"], two["arr_1"])
     assert np.abs(one["arr_0"].astype(int) - two["arr_0"]).max() <= 1
-
-
-@pytest.mark.slow
-def test_a_killed_worker_ends_the_run_and_does_not_hang_it(start):
-    process = start(*ARCHSPEC, *training("run", steps=100_000, workers=2))
-    wait_for(lambda: rows_in("run") > 3, process)
-    workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    os.kill(int(workers[-1]), signal.SIGKILL)
-    assert "DataLoader worker" in finished(process, 1)[1]
 
 
 @pytest.mark.parametrize("is_shell", [False, True])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import HEADER, ROOT, example_inputs, interpret, randomised
+from support import HEADER, ROOT, TINY, example_inputs, interpret, randomised
 
 import archspec
 from archspec.codegen.source import generate
@@ -123,3 +123,19 @@ def test_initialisation():
     )
     zeros = [key for key in weights if key.endswith("bias") or ".mod." in key or "head.out" in key]
     assert not any(weights[key].any() for key in zeros)
+
+
+@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(2, 3, 8, 32), (2,), (2,)],
+        [(3, 16, 16), (3,), (3,)],
+        [(2, 3, 16, 16), (2, 1), (2,)],
+        [(1, 3, 16, 16), (1,), (2,)],
+    ],
+)
+def test_inputs_of_another_shape_are_an_error(name, shapes):
+    z, t, y = map(torch.zeros, shapes)
+    with pytest.raises(ValueError, match=r"this model takes|must have the shape"):
+        archspec.build(name, image_size=16)(z, t, y.long())

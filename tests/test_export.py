@@ -2,6 +2,7 @@ import importlib.util
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,14 +85,94 @@ torch.save(archspec_runtime.sample(model, [1, 2], noise, steps=3, precision="fp3
     torch.testing.assert_close(torch.load("found.pt"), torch.load("expected.pt"))
 
 
-def test_diffusers_loads_the_folder(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(
-        "diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path / "hf")
-    )
-    model = saved("pixsgr_tiny", image_size=16)
-    assert cli("export", "m.safetensors", "--out=folder")[0] == 0
-    pipeline = DiffusionPipeline.from_pretrained("folder", trust_remote_code=True)
-    noise = torch.randn(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+@pytest.fixture
+def exported(cli, monkeypatch, tmp_path):
+    """Gives a model, and the pipeline that diffusers loads from its folder."""
+    cache = str(tmp_path / "hf")
+    monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", cache)
+
+    def exported(name, folder="folder", **changes):
+        model = saved(name, image_size=16, **changes)
+        assert cli("export", "m.safetensors", "--out", folder)[0] == 0
+        return model, loaded(folder)
+
+    return exported
+
+
+def loaded(folder):
+    return DiffusionPipeline.from_pretrained(folder, trust_remote_code=True)
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def drawn(pipeline, labels=(3, 7), **options):
+    return pipeline(labels, 4, output_type="pt", **{"generator": seeded()} | options).images
+
+
+def test_diffusers_loads_the_folder(exported):
+    model, pipeline = exported("pixsgr_tiny")
+    noise = torch.randn(2, 3, 16, 16, generator=seeded())
     expected = to_pixels(sample(model, [3, 7], noise, steps=4, cfg=1.5, precision="fp32"))
-    found = pipeline([3, "7"], 4, 1.5, torch.Generator().manual_seed(0)).images
+    found = pipeline([3, "7"], 4, 1.5, seeded()).images
     assert np.abs(np.stack(found).astype(int) - expected).max() <= 1
+
+
+def test_pipelines_are_independent_and_can_be_saved_again(exported):
+    _, first = exported("jit_tiny", "first")
+    expected = drawn(first)
+    _, second = exported("jit_tiny", "second", train={"predict": "v"}, sample={"cfg": 5})
+    assert torch.equal(drawn(first), expected) and not torch.equal(drawn(second), expected)
+    shutil.rmtree("first")
+    first.save_pretrained("copy")
+    assert torch.equal(drawn(loaded("copy")), expected)
+    first.denoiser.net.head.out.bias.data += 1
+    first.save_pretrained("copy")
+    assert torch.equal(drawn(loaded("copy")), drawn(first))
+
+
+def test_the_pipeline_keeps_diffusers_conventions(exported):
+    _, pipeline = exported("jit_tiny")
+    each = drawn(pipeline, generator=[seeded(1), seeded(2)])
+    torch.testing.assert_close(each[1:], drawn(pipeline, 7, generator=seeded(2)), atol=1e-4, rtol=0)
+    for mistake in (
+        {"generator": [seeded(), seeded(), seeded()]},
+        {"num_inference_steps": 0},
+        {"output_type": "latent"},
+        {"guidance_scale": -1},
+        {"solver": "huen"},
+        {"class_labels": [11]},
+        {"class_labels": [1.5]},
+        {"class_labels": []},
+        {"noise": torch.zeros(1, 3, 16, 16)},
+    ):
+        with pytest.raises(ValueError):
+            pipeline(**{"class_labels": [1, 2]} | mistake)
+
+
+def test_exported_weights_that_end_in_zeros_are_refused(cli, exported):
+    exported("jit_tiny"), cli("export", "m.safetensors", "--out=e.py")
+    for path in (Path("e.weights.safetensors"), *Path("folder").rglob("*.safetensors")):
+        path.write_bytes(path.read_bytes()[:-99] + bytes(99))
+    for load in (imported("e.py").load, lambda: loaded("folder")):
+        with pytest.raises(ValueError, match="is damaged"):
+            load()
+
+
+def test_an_export_asks_which_of_two_classes_with_one_name(cli):
+    model = archspec.build("jit_tiny", classes=2)
+    model.class_names = "crane", "crane"
+    save_model(model, "m.safetensors"), cli("export", "m.safetensors", "--out=e.py")
+    with pytest.raises(ValueError, match=r"labels \[0, 1\]"):
+        imported("e.py").sample(model, ["crane"])
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_exports_are_in_the_syntax_of_older_pythons(cli, name):
+    saved(name)
+    cli("export", "m.safetensors", "--out=e.py"), cli("export", "m.safetensors", "--out=folder")
+    paths = list(Path().rglob("*.py"))
+    assert len(paths) == 3
+    rules = "--isolated", "--target-version=py310", "--select=F821"  # with syntax, names used early
+    subprocess.run([sys.executable, "-m", "ruff", "check", *rules, *paths], check=True)

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 import pytest
 import torch
-from support import GOLDEN
+from support import GOLDEN, RunsCode, save_old
 
 import archspec
 from archspec.graph.passes import marks
@@ -111,9 +111,20 @@ def test_a_known_size_implies_where_the_context_starts(cli):
     assert load_model("m.safetensors").spec.graph.params["context_start"] == 10
 
 
-class RunsCode:
-    def __reduce__(self):
-        return open, ("ran", "w")
+@pytest.mark.parametrize("save", [torch.save, save_old])
+@pytest.mark.parametrize(
+    "start", ["module.net.", "_orig_mod.net.", "module._orig_mod.", "net._orig_mod."]
+)
+def test_keys_as_ddp_and_compiling_leave_them(cli, model, start, save):
+    checkpoint = official()
+    checkpoint["model_ema1"] = {
+        key.replace("net.", start).replace("blocks.1.", "blocks.1._orig_mod."): value
+        for key, value in checkpoint["model_ema1"].items()
+    }
+    save(checkpoint, "wrapped.pth")
+    assert cli("import-jit", "wrapped.pth", "--out=w.safetensors", "--set=context_start=1")[0] == 0
+    assert load_model("w.safetensors").spec.sample.floor == 0.05
+    torch.testing.assert_close(load_model("w.safetensors").state_dict(), model.state_dict())
 
 
 @pytest.mark.parametrize("content", [{"model_ema1": RunsCode()}, {"other": 1}, [1]])

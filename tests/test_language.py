@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import HEADER, example_inputs, interpret, randomised
+from support import HEADER, TINY, example_inputs, interpret, randomised
 
 import archspec
 from archspec.api import load_stored
@@ -202,3 +202,32 @@ def test_a_module_parameter_may_carry_fields_which_a_node_adds_to(write):
         (4, "none", False),
         (4, "none", True),
     ]
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_dropout_acts_or_is_an_error_at_any_depth(name):
+    stages, acted = len(archspec.load(name).graph.params["depths"]), 0
+    for depths in {
+        tuple(min(n, most) for n in (1, 2, 3, 2, 1)[start:][:stages])
+        for most in (1, 3)
+        for start in range(6 - stages)
+    }:
+        try:
+            model = archspec.build(
+                name,
+                depths=depths,
+                dropout=0.5,
+                **{"fine_attention": "dense"} if "sgr" in name else {},
+            )
+        except archspec.SpecError as error:
+            assert "dropout" in str(error)
+        else:
+            acted += 1
+            assert any(getattr(layer, "p", 0) == 0.5 for layer in model.modules()), depths
+    assert acted
+
+
+@pytest.mark.parametrize("dropped", [[], [4], [-1]])
+def test_dropout_in_no_block_is_an_error(dropped):
+    with pytest.raises(archspec.SpecError, match="`dropped`"):
+        archspec.load("jit_tiny", dropout=0.5, dropped=dropped)

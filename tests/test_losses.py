@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -5,8 +6,8 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
-from support import FASHION, MICRO, MICRO_FLAGS, TEACHER, randomised
-from torchmetrics.functional.image import learned_perceptual_image_patch_similarity
+from support import FASHION, MICRO, MICRO_FLAGS, TEACHER, RunsCode, randomised, save_old
+from torchmetrics.functional.image import learned_perceptual_image_patch_similarity, lpips
 
 import archspec
 from archspec.files import read_rows
@@ -64,20 +65,49 @@ def test_repa_compares_patches_and_sends_no_gradient_past_its_tap(teacher_file, 
     assert not [key for key in reached if key.startswith(("body.up", "head"))]
 
 
-def test_lpips_with_a_seeded_backbone(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("backbone", "network"), [("squeeze", "squeezenet1_1"), ("alex", "alexnet"), ("vgg", "vgg16")]
+)
+def test_lpips_is_torchmetrics_with_a_seeded_backbone(monkeypatch, tmp_path, backbone, network):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    Path("hub/checkpoints").mkdir(parents=True)
-    name = Path(torchvision.models.SqueezeNet1_1_Weights.DEFAULT.url).name
     torch.manual_seed(0)
-    torch.save(torchvision.models.squeezenet1_1().state_dict(), f"hub/checkpoints/{name}")
-    loss = {"backbone": "squeeze", "weight": 0.1}
+    with torch.device("meta"):
+        model = torchvision.models.get_model(network)
+    randomised(model.features.to_empty(device="cpu"))
+    path = backbone_file(network)
+    save_old(model.features.state_dict(prefix="features."), path)
+    loss = {"backbone": backbone, "weight": 0.1}
     spec = archspec.load("pixsgr_tiny", train={"losses": {"lpips": loss}})
     x, batch = torch.rand(2, 3, 32, 32).requires_grad_(), batch_for(spec)
     found = Objective(spec, CPU).terms["lpips"](x, batch).mean()
-    torch.testing.assert_close(
-        found, learned_perceptual_image_patch_similarity(x, batch.x, "squeeze")
-    )
     assert torch.autograd.grad(found, x)[0].any()
+
+    save_old({"features.0.weight": RunsCode()}, path)
+    with pytest.raises(archspec.InputError, match=path.name):
+        Objective(spec, CPU)
+    assert not Path("ran").exists()
+
+    monkeypatch.setattr(lpips, "_get_tv_model_features", lambda *_, **__: model.features)
+    monkeypatch.setattr(torch, "load", partial(torch.load, weights_only=False))
+    torch.testing.assert_close(
+        found, learned_perceptual_image_patch_similarity(x, batch.x, backbone)
+    )
+
+
+def backbone_file(network):
+    Path("hub/checkpoints").mkdir(parents=True)
+    return Path(
+        "hub/checkpoints", Path(torchvision.models.get_model_weights(network).DEFAULT.url).name
+    )
+
+
+def test_pixsgr_trains_with_lpips(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    torch.save(torchvision.models.squeezenet1_1().state_dict(), backbone_file("squeezenet1_1"))
+    recipe = {"steps": 2, "batch_size": 2, "val_images": 2}
+    recipe["losses"] = {"lpips": {"backbone": "squeeze", "weight": 0.1}}
+    run = train("pixsgr_tiny", train=recipe, sample={"steps": 1})
+    assert read_rows(run / "metrics.jsonl")[0]["loss_lpips"] > 0
 
 
 @pytest.mark.parametrize(
@@ -92,7 +122,8 @@ def test_weights_that_cannot_be_had_stop_a_run_before_it_starts(cli, monkeypatch
         raise OSError("no network")
 
     monkeypatch.setattr(timm.models._builder, "load_pretrained", unreachable)
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", unreachable)
+    monkeypatch.setenv("TORCH_HOME", ".")
+    monkeypatch.setattr(torch.hub, "download_url_to_file", unreachable)
     status, _, err = cli("train", *flags)
     assert status == 1 and all(text in err for text in advice), err
     assert not Path("runs").exists()

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from small_runs import state
 from support import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -50,3 +52,47 @@ def test_a_wrong_plugin(cli, write, monkeypatch, name, message):
     write("", "my-ops.py"), write("", "json.py")
     status, _, err = cli("check", "jit_tiny", "--plugin", name)
     assert status == 1 and message in err
+
+
+STATEFUL = """
+import torch, archspec
+
+class StatefulLayer(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm, self.calls = torch.nn.BatchNorm1d(width), torch.nn.Buffer(torch.zeros(()))
+
+    def forward(self, x):
+        self.calls = self.calls + 1
+        return self.norm(x.mT).mT
+
+class Stateful(archspec.Op):
+    def infer(self, x: archspec.Tokens):
+        return x
+
+    def cost(self, x):
+        return archspec.Cost(params=2 * x.width)
+
+    def emit(self, x):
+        return archspec.Layer(StatefulLayer, x.width)
+"""
+
+
+def test_a_frozen_layers_buffers_are_held_and_the_others_are_saved(write):
+    write(STATEFUL, "stateful.py")
+    script = """
+import stateful
+from small_runs import run
+settings = {"params": {"norm": "stateful"}, "val_every": 2, "precision": "fp32"}
+run("base", steps=3, **settings)
+for steps in (2, 5):
+    run(steps=steps, init="base", freeze="head", **settings)
+"""
+    done = command("-c", f"import sys; sys.path.append({str(ROOT / 'tests')!r}){script}")
+    assert done.returncode == 0, done.stderr
+    before, after = state("base")["ema 0.9999"], state("run")["raw"]
+    same = {key for key in after if torch.equal(before[key], after[key])}
+    assert (
+        same == {key for key in after if key.startswith("head.")} >= {"head.norm.norm.running_mean"}
+    )
+    assert before["head.norm.calls"] > 3

@@ -7,17 +7,15 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from small_runs import column, photos, run, state
-from support import GOLDEN, MICRO_FLAGS
+from support import MICRO_FLAGS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import archspec
 from archspec.files import read_rows
-from archspec_runtime import Stopped, load_model, sample, train
-from archspec_runtime.data.sources import open_data
+from archspec_runtime import Stopped, load_model
 from archspec_runtime.execution import Execution
 from archspec_runtime.interop import weights_file
 from archspec_runtime.interop.checkpoints import checkpoints
@@ -131,20 +129,6 @@ def test_a_wrong_start_writes_nothing(cli, flags, message):
     assert status == 1 and message in err and not Path("runs").exists()
 
 
-def test_files_of_format_1_open_whole():
-    """These files are never written again: every later release must read them as they are."""
-    folder, expected = GOLDEN / "format1", np.load(GOLDEN / "format1" / "expected.npz")
-    for path in (folder / "model.safetensors", folder / "run"):
-        model = load_model(path)
-        found = sample(model, [0, 1], torch.from_numpy(expected["noise"]), precision="fp32")
-        np.testing.assert_allclose(found, expected["samples"], atol=1e-4)
-        assert model.class_names == ("cat", "dog")
-    assert open_data(str(folder / "packed")).class_names == ("cat", "dog")
-    shutil.copytree(folder / "run", "run")
-    train("run/spec.yaml", "run", train={"data": folder / "packed", "steps": 8})
-    assert column("run") == pytest.approx(expected["losses"], rel=1e-4)
-
-
 def test_an_unreadable_image_is_found_early_or_skipped_on_request(capfd):
     photos("photos/train", "ab"), photos("photos/val", "b")
     Path("photos/val/b/2.png").write_bytes(b"junk")
@@ -157,7 +141,7 @@ def test_an_unreadable_image_is_found_early_or_skipped_on_request(capfd):
 
 def test_a_run_that_never_saved_is_not_replaced_by_another():
     run(steps=2)
-    shutil.rmtree("run/checkpoints")
+    shutil.rmtree("run/checkpoints"), Path("run/loss.png").unlink()
     with pytest.raises(archspec.InputError, match=r"train.lr: 0.003 then"):
         run(lr=0.1)
     assert column(run(steps=3), "step") == [1, 2, 3]

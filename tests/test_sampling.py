@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 from support import MICRO, randomised
 
 import archspec
+from archspec.spec.loader import SHIPPED, specs_in
 from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.flow import clean, noised
 from archspec_runtime.sampling.guidance import Velocity, even_times
@@ -185,10 +186,41 @@ def test_a_wrong_model_is_an_error_and_nothing_is_written(cli, name):
     assert status == 1 and err.startswith(name) and not Path("s.png").exists()
 
 
-def test_guidance_that_is_asked_for_beside_no_label_dropout_is_kept(write):
-    text = "extends: jit_l16\ntrain: {label_dropout: 0}\n"
-    assert archspec.load(write(text)).sample.cfg == 1
-    assert archspec.load(write(text + "sample: {cfg: 3}")).sample.cfg == 3
+def test_a_stated_scale_is_used_or_refused(write):
+    write("extends: jit_l16\ntrain: {label_dropout: 0}\n", "base.yaml")
+    assert archspec.load("base.yaml").sample.cfg == 1
+    assert archspec.load("jit_l16", train={"label_dropout": 0}).sample.cfg == 1
+    assert archspec.load(write("extends: base\nsample: {cfg: 3}")).sample.cfg == 3
+    text = "extends: jit_l16\nsample: {cfg: 3}\n"
+    assert archspec.load(write(text + "train: {label_dropout: 0}")).sample.cfg == 3
+    with pytest.raises(archspec.SpecError, match=r"`cfg: 3` \(mine.yaml:2:15\) has no null label"):
+        archspec.load(write(text), train={"label_dropout": 0})
+
+
+def runge_kutta(velocity, z, times):
+    """As a plugin's solver might, it also asks for the velocity at t = 1."""
+    for t, t_next in pairwise(times):
+        h, first = t_next - t, velocity(z, t)
+        second = velocity(z + h / 2 * first, t + h / 2)
+        third = velocity(z + h / 2 * second, t + h / 2)
+        z = z + h / 6 * (first + 2 * second + 2 * third + velocity(z + h * third, t + h))
+    return z
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS.values(), runge_kutta], ids=lambda s: s.__name__)
+@pytest.mark.parametrize("steps", [30, 50])
+def test_by_default_a_sample_lands_on_the_prediction(solver, steps, monkeypatch):
+    monkeypatch.setitem(SOLVERS, "adams", solver)
+    model = archspec.build("pixelu_tiny", **MICRO)
+    model.head.out.bias.data.fill_(0.5)  # which is then all that it predicts
+    found = sample(model, [0], seed=0, steps=steps, precision="fp32")
+    torch.testing.assert_close(found, torch.full_like(found, 0.5), atol=1e-5, rtol=0)
+
+
+def test_only_published_samplers_keep_a_floor():
+    for name in (path.stem for path in specs_in(SHIPPED)):
+        floors = {} if name.endswith("tiny") else {"jit": 0.05, "pixelu": 0.05, "pixsgr": 0.03}
+        assert archspec.load(name).sample.floor == floors.get(name.split("_")[0], 0), name
 
 
 def test_python_takes_class_names():

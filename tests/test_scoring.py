@@ -1,7 +1,10 @@
 import json
 import shutil
+import signal
 import sys
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,18 +13,18 @@ import scipy.ndimage
 import torch
 import torch_fidelity
 from PIL import Image as Pillow
-from small_runs import run
-from support import FASHION, flags
+from small_runs import column, run
+from support import FASHION, RunsCode, flags, save_old
 from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
 import archspec
 from archspec.files import read_rows
 from archspec.spec.recipe import Score
-from archspec_runtime import score, train
+from archspec_runtime import Stopped, score, train
 from archspec_runtime.data import arrays
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.sampler import Sampler
-from archspec_runtime.scoring import reference
+from archspec_runtime.scoring import networks, reference
 from archspec_runtime.scoring.metrics import measured
 from archspec_runtime.scoring.networks import Dinov2
 from archspec_runtime.scoring.scorer import Scorer
@@ -59,7 +62,7 @@ def seeded_inception(monkeypatch):
     # Blind to what all images share, or each would get much the same class probabilities.
     [[grey]] = net(torch.full((1, 3, 8, 8), 75, dtype=torch.uint8))
     net.fc.weight.copy_(100 * (net.fc.weight - (net.fc.weight @ grey).outer(grey) / grey.dot(grey)))
-    torch.save(net.state_dict(), "inception.pth")
+    save_old(net.state_dict(), "inception.pth")  # as the official file is
     return "inception.pth"
 
 
@@ -105,6 +108,18 @@ def test_inception_metrics_are_torch_fidelitys(cli, seeded_inception):
         cli("score", "made", "--reference=adm.npz", "--json", options[1], "--metrics=fid,recall")[1]
     )
     assert adm["fid"] == pytest.approx(found["fid"], rel=1e-6) and adm["recall"] == 1
+
+
+def test_only_the_whole_hash_makes_weights_official(seeded_inception, monkeypatch):
+    official = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
+    for found, identity in {
+        official: "official",
+        official[:-1] + "0": "unofficial 6726825d",
+    }.items():
+        monkeypatch.setattr(networks, "file_hash", lambda _, found=found: found)
+        assert (
+            networks.Inception(Score(inception_weights=seeded_inception), CPU).identity == identity
+        )
 
 
 def test_the_distance_is_scipys_for_a_folder_its_statistics_and_an_npz(scoring, cli, monkeypatch):
@@ -192,10 +207,57 @@ def test_stored_statistics_are_checked_and_keep_the_number_of_images_apart(scori
         score("made", "wrong.npz", score=scoring)
 
 
-def test_training_scores_at_intervals(scoring):
-    recipe = {"steps": 5, "batch_size": 2, "score_every": 3, "val_images": 2}
+def scored_run(scoring, **recipe):
+    recipe = {"steps": 5, "batch_size": 2, "score_every": 2, "val_images": 2} | recipe
     train("jit_tiny", "run", image_size=8, train=recipe, sample={"steps": 1}, score=scoring)
-    assert [row["sampled"]["step"] for row in read_rows(Path("run/scores.jsonl"))] == [3, 5]
+    return [row["sampled"]["step"] for row in read_rows(Path("run/scores.jsonl"))]
+
+
+def test_training_scores_at_intervals(scoring):
+    assert scored_run(scoring) == [2, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "error", [archspec.InputError("no"), ValueError("no"), torch.OutOfMemoryError("no")]
+)
+def test_a_failed_score_leaves_the_training_alone(scoring, monkeypatch, capsys, error):
+    with monkeypatch.context() as patch:
+        patch.setattr(Scorer, "__call__", Mock(side_effect=error))
+        assert scored_run(scoring) == [] and column("run", "step") == [5]
+    assert "Cannot score step 2: no" in capsys.readouterr().err
+    assert scored_run(scoring) == [2, 4, 5]
+
+
+def test_a_resumed_run_trains_without_its_scoring_network(scoring):
+    scored_run(scoring, steps=2)
+    assert scored_run(scoring | {"dinov2_weights": "gone"}) == [2] and column("run", "step") == [
+        2,
+        5,
+    ]
+
+
+@pytest.mark.parametrize("by", ["signal", "clock"])
+def test_a_stop_does_not_wait_for_a_score_and_the_next_start_makes_it(scoring, monkeypatch, by):
+    def slow(*arguments):
+        if by == "signal":
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(60)
+        finished.append(1)
+
+    finished = []
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="Saved step 2"):
+        patch.setattr(Scorer, "__call__", slow)
+        scored_run(scoring, max_minutes=0.2 if by == "clock" else None)
+    assert not finished
+    assert scored_run(scoring, keep_checkpoints=1, checkpoint_every=1) == [2, 4, 5]
+
+
+def test_unreadable_images_are_skipped_in_a_score_too(scoring):
+    pictures("photos", 14, 0), pictures("made", 12, 1)
+    Path("photos/005.png").write_bytes(b"junk")
+    assert scored_run(scoring, data="photos", skip_unreadable=True) == [2, 4, 5]
+    with pytest.raises(archspec.InputError, match=r"005\.png"):
+        score("made", "photos", score=scoring)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +268,8 @@ def test_training_scores_at_intervals(scoring):
             "supports fid, is.\njit.npz lacks what recall",
         ),
         (["--metrics=fid"], "cannot download Inception"),
-        (["--inception-weights=code.pth"], "does not hold torch-fidelity's"),
+        (["--inception-weights=code.pth"], "code.pth is not a whole torch file"),
+        (["--inception-weights=other.pth"], "does not hold torch-fidelity's"),
         (["--ema=0.5"], "has no EMA `0.5`"),
         (["--n=3"], "10 samples or more"),
         (["--metrics=kid"], "`metrics` cannot be kid"),
@@ -218,12 +281,12 @@ def test_mistakes_are_found_before_sampling(cli, monkeypatch, tmp_path, options,
 
     run(steps=1)
     np.savez("jit.npz", mu=np.zeros(2048), sigma=np.zeros((2, 2)))
-    torch.save(Path("an object that is not a tensor"), "code.pth")
+    save_old(RunsCode(), "code.pth"), torch.save({"weight": torch.ones(1)}, "other.pth")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", unreachable)
     monkeypatch.setattr(Sampler, "__call__", None)
     status, _, err = cli("score", "run", *options)
-    assert status == 1 and message in err
+    assert status == 1 and message in err and not Path("ran").exists()
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Each way of keeping the same six images gives the same data set, packed or not."""
 
 import json
-import pickle
 import tarfile
 from io import BytesIO
 from pathlib import Path
@@ -83,7 +82,7 @@ def planar_npy():
 
 
 def assert_holds_the_images(source, names):
-    data = pickle.loads(pickle.dumps(open_data(source)))
+    data = open_data(source)
     assert (data.labels.tolist(), data.class_names) == (LABELS, names)
     assert np.array_equal([data.pixels(index, SHAPE) for index in range(6)], IMAGES)
 

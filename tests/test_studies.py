@@ -274,3 +274,14 @@ def test_a_killed_study_does_only_what_is_missing(small, write):
     again = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "1 of 2 runs have work left" in again.stderr and "resuming from step" in again.stderr
     assert again.stdout.count("done") == 2
+
+
+def test_a_damaged_record_is_named_and_made_again_without_training(cli, small, trained, write):
+    command = write("base: pixelu_tiny\nrows: {a: {}}"), *small
+    cli("study", "run", *command)
+    [record] = Path("runs/studies").glob("*.json")
+    whole = record.read_text()
+    record.write_text(whole[:50])
+    assert f"{record} is damaged" in cli("study", "report", *command)[1]
+    assert cli("study", "run", *command)[0] == 0 and len(trained) == 4
+    assert record.read_text() == whole

@@ -12,8 +12,8 @@ from support import MICRO_FLAGS, TINY
 import archspec
 from archspec_runtime import load_model, train
 from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
+from archspec_runtime.stopping import Stopped
 from archspec_runtime.training.schedule import Schedule, ema_decay
-from archspec_runtime.training.stopping import Stopped
 
 
 def test_the_run_folder(cli):
@@ -65,7 +65,7 @@ def test_muon_takes_the_matrices_in_blocks_and_resumes_exactly():
     assert column("adamw")[-1] != column("whole")[-1] < column("whole")[0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 def test_a_signal_saves_and_the_same_call_carries_on(after_step, number):
     run("whole", schedule="cosine", log_every=4)
     after_step(6, lambda _: os.kill(os.getpid(), number))

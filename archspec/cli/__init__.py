@@ -1,5 +1,6 @@
 """The `archspec` command. Results go to standard output, progress and errors to standard error."""
 
+import atexit
 import gc
 import os
 import shlex
@@ -13,7 +14,7 @@ import typer
 
 from archspec.cli import data, measures, models, specs, studies
 from archspec.cli.usage import usage_text
-from archspec.launch import STOPPED, handling
+from archspec.launch import STOP_SIGNALS, STOPPED, handling
 from archspec.spec.diagnostics import InputError, Told, explained
 
 app = typer.Typer(
@@ -73,10 +74,16 @@ _OPTIONAL = ("pyarrow", "tensorboard", "triton")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    # Whatever these signals end can be taken up again, so a job script should queue it anew.
+    stops = set(STOP_SIGNALS) - {signal.SIGINT}
+    if arguments is None:  # this is the whole process, and a late signal must not undo its status
+        arguments = sys.argv[1:]
+        for number in stops:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda *_: None)
+        atexit.register(lambda: [signal.signal(number, signal.SIG_IGN) for number in stops])
     try:
-        # Whatever these signals end can be taken up again, so a job script should queue it anew.
-        with handling([signal.SIGTERM, signal.SIGUSR1], lambda *_: sys.exit(STOPPED)):
+        with handling(stops, lambda *_: sys.exit(STOPPED)):
             status = app(arguments, prog_name="archspec", obj=arguments, standalone_mode=False)
             sys.stdout.flush()
     except typer.TyperException as error:

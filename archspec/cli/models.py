@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Context, Option
 
 from archspec.api import load_with
 from archspec.cli.options import (
@@ -21,13 +21,11 @@ from archspec.cli.options import (
     result,
     spread,
 )
-from archspec.launch import STOPPED
 from archspec.outputs import refuse_existing
-lazy from archspec_runtime import Stopped, load_model, save_model
+lazy from archspec_runtime import load_model, save_model
 lazy from archspec_runtime import train as train_model
 lazy from archspec_runtime.interop import jit
 lazy from archspec_runtime.interop.export import export_model
-lazy from archspec_runtime.progress import say
 lazy from archspec_runtime.ranks import joined
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes
 lazy from archspec_runtime.sampling.shards import Job
@@ -71,11 +69,7 @@ def train(
     checked = load_with(spec, changes)  # a mistake in the spec need not wait for torch
     out = out or (Path(spec) if Path(spec, "spec.yaml").is_file() else None)
     spread(context, devices)
-    try:
-        result(train_model(checked, out, device))
-    except Stopped as stopped:
-        say(str(stopped))
-        raise Exit(STOPPED) from None
+    result(train_model(checked, out, device))
 
 
 def sample(

@@ -20,10 +20,8 @@ from archspec.cli.options import (
 )
 from archspec.cli.tables import table
 from archspec.graph.summary import summary
-from archspec.launch import STOPPED
 from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
-lazy from archspec_runtime import Stopped
 lazy from archspec_runtime.studies import runner, tasks
 lazy from archspec_runtime.studies.ledger import Ledger
 lazy from archspec_runtime.studies.plan import Plan, Row
@@ -95,17 +93,13 @@ def run(
 
     Example: archspec study run pixelu_table5 --data imagenet-256 --devices 8 --slurm
     """
-    study = _planned(file, settings, data, seeds)
+    ledger = Ledger(runs)
+    study = ledger.with_stored_floors(_planned(file, settings, data, seeds))
     if task:
         spread(context, devices)
-    ledger = Ledger(runs)
-    if task:
         if task not in study.tasks():
             raise InputError(f"{file} has changed since this task began: run the study again")
-        try:
-            return tasks.run_task(study.tasks()[task], ledger, device)
-        except Stopped:
-            raise Exit(STOPPED) from None
+        return tasks.run_task(study.tasks()[task], ledger, device)
     if any(row.spec.train.data is None for row in study.rows):
         raise InputError(f"{study.name} needs data to train on\n  hint: add --data DATA")
     missing = tasks.unfinished(study, ledger)
@@ -145,7 +139,8 @@ def report(
 
     Example: archspec study report pixelu_table5 --data imagenet-256
     """
-    results = Results(_planned(file, settings, data, seeds), Ledger(runs))
+    ledger = Ledger(runs)
+    results = Results(ledger.with_stored_floors(_planned(file, settings, data, seeds)), ledger)
     paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
     parts = table(results.states(), "<><<"), _numbers(results.table()), "\n".join(results.notes())
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")

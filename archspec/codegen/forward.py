@@ -38,7 +38,8 @@ class Forward:
         self.cls, self.classes, self.is_model = cls, classes, is_model
         self.graph, self.names = cls.graph, names
         self.select = imports.use("archspec.nn.select") if is_model else ""
-        names.taken |= {"block", "outputs", "results", self.select}
+        self.check = imports.use("archspec.nn.check_inputs") if is_model else ""
+        names.taken |= {"block", "outputs", "results", self.select, self.check}
         self.schedule = Schedule(self.graph, is_model, lambda node: not classes.formula(node))
         self.index = {node.path: index for index, node in enumerate(self.graph.nodes)}
         self.near = {Edge((), n, kind): names.fresh(n) for n, kind in self.graph.inputs.items()}
@@ -67,6 +68,9 @@ class Forward:
         return [*parameters, "outputs: Sequence[str] | None = None"], "Tensor | dict[str, Tensor]"
 
     def body(self) -> list[str]:
+        if self.is_model:
+            image = next(iter(self.graph.inputs.values()))
+            self._write(f"{self.check}({literal(image.shape)}, {', '.join(self.inputs)})")
         for edge, name in list(self.near.items()):
             if self.is_model and edge.type == Label(0) and self.schedule.reads[edge]:
                 self._write(f"if {name} is None:")

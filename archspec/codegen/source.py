@@ -29,6 +29,7 @@ def generate(graph: Graph, taken: Iterable[str] = ()) -> Source:
     """The source leaves the names in `taken` to whatever else will be in its file."""
     names = Names(taken)
     imports = Imports(names)
+    imports.use("archspec.nn.check_inputs")
     imports.use("archspec.nn.select")
     classes = Classes(graph, names, imports)
     constructors = [constructor_lines(cls, imports) for cls in classes]

@@ -12,6 +12,7 @@ from archspec.graph.types import Image, Label, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
+from archspec.spec.loader import is_shipped
 from archspec.spec.losses import Loss
 from archspec.spec.recipe import SECTIONS, Sample, Score, Train
 from archspec.spec.source import PATHS, Table
@@ -54,6 +55,11 @@ class Spec:
     def sampled_outputs(self) -> list[str]:
         """The outputs that the recipe's sampler reads."""
         return [PREDICTION, self.sample.internal_output] if self.sample.internal else [PREDICTION]
+
+    def states(self, section: str, field: str) -> bool:
+        """Whether this recipe field is the user's own, and no default of ours."""
+        table = self.document.recipe[section]
+        return field in table and not is_shipped(table.where(field))
 
     def unmet_expectations(self) -> list[Problem]:
         problems = []
@@ -110,10 +116,8 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
 
 
 def _unguided_by_default(spec: Spec) -> Spec:
-    """Without label dropout the null label is never trained, so an inherited scale is put aside."""
-    dropout = spec.document.recipe["train"].where("label_dropout")
-    scale = spec.document.recipe["sample"].where("cfg")
-    if spec.train.label_dropout or not scale.line or scale.source == dropout.source:
+    """Without label dropout the null label is never trained, so our own scale is put aside."""
+    if spec.train.label_dropout or spec.states("sample", "cfg"):
         return spec
     return replace(spec, sample=spec.sample.model_copy(update={"cfg": 1.0}))
 
@@ -143,6 +147,16 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     for name in spec.train.freeze:
         if node_key(name) not in nodes:
             yield unknown("node", name, nodes.values()), document.recipe["train"].where("freeze")
+    dropout = document.recipe["train"].where("label_dropout")
+    scale = document.recipe["sample"].where("cfg")
+    is_guided = spec.classes and spec.sample.cfg != 1
+    if (
+        is_guided
+        and not spec.train.label_dropout
+        and document.layer(scale) < document.layer(dropout)
+    ):
+        message = f"without label dropout, `cfg: {spec.sample.cfg:g}` ({scale}) has no null label"
+        yield Fault(message, "set `sample.cfg` here too: 1 is no guidance"), dropout
     early = spec.sample.internal_output
     if spec.sample.internal and not any(
         loss.output == early and loss.reads == "image" for loss in spec.losses.values()

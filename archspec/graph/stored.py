@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from archspec.graph.checked import Spec
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import OPS
+from archspec.spec.recipe import HARMLESS
 from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
 from archspec.spec.source import write_yaml
 
@@ -43,6 +44,11 @@ def architecture(graph: Graph) -> list[str]:
         )
         lines.append(f"{path_text(path)} {what} {node.inputs}")
     return lines
+
+
+def training_identity(spec: Spec) -> tuple[object, ...]:
+    """All that a step computes from, apart from the data."""
+    return architecture(spec.graph), spec.train.model_dump(exclude=HARMLESS, exclude_defaults=True)
 
 
 def digest(*parts: object) -> str:

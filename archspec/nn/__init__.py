@@ -7,7 +7,7 @@ from archspec.nn.linear import Conv, Linear
 from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm
 from archspec.nn.pointwise import glu, modulate
 from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
-from archspec.nn.structure import Group, select
+from archspec.nn.structure import Group, check_inputs, select
 
 __all__ = [
     "AddPositions",
@@ -36,6 +36,7 @@ __all__ = [
     "Unpatchify",
     "Unshuffle",
     "ZeroPrefix",
+    "check_inputs",
     "glu",
     "modulate",
     "select",

@@ -35,6 +35,7 @@ class Document:
     outputs: dict[str, Output]
     recipe: dict[str, Table]  # by section
     expect: dict[Figure, Expectation]
+    sources: tuple[str, ...] = ()  # of its files, in the order in which they were laid
     changed: frozenset[str] = frozenset()  # the names that overrides have set
     loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
@@ -57,7 +58,12 @@ class Document:
             outputs=self.outputs | file.outputs,
             recipe={name: merged(table, file.section(name)) for name, table in self.recipe.items()},
             expect=file.expect,
+            sources=(*self.sources, file.where().source),
         )
+
+    def layer(self, place: Place) -> int:
+        """Higher for what was laid on later. Overrides come after every file."""
+        return [*self.sources, place.source].index(place.source)
 
     def with_params(self, params: dict[str, Param]) -> Document:
         laid = {

@@ -43,6 +43,10 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
     return _load(path, (), {})
 
 
+def is_shipped(place: Place) -> bool:
+    return place.library or Path(place.source).is_relative_to(SHIPPED)
+
+
 def library_with(module: str) -> str | None:
     """The shipped file that only holds modules, and has this one."""
     files = {f"lib/{path.stem}": _read(path, top=False) for path in specs_in(SHIPPED / "lib")}

@@ -75,7 +75,7 @@ class Train(Checked):
     init: str | None = Field(None, coerce_numbers_to_str=True)
     """A model or a run to take the first weights from, wherever name and shape agree."""
     freeze: Several[str] = ()
-    """Nodes whose weights stay as they are, such as `embed` or `body.down[0]`."""
+    """Nodes whose weights and buffers stay as they are, such as `embed` or `body.down[0]`."""
 
     steps: Count | None = None
     """Optimiser steps in all. Setting it replaces an inherited `epochs`, and the reverse."""
@@ -110,7 +110,7 @@ class Train(Checked):
     lr: Positive = 2e-4
     """The rate after the warm-up."""
     schedule: Literal["constant", "cosine"] = "constant"
-    """`cosine` falls to `min_lr` at the last step."""
+    """`cosine` falls to `min_lr` at the last step, so its run cannot change its length later."""
     min_lr: NonNegative = 0.0
     """Where the cosine ends."""
     warmup_steps: Natural | None = None
@@ -137,7 +137,7 @@ class Train(Checked):
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """`fsdp` spreads the weights, the optimiser and the averages over the devices."""
     workers: Natural | None = None
-    """Processes that read data for each device. Without it, as many as help."""
+    """Threads that read data for each device. Without it, as many as help."""
 
     log_every: Count = 100
     """Steps for each row of metrics.jsonl."""
@@ -183,8 +183,8 @@ class Sample(Checked):
     """As `cfg_interval`, for internal guidance."""
     internal_output: Name = "early"
     """The output that holds the early prediction."""
-    floor: Share = 0.05
-    """The least 1 - t in v = (x - z) / (1 - t). 0.05 leaves 1.7% of the noise, as JiT does."""
+    floor: Share = 0.0
+    """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"
     """As for training."""
     compile: Switch = "auto"

@@ -7,8 +7,8 @@ lazy from archspec_runtime.interop.model_file import load_model, save_model
 lazy from archspec_runtime.sampling.sampler import sample
 lazy from archspec_runtime.sampling.solvers import solver
 lazy from archspec_runtime.scoring.sweep import score
+lazy from archspec_runtime.stopping import Stopped
 lazy from archspec_runtime.training.setup import train
-lazy from archspec_runtime.training.stopping import Stopped
 lazy from archspec_runtime.training.terms import loss_term
 
 __all__ = ["Stopped", "load_model", "loss_term", "sample", "save_model", "score", "solver", "train"]

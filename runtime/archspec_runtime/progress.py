@@ -13,9 +13,12 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Work goes on without its reader, as when Ctrl-C ends a `tee` before the run has saved."""
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+    def _write_buffer(self) -> None:
+        """Work goes on without its reader, as when a `tee` or the terminal ends before a save."""
+        try:
+            super()._write_buffer()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

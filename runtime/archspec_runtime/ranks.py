@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -17,6 +17,7 @@ from archspec.launch import place_in_job
 from archspec.spec.diagnostics import Told, explained
 from archspec_runtime.devices import pick_device
 from archspec_runtime.progress import console
+from archspec_runtime.stopping import Stopped
 
 # Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
 # drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.
@@ -29,6 +30,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     group: Any = None  # on gloo
+    around_tasks: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def is_first(self) -> bool:
@@ -45,9 +47,9 @@ class Ranks:
             dist.all_reduce(values, group=self.group)
         return values
 
-    def any(self, *flags: bool) -> list[bool]:
-        """Whether each flag is set on some rank. It never waits for a GPU."""
-        return self.summed(torch.tensor(flags).int()).bool().tolist()
+    def any(self, flag: bool) -> bool:
+        """Whether it is set on some rank. It never waits for a GPU."""
+        return bool(self.summed(torch.tensor(int(flag))))
 
     def gathered[T](self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
@@ -60,17 +62,24 @@ class Ranks:
         return (InputError if self.is_first else Told)(message)
 
     def agree(self, error: Exception | None) -> None:
-        """If any rank has an error, all raise it."""
+        """If any rank has an error or has stopped, all do. A fault of ours keeps its traceback."""
         if self.size == 1 and error:
             raise error
-        if texts := [text for text in self.gathered(error and explained(error)) if text]:
-            raise self.error(texts[0])
+        report = (isinstance(error, Stopped), explained(error) or repr(error)) if error else None
+        reports = list(filter(None, self.gathered(report)))
+        if any(is_stop for is_stop, _ in reports):
+            raise Stopped
+        if error and not isinstance(error, InputError | OSError):
+            raise error
+        if reports:
+            raise self.error(reports[0][1])
 
     def each[T](self, task: Callable[[], T]) -> T:
         """Run `task` on every rank. If it fails on one, it fails on all."""
         try:
-            result = task()
-        except (InputError, OSError) as error:
+            with self.around_tasks():
+                result = task()
+        except Exception as error:
             self.agree(error)
             raise
         self.agree(None)

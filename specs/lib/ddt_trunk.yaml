@@ -12,3 +12,6 @@ params:
 nodes:
   time:  {op: time_mlp, in: t, width: $width, period: 10}
   embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: $width, sincos: false}
+
+sample:
+  floor: 0  # JiT's floor is no part of this family

@@ -9,3 +9,6 @@ params:
   norm: {op: layer_norm, affine: false}
   attention: {op: attention, qk_norm: none, rope: none}
   mlp: {op: mlp, activation: gelu_tanh}
+
+sample:
+  floor: 0  # JiT's floor is no part of this family

@@ -45,3 +45,6 @@ nodes:
             repeat: $depths[$levels + 1 + $level]
             heads: $heads * $in.width / $width
             dropout: $dropout if $block in $dropped else 0
+
+sample:
+  floor: 0  # JiT's floor is no part of this family

@@ -17,8 +17,9 @@ params:
   dropout:        {default: 0.0, min: 0, max: 0.99, doc: In the `dropped` blocks}
   dropped:
     type: ints
-    default: range(sum($depths) // 4, sum($depths) // 4 * 3)
-    doc: The blocks with dropout, from 0
+    default: range(sum($depths) // 4, sum($depths) // 4 * 3) if sum($depths) > 3 else [(sum($depths) - 1) // 2]
+    min: 0
+    doc: The blocks with dropout, from 0; by default the middle half
   context_tokens: {default: 32, min: 0, doc: In-context class tokens; 0 is off}
   context_start:  {type: int, default: sum($depths) // 3, min: 0, doc: "Their first block, from 0"}
   repa_depth:     {default: 0, min: 0, doc: "The block that REPA reads, from 1; 0 is off"}
@@ -27,6 +28,11 @@ params:
     default: conv
     choices: {conv: repa_conv, linear: repa_linear, mlp: repa_mlp}
     doc: From that block to the teacher's width
+
+require:
+  - that: $dropout == 0 or (len($dropped) > 0 and min($dropped) < sum($depths))
+    else: dropout needs a block to act in
+    hint: list some in `dropped`, counting from 0
 
 nodes:
   label: {op: label_table, in: y, width: $width}
@@ -60,3 +66,4 @@ train:
 sample:
   solver: heun
   steps: 50
+  floor: 0.05

@@ -23,6 +23,7 @@ train:
 sample:
   solver: adams
   steps: 30
+  floor: 0
   cfg: 2.0
   cfg_interval: [0, 1]
 

@@ -51,3 +51,6 @@ modules:
       norm2: {op: $norm}
       ffn:   {op: $mlp, dropout: $dropout}
       res2:  {op: add, in: [res1, _]}
+
+sample:
+  floor: 0  # JiT's floor is no part of this family

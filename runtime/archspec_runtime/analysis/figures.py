@@ -1,5 +1,6 @@
 """The three figures of `archspec analyze`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,9 @@ class Probe:
             z = noised(pixels.permute(0, 3, 1, 2) / 127.5 - 1, noise, t)
             found = features(model, names, *(x.to(device) for x in (z, t, y)))
             parts.append({name: reduce(planes).cpu() for name, planes in found.items()})
-        classes = [(data.class_names or ("images",))[label] for label in data.labels[order]]
+        counts = Counter(known := data.class_names or ("images",))
+        titles = [f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(known)]
+        classes = [titles[label] for label in data.labels[order]]
         return {name: torch.cat([part[name] for part in parts]) for name in names}, classes
 
 

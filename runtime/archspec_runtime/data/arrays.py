@@ -7,19 +7,21 @@ import os
 import shutil
 import struct
 import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
 from archspec import InputError
 from archspec.graph.types import Image
+from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.dataset import SPLIT_NAMES, Dataset, Pixels, Split, numbered, spot_checks
 from archspec_runtime.data.pictures import from_array
 
@@ -36,19 +38,16 @@ class _OnDisk:
     offset: int
     shape: tuple[int, ...]
 
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        return self.path.open("rb", buffering=0)
+    def __post_init__(self) -> None:
+        self._descriptor = os.open(self.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
 
     def __getitem__(self, index: int) -> Pixels:
         size = math.prod(self.shape[1:])
-        content = os.pread(self._file.fileno(), size, self.offset + int(index) * size)
+        content = os.pread(self._descriptor, size, self.offset + int(index) * size)
         if len(content) < size:
             raise InputError(f"{self.path} ends before image {index}")
         return np.frombuffer(content, np.uint8).reshape(self.shape[1:])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _OnDisk, (self.path, self.offset, self.shape)
 
 
 @dataclass(kw_only=True)
@@ -98,7 +97,16 @@ def npy(path: Path) -> Arrays:
     names = [path.name.replace("images", "labels"), f"{path.stem}_labels.npy"]
     beside = [path.with_name(name) for name in names if name != path.name]
     labels = next((load_array(other) for other in beside if other.is_file()), None)
-    return Arrays.of(load_array(path), labels, path, flip=True)
+    return filled(Arrays.of(load_array(path), labels, path, flip=True), path)
+
+
+def filled(data: Arrays, path: Path) -> Arrays:
+    """For a file with no checksum. A copy or a writer that stopped halfway leaves zeros."""
+    last = len(data) - 1
+    if last > 1 and data.images[0].any() and not any(data.images[last - n].any() for n in (0, 1)):
+        hint = "copy or write it again; if its last images really are black, save it as a .npz"
+        raise InputError(f"{path} ends in zeros, as a half-written file does\n  hint: {hint}")
+    return data
 
 
 def load_array(path: Path) -> Any:
@@ -120,8 +128,9 @@ def npz(path: Path, split: Split) -> Arrays | None:
                 for known in (_IMAGE_KEYS, _LABEL_KEYS)
             )
             if images is not None:
-                names = tuple(archive["class_names"].astype(str)) if "class_names" in keys else ()
-                return Arrays.of(images, labels, path, tuple(map(str, names)), flip=True)
+                names = archive[keys["class_names"]].tolist() if "class_names" in keys else ()
+                texts = (as_text(n if isinstance(n, bytes) else str(n)) for n in names)
+                return Arrays.of(images, labels, path, tuple(texts), flip=True)
     if split == "train":
         raise InputError(
             f"{path} holds {', '.join(keys)}\n  hint: name the arrays images and labels"
@@ -151,5 +160,13 @@ def _member(archive: Any, key: str) -> Any:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        TokenError,
+        SyntaxError,
+    ) as error:
         raise InputError(f"{path} is not a whole array file without pickles ({error})") from None

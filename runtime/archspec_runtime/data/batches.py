@@ -5,26 +5,28 @@ and label dropout, follows from the seed alone, so a run can resume anywhere and
 of any size.
 """
 
-import signal
-import sys
-from collections.abc import Generator, Iterable, Iterator
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache, lru_cache, partial
+from itertools import batched
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils import data
 
 from archspec import InputError, Spec
-from archspec.launch import STOP_SIGNALS
 from archspec.spec.recipe import Train
 from archspec_runtime.data.dataset import Dataset, Pixels
+from archspec_runtime.progress import say
 from archspec_runtime.seeds import Stream, gaussian, shuffled, uniform, word, words
 
 _MOST_SKIPPED = 20
+_BATCHES_AHEAD = 2
+_MOST_IN_A_TASK = 32  # images: a run that stops waits for the tasks that have begun
 
 
 @dataclass(frozen=True)
@@ -45,33 +47,18 @@ class Batch:
         )
 
 
-# uint8 pixels, which of them to flip, y, t, and the noise's seeds
-Loaded = tuple[Tensor, Tensor, Tensor, Tensor, list[int]]
+@dataclass(frozen=True)
+class Loaded:
+    positions: range
+    pixels: Tensor  # uint8, channels last
+    indices: list[int]  # in the data set
 
 
-class Examples(data.Dataset[Loaded | InputError]):
-    """Indexed by a range of positions."""
-
+class Examples:
     def __init__(self, dataset: Dataset, spec: Spec, recipe: Train | None = None) -> None:
         self.dataset, self.image, self.classes = dataset, spec.image, spec.classes
         self.recipe = recipe or spec.train
         self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
-
-    def __getitem__(self, positions: range) -> Loaded | InputError:
-        recipe = self.recipe
-        bits = words(recipe.seed, Stream.EXAMPLES, positions)
-        for_time, for_label, for_flip = uniform(bits[:, :3]).T
-        try:
-            found = [self.read(self.index_at(position)) for position in positions]
-        except InputError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
-        indices, pixels = [index for index, _ in found], np.stack([image for _, image in found])
-        unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
-        labels = np.where(unlabelled, self.classes, self.dataset.labels[indices])
-        logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
-        t = logits.sigmoid().float()
-        flips = torch.from_numpy(for_flip < 0.5)
-        return torch.from_numpy(pixels), flips, torch.from_numpy(labels), t, bits[:, 3].tolist()
 
     def index_at(self, position: int) -> int:
         epoch, place = divmod(position, len(self.dataset))
@@ -87,38 +74,63 @@ class Examples(data.Dataset[Loaded | InputError]):
                 if not self.recipe.skip_unreadable:
                     hint = "replace it under the same name, or --set train.skip_unreadable=true"
                     raise InputError(f"{error}\n  hint: {hint}") from None
-                print(f"Skipping {error}", file=sys.stderr)
+                say(f"Skipping {error}")
         raise InputError(f"{_MOST_SKIPPED} images in a row cannot be read")
 
     def batches(
         self, spans: Iterable[range], device: torch.device, workers: int = 0
     ) -> Generator[Batch]:
-        loader = data.DataLoader(
-            self,
-            batch_size=None,
-            sampler=spans,
-            num_workers=workers,
-            pin_memory=device.type == "cuda",
-            worker_init_fn=_leave_signals_to_parent,
-            generator=torch.Generator(),  # or it draws from the global one
-        )
-        for loaded in _ending_workers(iter(loader)):
-            if isinstance(loaded, InputError):
-                raise loaded
-            pixels, flips, y, t = _sent(loaded[:4], device)
-            x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
-            if self.flip:  # not in a worker, where it would take most of the time
-                x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
-            yield Batch(x, y, t, self.recipe.noise_scale * gaussian(loaded[4], x.shape[1:], device))
+        for loaded in self.loaded(spans, workers, is_pinned=device.type == "cuda"):
+            yield self._batch(loaded, device)
 
+    def loaded(
+        self, spans: Iterable[range], workers: int = 0, is_pinned: bool = False
+    ) -> Generator[Loaded]:
+        """With `workers`, that many threads read ahead: decoding and reading release the GIL."""
+        pool, shape = ThreadPoolExecutor(workers or 1), self.image
+        ahead: deque[tuple[Loaded, list[Callable[[], None]]]] = deque()
 
-def _ending_workers(loader: Any) -> Iterator[Any]:
-    """They ignore the SIGTERM by which torch would end them at exit, and then wait for ever."""
-    try:
-        yield from loader
-    finally:
-        if hasattr(loader, "_shutdown_workers"):
-            loader._shutdown_workers()
+        def finished() -> Loaded:
+            loaded, parts = ahead.popleft()
+            for finish in parts:
+                finish()
+            return loaded
+
+        try:
+            for span in spans:
+                size = len(span), shape.height, shape.width, shape.channels
+                pixels = torch.empty(size, dtype=torch.uint8, pin_memory=is_pinned)
+                loaded = Loaded(span, pixels, list(map(self.index_at, span)))
+                each = min(math.ceil(len(span) / (workers or 1)), _MOST_IN_A_TASK)
+                rows = batched(range(len(span)), each, strict=False)
+                parts = [partial(self._fill, loaded, part) for part in rows]
+                ahead.append((loaded, [pool.submit(p).result if workers else p for p in parts]))
+                if len(ahead) > (_BATCHES_AHEAD if workers else 0):
+                    yield finished()
+            while ahead:
+                yield finished()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _fill(self, loaded: Loaded, rows: Iterable[int]) -> None:
+        pixels = loaded.pixels.numpy()
+        for row in rows:
+            loaded.indices[row], pixels[row] = self.read(loaded.indices[row])
+
+    def _batch(self, loaded: Loaded, device: torch.device) -> Batch:
+        recipe = self.recipe
+        bits = words(recipe.seed, Stream.EXAMPLES, loaded.positions)
+        for_time, for_label, for_flip = uniform(bits[:, :3]).T
+        unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
+        y = torch.tensor(np.where(unlabelled, self.classes, self.dataset.labels[loaded.indices]))
+        logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
+        t, flips = logits.sigmoid().float(), torch.tensor(for_flip < 0.5)
+        pixels, flips, y, t = _sent([loaded.pixels, flips, y, t], device)
+        x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+        if self.flip:  # not in a worker, where it would take most of the time
+            x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
+        noise = gaussian(bits[:, 3].tolist(), x.shape[1:], device)
+        return Batch(x, y, t, recipe.noise_scale * noise)
 
 
 def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
@@ -127,7 +139,7 @@ def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
         return [tensor.to(device) for tensor in tensors]
     main, side = torch.cuda.current_stream(device), _side_stream(device)
     with torch.cuda.stream(side):
-        copies = [tensor.to(device, non_blocking=True) for tensor in tensors]
+        copies = [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
     main.wait_stream(side)
     for copy in copies:
         copy.record_stream(main)  # or its memory could be handed out again too soon
@@ -142,9 +154,3 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 @lru_cache(maxsize=2)
 def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
     return shuffled(count, word(seed, Stream.ORDER, epoch))
-
-
-def _leave_signals_to_parent(worker: int) -> None:
-    """Ctrl-C and Slurm signal every process, and the trainer needs this step's batch to stop."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

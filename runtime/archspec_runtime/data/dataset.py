@@ -1,6 +1,7 @@
 """What every source of images gives: a data set to index, or records to read in order."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.graph.types import Image
+from archspec_runtime.data.classes import as_text
 
 Pixels = NDArray[np.uint8]  # (height, width, channels), or a stack of those
 Labels = NDArray[np.int64]
@@ -39,7 +41,7 @@ class Source(ABC):
 class Dataset(Source):
     labels: Labels  # all zero without classes
     fingerprint: str  # of the content, wherever it is kept
-    needs_decoding: bool = False  # whether reading is worth worker processes
+    needs_decoding: bool = False  # whether reading is worth many threads
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -72,7 +74,10 @@ def numbered(
         raise InputError(f"{message}\n  hint: give each image one number or name, not one-hot")
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
-        words = labels.astype(str).tolist()
+        words = list(map(as_text, labels.tolist()))
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            message = f"{source} gives its labels by name, but several classes are `{twice[0]}`"
+            raise InputError(f"{message}\n  hint: give them by number")
         names = tuple(in_order({*names, *words}))
         numbers = {name: number for number, name in enumerate(names)}
         return np.array([numbers[word] for word in words], np.int64), names

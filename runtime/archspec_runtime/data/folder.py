@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.graph.types import Image
+from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.dataset import Dataset, Pixels, in_order, spot_checks
 from archspec_runtime.data.pictures import EXTENSIONS, decoded, opened
 from archspec_runtime.progress import say
@@ -18,7 +19,7 @@ from archspec_runtime.progress import say
 @dataclass(kw_only=True)
 class Folder(Dataset):
     root: Path
-    files: NDArray[np.bytes_]  # in one array, which worker processes share without copying
+    files: NDArray[np.bytes_]  # in one array, which takes far less memory than a list
 
     def pixels(self, index: int, shape: Image) -> Pixels:
         path = self.root / os.fsdecode(self.files[index])
@@ -55,7 +56,7 @@ def image_folder(root: Path, files: list[str]) -> Folder:
         root=root,
         files=np.array([os.fsencode(name) for name in files]),
         labels=np.array([numbers.get(name.partition("/")[0], 0) for name in files], np.int64),
-        class_names=tuple(names),
+        class_names=tuple(map(as_text, names)),
         fingerprint=content.hexdigest(),
         needs_decoding=True,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from archspec import InputError
-from archspec_runtime.data.arrays import Arrays
+from archspec_runtime.data.arrays import Arrays, filled
 from archspec_runtime.data.dataset import Pixels
 
 
@@ -21,7 +21,8 @@ def idx(path: Path, names: tuple[str, ...] = ()) -> Arrays:
     stem = path.name.partition("images")[0]
     label_files = sorted(p for p in path.parent.iterdir() if p.name.startswith(f"{stem}labels"))
     labels = _read(label_files[0], dimensions=1) if label_files else None
-    return Arrays.of(_read(path, dimensions=3), labels, path, names, flip=False)
+    data = Arrays.of(_read(path, dimensions=3), labels, path, names, flip=False)
+    return data if path.suffix == ".gz" else filled(data, path)
 
 
 def _read(path: Path, dimensions: int) -> Pixels:

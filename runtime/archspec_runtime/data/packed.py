@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 from archspec import InputError
 from archspec.files import atomic, refuse_newer, sole_writer, synced
 from archspec.graph.types import Image
-from archspec_runtime.data.arrays import Arrays, load_array
+from archspec_runtime.data.arrays import Arrays, filled, load_array
 from archspec_runtime.data.dataset import Dataset, Labels, Pixels, Record, Source, Split, numbered
+from archspec_runtime.data.hashes import file_checksum
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.progress import progress, say
 
@@ -24,6 +25,7 @@ class Manifest(BaseModel):
     format: int = FORMAT
     class_names: dict[Split, tuple[str, ...]]
     may_flip: bool
+    checksums: dict[str, str] = {}  # of each array's file; release 0.1.0 wrote none
 
 
 def packed(folder: Path, split: Split) -> Arrays | None:
@@ -34,9 +36,14 @@ def packed(folder: Path, split: Split) -> Arrays | None:
     refuse_newer(folder, manifest.format, FORMAT)
     if (names := manifest.class_names.get(split)) is None:
         return None
-    labels = load_array(folder / f"{split}-labels.npy") if names else None
-    images = load_array(folder / f"{split}-images.npy")
-    return Arrays.of(images, labels, folder, names, flip=manifest.may_flip)
+    images, labels = (folder / f"{split}-{kind}.npy" for kind in ("images", "labels"))
+    for path in (images, labels) if manifest.checksums else ():
+        if file_checksum(path) != manifest.checksums.get(path.name):
+            message = f"{path} is damaged: it is not the file that was packed"
+            raise InputError(f"{message}\n  hint: copy it again, or pack the data again")
+    arrays = load_array(images), load_array(labels) if names else None
+    data = Arrays.of(*arrays, folder, names, flip=manifest.may_flip)
+    return data if manifest.checksums else filled(data, images)
 
 
 def pack(splits: Mapping[Split, Source], out: Path, shape: Image, skip_unreadable: bool) -> None:
@@ -52,7 +59,9 @@ def pack(splits: Mapping[Split, Source], out: Path, shape: Image, skip_unreadabl
             with synced(folder / f"{split}-labels.npy") as stream:
                 np.save(stream, labels)
             say(f"{split}: {len(labels):,} images, {len(class_names[split]) or 'no'} classes")
-        manifest = Manifest(class_names=class_names, may_flip=splits["train"].may_flip)
+        checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
+        may_flip = splits["train"].may_flip
+        manifest = Manifest(class_names=class_names, may_flip=may_flip, checksums=checksums)
         with synced(folder / MANIFEST) as stream:
             stream.write(manifest.model_dump_json(indent=1).encode())
 

@@ -81,9 +81,21 @@ def _tar_records(path: Path) -> Iterator[Record]:
             parts = {Path(m.name).suffix.lower(): _content(archive, m) for m in members}
             for suffix in [suffix for suffix in parts if suffix in EXTENSIONS][:1]:
                 yield _record(parts[suffix], f"{path}, {key}{suffix}", _tar_label(parts))
-        # tarfile takes a cut or a damaged header for the end, which is two blocks of zeros.
-        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise EOFError(f"it is cut short or damaged at byte {archive.offset:,}")
+        _check_end(archive)
+
+
+def _check_end(archive: tarfile.TarFile) -> None:
+    """tarfile takes any bad header for the end, and so also the zeros of a half-copied file.
+
+    The real end is two blocks of zeros, and then only as many as fill a record.
+    """
+    zeros, is_blank = tarfile.BLOCKSIZE, True  # tarfile has read one block
+    while is_blank and (rest := archive.fileobj.read(2**20)):
+        zeros, is_blank = zeros + len(rest), not rest.strip(b"\0")
+    size = archive.offset + zeros
+    record = max(tarfile.RECORDSIZE, min(size & -size, 2**20))  # larger ones are powers of two
+    if not is_blank or not 0 <= zeros - 2 * tarfile.BLOCKSIZE < record:
+        raise EOFError(f"it is cut short, half copied or damaged at byte {archive.offset:,}")
 
 
 def _stem(name: str) -> str:
@@ -99,6 +111,8 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
 def _tar_label(parts: dict[str, bytes]) -> Any:
     if ".cls" in parts:
         text = parts[".cls"].decode("utf-8-sig").strip()
+        if "\0" in text:
+            raise ValueError("a label holds zeros, as in a half-copied file")
         return int(text) if text.removeprefix("-").isdecimal() else text
     fields = json.loads(parts.get(".json", b"{}"))
     return next(

@@ -12,8 +12,10 @@ from safetensors.torch import save_file
 
 from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
+from archspec.graph.stored import digest
 from archspec.outputs import is_folder_name, refuse_existing
 from archspec.spec.recipe import HOW_IT_RUNS
+from archspec_runtime.interop.checksums import checksum
 from archspec_runtime.interop.inline import Inlined
 from archspec_runtime.interop.model_file import save_model, spec_of
 from archspec_runtime.sampling import guidance
@@ -26,7 +28,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 # What the templates import and define, which no class of the model may be called.
-_OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin"]
+_OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin", "SHAPE", "CLASSES"]
 
 
 def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
@@ -46,16 +48,23 @@ def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
 
 
 def _write_diffusers(model: Any, out: Path) -> None:
-    index = {"_class_name": ["pipeline", "ArchspecPipeline"], "denoiser": ["modeling", "Denoiser"]}
+    """diffusers imports all folders' code into one package, so a file is named by its text."""
     weights = {f"net.{key}": tensor for key, tensor in model.state_dict().items()}
+    sources = {
+        "pipeline": _TEMPLATES.get_template("pipeline.py.jinja").render(),
+        "modeling": _source(model, "denoiser.py.jinja"),
+    }
+    pipeline, modeling = (f"{name}_{digest(text)[:12]}" for name, text in sources.items())
+    index = {"_class_name": [pipeline, "ArchspecPipeline"], "denoiser": [modeling, "Denoiser"]}
     with atomic(out) as folder:
         write_text(folder / "model_index.json", json.dumps(index, indent=2))
-        write_text(folder / "pipeline.py", _TEMPLATES.get_template("pipeline.py.jinja").render())
-        write_text(folder / "denoiser" / "config.json", json.dumps({"_class_name": "Denoiser"}))
-        write_text(folder / "denoiser" / "modeling.py", _source(model, "denoiser.py.jinja"))
+        write_text(folder / f"{pipeline}.py", sources["pipeline"])
+        config = {"_class_name": "Denoiser", "checksum": checksum(weights)}
+        write_text(folder / "denoiser" / "config.json", json.dumps(config))
+        write_text(folder / "denoiser" / f"{modeling}.py", sources["modeling"])
         file = folder / "denoiser" / "diffusion_pytorch_model.safetensors"
         save_file(weights, file, {"format": "pt"})
-        file.chmod((folder / "pipeline.py").stat().st_mode)
+        file.chmod((folder / "model_index.json").stat().st_mode)
 
 
 def _source(model: Any, template: str) -> str:
@@ -73,6 +82,7 @@ def _source(model: Any, template: str) -> str:
         inlined.add(solver.__module__, name, decorated=False)
     for name in ("Guided", "even_times"):
         inlined.add(guidance.__name__, name)
+    inlined.add(checksum.__module__, checksum.__name__)
     hidden = {*inlined.definitions, *_OURS} - {name for _, name in imported}
     source = generate(spec.graph, taken=hidden)
     body = ast.parse(source.text).body

@@ -1,10 +1,7 @@
 """Checkpoints of the official JiT code (Li and He)."""
 
-import argparse
 import math
-import pickle
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +16,12 @@ from archspec.spec.diagnostics import Place
 from archspec.spec.loader import SHIPPED
 from archspec.spec.overrides import Override
 from archspec_runtime.interop.model_file import with_weights
+from archspec_runtime.interop.torch_files import read_torch_file
 
 WEIGHT_SETS = {"1": "model_ema1", "2": "model_ema2", "raw": "model"}
 
+# What DDP, torch.compile and their own denoiser put into a key.
+_WRAPPERS = re.compile(r"\b(module|_orig_mod|net)\.")
 _RENAMES = {
     "in_context_posemb": "context.offsets",
     "t_embedder.mlp.0": "time.fc1",
@@ -53,9 +53,9 @@ _ARGUMENTS = {
 
 def import_jit(path: Path, ema: str = "1", overrides: Sequence[Override] = ()) -> Any:
     """The checkpoint as a model of our JiT spec that computes the same function."""
-    checkpoint = _read(path)
+    checkpoint = read_torch_file(path)
     try:
-        theirs = {k.removeprefix("net."): v for k, v in checkpoint[WEIGHT_SETS[ema]].items()}
+        theirs = {_WRAPPERS.sub("", k): v for k, v in checkpoint[WEIGHT_SETS[ema]].items()}
         sizes = _sizes(theirs)
         weights = _converted(theirs, sizes["heads"])
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
@@ -76,17 +76,6 @@ def import_jit(path: Path, ema: str = "1", overrides: Sequence[Override] = ()) -
     return with_weights(
         replace(spec, document=replace(spec.document, name="jit")), weights, str(path)
     )
-
-
-def _read(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"there is no file {path}")
-    try:
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError:
-        message = f"{path} is not a whole torch checkpoint of tensors and plain values"
-        raise InputError(f"{message}\n  hint: files that would run code are not loaded") from None
 
 
 def _sizes(weights: dict[str, Tensor]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def spec_of(model: nn.Module) -> Spec:
 def open_model(path: Path) -> WeightsFile:
     if path.is_file():
         return WeightsFile.open(path)
-    if file := newest_checkpoint(path):
+    if file := newest_checkpoint(path, verified=False):  # a set is verified as it is read
         return file
     problem = "holds no checkpoint" if path.is_dir() else "does not exist"
     raise InputError(f"{path} {problem}\n  hint: a model is a run folder or a .safetensors file")

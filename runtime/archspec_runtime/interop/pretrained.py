@@ -1,18 +1,23 @@
 """Frozen networks from other libraries: vision transformers from timm, and LPIPS."""
 
 import re
-import warnings
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 lazy import timm
-lazy from torchmetrics.image import LearnedPerceptualImagePatchSimilarity
+lazy from torchmetrics.functional.image import lpips
 lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
+from archspec_runtime.interop.torch_files import read_torch_file
 
 
 def as_rgb(images: Tensor) -> Tensor:
@@ -31,12 +36,11 @@ class VisionTransformer(nn.Module):
             raise InputError(f"`{name}` is not a plain vision transformer that timm knows")
         if weights_file and not Path(weights_file).expanduser().is_file():
             raise InputError(f"there is no file {weights_file}")
-        source = None
-        if weights_file:  # some of timm's entries expect JAX's format, whatever the file is
-            path = Path(weights_file).expanduser()
-            source = {"file": str(path), "custom_load": path.suffix == ".npz"}
         try:
-            net: Any = timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=0)
+            with _timm_source(weights_file) as source:
+                net: Any = timm.create_model(
+                    name, True, pretrained_cfg_overlay=source, num_classes=0
+                )
         except Exception as error:  # from the network, the cache or the file: each has its own
             origin = weights_file or f"https://huggingface.co/timm/{name}"
             raise InputError(f"cannot load {name} from {origin} ({gist(error)})") from None
@@ -60,16 +64,61 @@ class VisionTransformer(nn.Module):
         return tokens[:, 0], tokens[:, self.net.num_prefix_tokens :]
 
 
+@contextmanager
+def _timm_source(weights_file: str | None) -> Iterator[dict[str, Any] | None]:
+    if not weights_file:
+        yield None
+        return
+    path = Path(weights_file).expanduser()
+    with path.open("rb") as stream:
+        stream.seek(max(path.stat().st_size - 4096, 0))
+        if not any(stream.read()):
+            raise InputError("it ends in zeros, as a half-copied file does")
+    with NamedTemporaryFile(suffix=".pth") as copy:
+        if path.suffix != ".safetensors" and not zipfile.is_zipfile(path):  # torch's old format
+            torch.save(read_torch_file(path), path := Path(copy.name))
+        # Some of timm's entries expect JAX's format, whatever the file is.
+        yield {"file": str(path), "custom_load": path.suffix == ".npz"}
+
+
 def lpips_network(backbone: Any) -> nn.Module:
-    """Gives the distance of each pair of RGB images. torchvision finds the backbone's weights."""
+    """Gives the distance of each pair of RGB images.
+
+    The weights are read here: torchmetrics cannot read its own, and torchvision trusts any file.
+    """
+    model = {"vgg": "vgg16", "alex": "alexnet", "squeeze": "squeezenet1_1"}[backbone]
+    url = get_model_weights(model).DEFAULT.url
+    path = hub_file(url, url.removesuffix(".pth").rpartition("-")[2], "LPIPS's backbone")
+    with torch.device("meta"):  # its classifier, which is never used, takes seconds to draw
+        network = lpips._NoTrainLpips(pretrained=False, net=backbone, pnet_rand=True)
+    network.scaling_layer = lpips.ScalingLayer()
+    features = read_torch_file(path)
+    linear = read_torch_file(Path(lpips.__file__).with_name("lpips_models") / f"{backbone}.pth")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return LearnedPerceptualImagePatchSimilarity(backbone).net
-    except Exception as error:  # as above
-        model = {"vgg": "vgg16", "alex": "alexnet", "squeeze": "squeezenet1_1"}[backbone]
-        url, folder = get_model_weights(model).DEFAULT.url, Path(torch.hub.get_dir(), "checkpoints")
-        message = f"cannot load LPIPS's backbone ({gist(error)}); put {url} in {folder}"
-        raise InputError(message) from None
+        weights = {
+            key: features[re.sub(r"slice(s\.)?\d+", "features", key)]
+            for key in network.net.state_dict()
+        }
+        network.net.load_state_dict(weights, assign=True)
+    except LookupError, TypeError, RuntimeError:
+        raise InputError(f"{path} does not hold the weights of {model}; delete it") from None
+    for number, layer in enumerate(network.lins):
+        weight = linear[f"lin{number}.model.1.weight"]
+        layer.load_state_dict({"model.1.weight": weight}, assign=True)
+    return network.requires_grad_(False)
+
+
+def hub_file(url: str, sha256: str, name: str) -> Path:
+    """Where torch keeps this download, once it is there."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.is_file():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(url, str(path), sha256, sys.stderr.isatty())
+        except (OSError, RuntimeError) as error:
+            message = f"cannot download {name} ({gist(error)}); put {url} in {path.parent}"
+            raise InputError(message) from None
+    return path
 
 
 def gist(error: Exception) -> str:

@@ -6,17 +6,22 @@ keys such as `ema 0.9999/head.out.weight`; the first set is the one to sample fr
 
 import errno
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from archspec import InputError, Spec
+from archspec import InputError, Spec, build
 from archspec.api import load_stored
 from archspec.files import atomic, refuse_newer
+from archspec_runtime.devices import main_memory
+from archspec_runtime.interop.checksums import checksum
 
 FORMAT = 1
 ONLY_SET = ""
@@ -25,13 +30,14 @@ Weights = dict[str, Tensor]
 
 
 class Damaged(InputError):
-    """A file that is cut short, or was never of this kind."""
+    """A file that is cut short or half copied, or was never of this kind."""
 
 
 class Header(BaseModel):
     format: int = FORMAT
     spec: str
     sets: list[str] = [ONLY_SET]
+    checksums: dict[str, int] = {}  # of each set; release 0.1.0 wrote none
     class_names: list[str] = []
     step: int | None = None
     progress: dict[str, Any] = {}  # what else a run needs in order to resume
@@ -67,7 +73,8 @@ class WeightsFile:
                 own = tensor.clone() if tensor.data_ptr() in seen else tensor
                 seen.add(tensor.data_ptr())
                 tensors[_prefix(name) + key] = own.contiguous()
-        metadata = {"archspec": header.model_copy(update={"sets": list(sets)}).model_dump_json()}
+        contents = {"sets": list(sets), "checksums": {n: checksum(w) for n, w in sets.items()}}
+        metadata = {"archspec": header.model_copy(update=contents).model_dump_json()}
         with atomic(path) as partial:
             try:
                 partial.touch()
@@ -89,7 +96,34 @@ class WeightsFile:
         prefix = _prefix(name)
         with safe_open(self.path, "pt") as file:
             keys = [key for key in list(file.keys()) if key.startswith(prefix)]
-            return {key.removeprefix(prefix): file.get_tensor(key) for key in keys}
+            weights = {key.removeprefix(prefix): file.get_tensor(key) for key in keys}
+        expected = self.header.checksums.get(name)
+        if self._ends_blank if expected is None else checksum(weights) != expected:
+            message = f"{self.path} is damaged: its values are not those that were written"
+            raise Damaged(f"{message}\n  hint: if it is a copy, copy it again")
+        return weights
+
+    def verify(self) -> None:
+        for name in self.header.sets:
+            self.read(name)
+
+    @cached_property
+    def _ends_blank(self) -> bool:
+        """Without a checksum: whether the file ends in zeros where even a new model has none."""
+        with safe_open(self.path, "pt") as file:
+            ends = takewhile(lambda key: _is_blank(file.get_tensor(key)), file.offset_keys()[::-1])
+            blank = [key.rpartition("/")[2] for key in ends]
+        if not blank or 4 * (spec := self.spec()).graph.cost.params > self.path.stat().st_size:
+            return bool(blank)
+        if 8 * spec.graph.widest > main_memory():
+            return True
+        with torch.random.fork_rng([]):
+            new = build(spec).state_dict()
+        return not all(key in new and _is_blank(new[key]) for key in blank)
+
+
+def _is_blank(tensor: Tensor) -> bool:
+    return not tensor.flatten()[-4:].any()
 
 
 def _prefix(name: str) -> str:

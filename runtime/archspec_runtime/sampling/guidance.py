@@ -20,9 +20,13 @@ class Velocity:
         switches: Sequence[float] = (),
     ) -> None:
         self.at, self.floor, self.switches = at, floor, switches
+        self._last: Tensor | None = None
 
     def __call__(self, z: Tensor, t: float) -> Tensor:
-        return self.at(z, t)
+        """Without a floor, t = 1 gives 0 / 0. The velocity from just before stands for it."""
+        if self._last is None or max(1 - t, self.floor) > 1e-6:
+            self._last = self.at(z, t if self.floor else min(t, 1 - 1e-6))
+        return self._last
 
 
 class Guided:

@@ -7,21 +7,32 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec
 from archspec.spec.diagnostics import unknown
+from archspec_runtime.data.classes import labels_named, plain
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.seeds import Stream, words
 
 
-def named_classes(model: nn.Module, wanted: Sequence[str] | None = None) -> list[int]:
+def named_classes(model: nn.Module, wanted: Sequence[str | int] | None = None) -> list[int]:
     """The labels that these names or numbers stand for; by default each class that was trained."""
     spec = spec_of(model)
     names = list(getattr(model, "class_names", ())) or [str(n) for n in range(spec.classes)]
     if not wanted:
         return list(range(len(names)))
-    for name in wanted:
-        if name not in names and not name.isdecimal():
-            raise unknown("class", name, names).alone()
-    labels = [names.index(name) if name in names else int(name[:18]) for name in wanted]
+    labels = [_label(name, names) if isinstance(name, str) else name for name in wanted]
     return checked_labels(torch.tensor(labels), spec).tolist()
+
+
+def _label(name: str, names: Sequence[str]) -> int:
+    match labels_named(names).get(plain(name), []):
+        case [label]:
+            return label
+        case [] if name.isdecimal():
+            return int(name[:18])
+        case []:
+            raise unknown("class", name, names).alone()
+        case labels:
+            hint = f"say which by its number: {' or '.join(map(str, labels))}"
+            raise InputError(f"{len(labels)} classes are named `{name}`\n  hint: {hint}")
 
 
 def even_labels(classes: Sequence[int], count: int) -> list[int]:

@@ -39,7 +39,7 @@ def sample(
     """
     spec, device = spec_of(model), next(model.parameters()).device
     if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
-        labels = named_classes(model, [str(label) for label in labels])
+        labels = named_classes(model, labels)
     labels = checked_labels(torch.as_tensor(labels), spec)
     shape = (len(labels), *spec.image.shape)
     if noise is None and seed is None:

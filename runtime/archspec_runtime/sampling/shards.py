@@ -6,7 +6,9 @@ and exchange no images.
 
 import hashlib
 import time
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +21,7 @@ from archspec import InputError
 from archspec.files import atomic
 from archspec.graph.stored import architecture, digest
 from archspec.spec.recipe import HOW_IT_RUNS, Sample
+from archspec_runtime.data.arrays import reading
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.progress import progress, say
@@ -34,7 +37,7 @@ class Images(Protocol):
 
 def to_pixels(images: Tensor) -> Pixels:
     """Scale, clip and round in float32, as (images, height, width, channels)."""
-    if not images.isfinite().all():
+    if (~images.isfinite()).any():
         raise InputError("the model gave values that are not finite; its weights may have diverged")
     pixels = ((images.float() + 1) * 127.5).clamp(0, 255).round().to(torch.uint8)
     return pixels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
@@ -66,7 +69,7 @@ class Job:
     def on_disk(self, folder: Path, ranks: Ranks) -> Images:
         """Draw what `folder` lacks. Only the first rank is sure to see every image."""
         count = len(self.labels)
-        missing = ranks.first(lambda: _Shards(folder, count).missing())
+        missing = ranks.first(lambda: _Shards(_without_damaged(folder), count).missing())
         if len(missing) < count:
             say(f"{count - len(missing):,} of the {count:,} images are already drawn.")
         own = [missing[index] for index in ranks.share(range(len(missing)))]
@@ -88,7 +91,9 @@ class Job:
             finished = 0
             for span in _runs(indices, sampler.batch_size):
                 pixels = self._draw(sampler, span)
-                with atomic(folder / f"{span.start}-{span.stop}.npy") as partial:
+                with atomic(
+                    folder / f"{span.start}-{span.stop}-{zlib.crc32(pixels):08x}.npy"
+                ) as partial:
                     np.save(partial, pixels)
                 update(finished := finished + len(span), "")
 
@@ -98,12 +103,12 @@ class Job:
 
 
 class _Shards:
-    """The files `START-STOP.npy` of a folder, as one array."""
+    """The files `START-STOP-CRC32.npy` of a folder, as one array."""
 
     def __init__(self, folder: Path, count: int) -> None:
         self.places: list[tuple[Path, int] | None] = [None] * count
         for path in folder.glob("[0-9]*-*.npy"):
-            start, stop = map(int, path.stem.split("-"))
+            start, stop = map(int, path.stem.split("-")[:2])
             self.places[start:stop] = [(path, row) for row in range(stop - start)]
 
     def missing(self) -> list[int]:
@@ -113,6 +118,16 @@ class _Shards:
         place = self.places[index]
         assert place
         return np.array(np.load(place[0], mmap_mode="r")[place[1]])
+
+
+def _without_damaged(folder: Path) -> Path:
+    for path in folder.glob("[0-9]*-*.npy"):
+        with suppress(InputError), reading(path):
+            if path.stem.endswith(f"-{zlib.crc32(np.load(path)):08x}"):
+                continue
+        say(f"{path} is not whole, so its images are drawn again.")
+        path.unlink()
+    return folder
 
 
 def _runs(indices: list[int], longest: int) -> Iterator[range]:

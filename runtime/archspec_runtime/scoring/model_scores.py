@@ -2,8 +2,8 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,16 +37,18 @@ class ModelScores:
     spec: Spec
     ranks: Ranks
     folder: Path
-    scorer: Scorer = field(init=False)  # on the first rank only
 
-    def __post_init__(self) -> None:
-        self.ranks.first(self._prepare)
-
-    def _prepare(self) -> None:
-        settings = self.spec.score
-        source = needed_reference(settings.reference or self.spec.train.data)
+    @cached_property
+    def scorer(self) -> Scorer:
+        """On the first rank only."""
+        spec, settings = self.spec, self.spec.score
+        source = needed_reference(settings.reference or spec.train.data)
         enough(settings.samples, "samples")
-        self.scorer = Scorer(settings, source, self.spec.image, self.ranks.device)
+        return Scorer(settings, source, spec.image, self.ranks.device, spec.train.skip_unreadable)
+
+    def check(self, with_statistics: bool = False) -> None:
+        """Fail now, and not after the training or the sampling."""
+        self.ranks.first(lambda: bool(self.scorer.real if with_statistics else self.scorer))
 
     def of(self, file: WeightsFile, ema: str | None, changes: Sequence[Override] = ()) -> Result:
         ranks, settings = self.ranks, self.spec.score
@@ -62,13 +64,15 @@ class ModelScores:
         work = self.folder / f".shards-{key}"
         with ranks.holding(locked(work / ".lock")):
             if not (result := ranks.first(lambda: self._known(key))):
+                self.check(with_statistics=True)
                 images = job.on_disk(work, ranks)
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
                 sampling = job.recipe.model_dump(mode="json", exclude=HOW_IT_RUNS)
                 how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
                 result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))
-        ranks.first(lambda: shutil.rmtree(work, ignore_errors=True))
+        if ranks.is_first:
+            shutil.rmtree(work, ignore_errors=True)
         return result
 
     def _known(self, key: str) -> Result | None:

@@ -1,24 +1,26 @@
 """The networks that turn images into features."""
 
-import pickle
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-lazy from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3 as URL
-lazy from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+lazy from torch_fidelity.feature_extractor_inceptionv3 import (
+    URL_INCEPTION_V3,
+    FeatureExtractorInceptionV3,
+)
 
 from archspec import InputError
 from archspec.files import file_hash
 from archspec.spec.recipe import Score
-from archspec_runtime.interop.pretrained import VisionTransformer, gist
+from archspec_runtime.interop.pretrained import VisionTransformer, hub_file
+from archspec_runtime.interop.torch_files import read_torch_file
 from archspec_runtime.scoring.display import OFFICIAL
 
-_OFFICIAL_HASH = "6726825d"
+_OFFICIAL_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
 
 
 class Network(Protocol):
@@ -34,12 +36,15 @@ class Inception:
 
     def __init__(self, settings: Score, device: torch.device) -> None:
         path = _inception_file(settings.inception_weights)
-        checksum = file_hash(path)[:8]
-        self.identity = OFFICIAL if checksum == _OFFICIAL_HASH else f"unofficial {checksum}"
+        torch.save(read_torch_file(path), harmless := BytesIO())  # the library trusts any file
+        harmless.seek(0)
+        checksum = file_hash(path)
+        self.identity = OFFICIAL if checksum == _OFFICIAL_SHA256 else f"unofficial {checksum[:8]}"
         try:
-            torch.load(path, "cpu", weights_only=True)  # the library would run whatever is in it
-            self.net = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased"], path)
-        except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError:
+            self.net = FeatureExtractorInceptionV3(
+                "inception", ["2048", "logits_unbiased"], harmless
+            )
+        except RuntimeError, TypeError:
             raise InputError(f"{path} does not hold torch-fidelity's Inception weights") from None
         self.net.to(device).Mixed_6d.branch1x1.register_forward_hook(self._keep_spatial)
 
@@ -81,15 +86,9 @@ def exact_arithmetic() -> Iterator[None]:
 
 def _inception_file(given: str | None) -> Path:
     if given is not None:
-        if not (path := Path(given).expanduser()).is_file():
-            raise InputError(f"there is no file {given}")
-        return path
-    path = Path(torch.hub.get_dir(), "checkpoints", URL.rpartition("/")[2])
-    if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            torch.hub.download_url_to_file(URL, str(path), _OFFICIAL_HASH, sys.stderr.isatty())
-        except (OSError, RuntimeError) as error:
-            advice = f"get {URL} and give it as --inception-weights or score.inception_weights"
-            raise InputError(f"cannot download Inception ({gist(error)}); {advice}") from None
-    return path
+        return Path(given).expanduser()
+    try:
+        return hub_file(URL_INCEPTION_V3, _OFFICIAL_SHA256, "Inception")
+    except InputError as error:
+        advice = "or give it as --inception-weights or score.inception_weights"
+        raise InputError(f"{error}, {advice}") from None

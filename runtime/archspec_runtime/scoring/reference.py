@@ -1,8 +1,7 @@
 """What generated images are compared with: real images, stored statistics, or both."""
 
-import hashlib
 import json
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,14 @@ import numpy as np
 import torch
 
 from archspec import InputError
-from archspec.files import atomic, cache_folder, file_hash, locked, write_text
+from archspec.files import atomic, cache_folder, locked
 from archspec.graph.stored import digest
 from archspec.graph.types import Image
 from archspec_runtime.data.arrays import reading
-from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.dataset import Dataset, Pixels
+from archspec_runtime.data.hashes import files_hash
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.data.threads import threaded
-from archspec_runtime.progress import progress, say
+from archspec_runtime.progress import say
 from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.networks import Network
 from archspec_runtime.scoring.statistics import MOMENTS, Statistics, statistics_of
@@ -41,9 +40,10 @@ class Reference:
     about: dict[str, Any]  # how those were computed, in a file of ours
     images: Dataset | None
     count: int | None  # of the images to use
+    skip_unreadable: bool
 
     @classmethod
-    def open(cls, source: str, count: int | None) -> Reference:
+    def open(cls, source: str, count: int | None, skip_unreadable: bool = False) -> Reference:
         path, stored, has_images = Path(source).expanduser(), {}, True
         about: dict[str, Any] = {}
         if path.suffix.lower() == ".npz" and path.is_file():
@@ -58,19 +58,13 @@ class Reference:
         else:
             assert images
             identity = digest(images.fingerprint, files_hash(images.unread_files()), count)[:12]
-        return cls(source, identity, stored, about, images, count)
+        return cls(source, identity, stored, about, images, count, skip_unreadable)
 
     def supports(self, keys: tuple[str, ...]) -> bool:
         return self.images is not None or all(key in self.stored for key in keys)
 
-    def statistics(
-        self,
-        needed: dict[str, set[str]],
-        networks: dict[str, Network],
-        shape: Image,
-        device: torch.device,
-    ) -> Statistics:
-        """`needed` has the keys to get from each network."""
+    def check(self, networks: dict[str, Network], shape: Image, device: torch.device) -> None:
+        """That stored statistics are of this size and these networks."""
         here = {
             "size": list(shape.shape[1:]),
             **{name: net.identity for name, net in networks.items()},
@@ -81,12 +75,8 @@ class Reference:
                 raise InputError(
                     f"{message}\n  hint: {_SETTINGS[what]}, or give the images themselves"
                 )
-        found: Statistics = {}
-        for name, keys in needed.items():
-            if keys - self.stored.keys():
-                found |= self._computed(networks[name], shape, device)
-            self._check_stored(networks[name], device)
-        return found | self.stored
+        for network in networks.values():
+            self._check_stored(network, device)
 
     def _check_stored(self, network: Network, device: torch.device) -> None:
         if not self.stored:
@@ -100,51 +90,31 @@ class Reference:
                 if value.shape != shape or value.dtype.kind != "f" or not np.isfinite(value).all():
                     raise InputError(f"{self.name}: `{key}` must be finite floats of shape {shape}")
 
-    def _computed(self, network: Network, shape: Image, device: torch.device) -> Statistics:
+    def computed(self, network: Network, shape: Image, device: torch.device) -> Statistics:
         images = self.images
         assert images
-        key = digest(self.identity, self.count, network.identity, shape)[:24]
+
+        def read(index: int) -> Pixels | None:
+            try:
+                return images.pixels(index, shape)
+            except InputError as error:
+                if not self.skip_unreadable:
+                    raise
+                say(f"Skipping {error}")
+                return None
+
+        key = digest(self.identity, self.count, network.identity, shape, self.skip_unreadable)[:24]
         path = cache_folder("statistics") / f"{key}.npz"
         with locked(path.with_suffix(".lock")):  # the rows of a study would all compute it
-            if not path.exists():
-                order = shuffled(len(images), 0)[: self.count].tolist()
-                say(f"Computing the statistics of {len(order):,} images of {self.name}, once.")
-                found = statistics_of(
-                    lambda i: images.pixels(i, shape),
-                    order,
-                    [network],
-                    device,
-                    {"pool"},
-                    _FOR_PRECISION,
-                )
-                save_statistics(path, found)
-        with reading(path), np.load(path) as archive:
-            return dict(archive)
+            with suppress(InputError, FileNotFoundError), reading(path), np.load(path) as archive:
+                return dict(archive)
+            order = shuffled(len(images), 0)[: self.count].tolist()
+            say(f"Computing the statistics of {len(order):,} images of {self.name}, once.")
+            found = statistics_of(read, order, [network], device, {"pool"}, _FOR_PRECISION)
+            save_statistics(path, found)
+            return found
 
 
 def save_statistics(path: Path, statistics: dict[str, Any]) -> None:
     with atomic(path) as partial, partial.open("wb") as stream:
         np.savez(stream, **statistics)
-
-
-def files_hash(files: list[Path]) -> str:
-    """Of all their bytes, which are read again only when a name, a size or a time has changed."""
-    if not files:
-        return ""
-    seen = hashlib.sha256()
-    for path in files:
-        status = path.stat()
-        seen.update(ascii((str(path.absolute()), status.st_size, status.st_ctime_ns)).encode())
-    memo = cache_folder("hashes") / seen.hexdigest()
-    with locked(memo.with_suffix(".lock")):
-        if not memo.exists():
-            content = hashlib.sha256()
-            with (
-                progress("hashing", len(files)) if len(files) > 10_000 else nullcontext() as update
-            ):
-                for count, checksum in enumerate(threaded(file_hash, files), 1):
-                    content.update(bytes.fromhex(checksum))
-                    if update:
-                        update(count, "")
-            write_text(memo, content.hexdigest())
-    return memo.read_text()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from archspec_runtime.progress import say
 from archspec_runtime.scoring.metrics import NEEDS, measured
 from archspec_runtime.scoring.networks import Dinov2, Inception, Network
 from archspec_runtime.scoring.reference import Reference, save_statistics
-from archspec_runtime.scoring.statistics import statistics_of
+from archspec_runtime.scoring.statistics import Statistics, statistics_of
 
 _NETWORKS: dict[str, Callable[[Score, torch.device], Network]] = {
     "inception": Inception,
@@ -26,13 +27,22 @@ _JIT_METRICS: tuple[Metric, ...] = ("fid", "is", "fd_dinov2")
 
 
 class Scorer:
-    """Making one does all that can fail, so that no image is drawn in vain."""
+    """Making one checks the settings and loads the networks. Only `real` reads every image."""
 
-    def __init__(self, settings: Score, source: str, shape: Image, device: torch.device) -> None:
+    def __init__(
+        self,
+        settings: Score,
+        source: str,
+        shape: Image,
+        device: torch.device,
+        skip_unreadable: bool = False,
+    ) -> None:
         if shape.channels not in MODES:
             raise InputError(f"only pictures can be scored, not {shape}")
         self.settings, self.shape, self.device = settings, shape, device
-        self.reference = reference = Reference.open(source, settings.reference_images)
+        self.reference = reference = Reference.open(
+            source, settings.reference_images, skip_unreadable
+        )
         is_jits = not reference.images and not reference.about and "mu_s" not in reference.stored
         self.name = (
             settings.protocol if settings.protocol != "auto" else "jit" if is_jits else "adm"
@@ -44,10 +54,16 @@ class Scorer:
         usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
         self.networks: dict[str, Network] = {}
         self.metrics = self._with_networks(list(dict.fromkeys(settings.metrics)) or usual)
-        needed: dict[str, set[str]] = {name: set() for name in self.networks}
-        for network, keys in (NEEDS[metric] for metric in self.metrics):
-            needed[network].update(keys)
-        self.real = reference.statistics(needed, self.networks, shape, device)
+        reference.check(self.networks, shape, device)
+
+    @cached_property
+    def real(self) -> Statistics:
+        found: Statistics = {}
+        for name, network in self.networks.items():
+            keys = {*NEEDS[metric][1] for metric in self.metrics if NEEDS[metric][0] == name}
+            if keys - self.reference.stored.keys():
+                found |= self.reference.computed(network, self.shape, self.device)
+        return found | self.reference.stored
 
     def _with_networks(self, metrics: list[Metric]) -> list[Metric]:
         """Those whose network loads. One that was asked for, by name or by its file, must."""

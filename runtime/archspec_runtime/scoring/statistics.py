@@ -55,19 +55,22 @@ def enough(count: int, what: str) -> int:
 
 
 def statistics_of(
-    read: Callable[[int], Pixels],
+    read: Callable[[int], Pixels | None],
     indices: Sequence[int],
     networks: Iterable[Network],
     device: torch.device,
     kept: Collection[str],
     most_kept: int | None = None,
 ) -> Statistics:
-    """The moments of all features, and the first features of the kinds in `kept` themselves."""
+    """The moments of all features, and the first features of the kinds in `kept` themselves.
+
+    An image for which `read` gives None is left out.
+    """
     enough(len(indices), "images")
     moments: dict[str, _Moments] = {}
     rows: dict[str, list[Tensor]] = defaultdict(list)
     wide = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64
-    images, done = threaded(read, indices), 0
+    images, done = (image for image in threaded(read, indices) if image is not None), 0
     with exact_arithmetic(), progress("features", len(indices)) as update:
         while batch := list(islice(images, _BATCH[device.type])):
             rgb = as_rgb(torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2))
@@ -79,5 +82,6 @@ def statistics_of(
                 if name in kept and done < (most_kept or len(indices)):
                     rows[name].append(features.cpu())
             update(done := done + len(batch), "")
+    enough(done, "readable images")
     found = {name: torch.cat(parts)[:most_kept].numpy() for name, parts in rows.items()}
     return found | {k: v for name, m in moments.items() for k, v in m.result(MOMENTS[name]).items()}

@@ -11,7 +11,7 @@ from typing import Any
 from archspec import Spec
 from archspec.graph.stored import architecture, digest
 from archspec.spec.overrides import Override
-from archspec.spec.recipe import HARMLESS, HOW_IT_RUNS
+from archspec.spec.recipe import HARMLESS, HOW_IT_RUNS, Sample
 from archspec.spec.source import PATHS
 
 VALIDATION = {"val_data", "val_images"}  # a table shows the loss that these define
@@ -52,10 +52,18 @@ class Trial:
 
     @property
     def key(self) -> str:
+        return self.key_with({"floor": self.row.spec.sample.floor}, "with its floor")
+
+    def key_with(self, floor: dict[str, float], *rest: str) -> str:
         spec = self.row.spec
-        sample = spec.sample.model_dump(exclude=HOW_IT_RUNS, exclude_defaults=True)
+        changed = spec.sample.model_dump(exclude=HOW_IT_RUNS | {"floor"}, exclude_defaults=True)
+        sample = {
+            name: value
+            for name in Sample.model_fields
+            if (value := (changed | floor).get(name)) is not None
+        }
         score = _plain_paths(spec.score.model_dump(exclude_defaults=True))
-        return digest(self.task, sample, score)[:16]
+        return digest(self.task, sample, score, *rest)[:16]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
 from archspec.spec.overrides import Override
 from archspec.spec.recipe import Train
+from archspec_runtime.data.hashes import files_hash
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.interop.checkpoints import newest_checkpoint
 from archspec_runtime.interop.model_file import load_model, open_model, weight_sets
@@ -18,15 +19,15 @@ from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.scoring.reference import Reference, files_hash
+from archspec_runtime.scoring.reference import Reference
+from archspec_runtime.stopping import Stopped
 from archspec_runtime.studies.ledger import Entry, Ledger
 from archspec_runtime.studies.plan import VALIDATION, Plan, Trial
+from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.inputs import with_data
-from archspec_runtime.training.preview import write_grid
 from archspec_runtime.training.run import Run, run_identity
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.setup import carry_out
-from archspec_runtime.training.stopping import Stopped
 
 
 def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
@@ -78,7 +79,8 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
     entry = Entry(run=name, steps=steps, classes=spec.classes, inputs=inputs)
     with ranks.holding(ledger.turn_at(name)):
         ranks.first(lambda: ledger.write(trial, entry))
-        scores = ModelScores(spec, ranks, folder)  # before training, since it may fail
+        scores = ModelScores(spec, ranks, folder)
+        scores.check(with_statistics=True)
         newest = ranks.first(lambda: newest_checkpoint(folder))
         if not newest or newest.step < steps:
             carry_out(Run(folder, spec, dataset), ranks, time.monotonic())

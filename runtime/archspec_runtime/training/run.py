@@ -13,27 +13,44 @@ from typing import Any
 import torch
 
 from archspec import InputError, Spec, load
-from archspec.files import locked, read_rows, write_text
+from archspec.files import locked, read_rows, set_aside, write_text
 from archspec.graph.compare import differences
-from archspec.graph.stored import architecture, digest, stored_text
+from archspec.graph.stored import architecture, digest, stored_text, training_identity
 from archspec.outputs import file_stem
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import HARMLESS
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.interop.checkpoints import LOCK, checkpoint_path, checkpoints, is_run
+from archspec_runtime.interop.checkpoints import (
+    LOCK,
+    checkpoint_path,
+    checkpoints,
+    has_checkpoint,
+    is_run,
+    newest_checkpoint,
+    step_of,
+)
 from archspec_runtime.interop.weights_file import Header, Weights, WeightsFile
+from archspec_runtime.progress import say
 from archspec_runtime.training.metrics import Row, plot_loss
+from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.trainer import Trainer
 
 
 def run_identity(spec: Spec, dataset: Dataset) -> str:
     """A hash of all that a step computes from."""
-    recipe = spec.train.model_dump(exclude=HARMLESS, exclude_defaults=True)
-    return digest(architecture(spec.graph), recipe, dataset.fingerprint)
+    return digest(*training_identity(spec), dataset.fingerprint)
 
 
 def default_folder(spec: Spec, dataset: Dataset) -> Path:
-    return Path("runs", f"{file_stem(spec.name)}-{run_identity(spec, dataset)[:8]}")
+    """Where the rates depend on the length, a second length gets a folder of its own."""
+    folder = Path("runs", f"{file_stem(spec.name)}-{run_identity(spec, dataset)[:8]}")
+    schedule = Schedule.of(spec.train, len(dataset))
+    if (own := folder.with_name(f"{folder.name}-{schedule.steps}")).exists():
+        return own
+    if not (file := newest_checkpoint(folder, verified=False)):
+        return folder
+    is_ours = schedule.continues(Schedule.of(file.spec().train, len(dataset)), file.step)
+    return folder if is_ours else own
 
 
 @dataclass
@@ -52,17 +69,28 @@ class Run:
             raise InputError(f"{folder} exists and is not a run\n  hint: choose another --out")
         busy = f"another process is training in {folder}\n  hint: wait, or choose another --out"
         with locked(folder / LOCK, if_held=busy), self._writer:
-            if is_new and checkpoints(folder):  # another trainer came and went meanwhile
+            if is_new and has_checkpoint(folder):  # another trainer came and went meanwhile
                 raise InputError(busy)
-            if is_new and read_rows(folder / "metrics.jsonl"):  # it ended before its first save
-                starts = json.loads((folder / "record.json").read_text())
-                self.check_resumes(load(folder / "spec.yaml"), starts[-1]["data"]["fingerprint"])
+            if is_new and read_rows(folder / "metrics.jsonl"):
+                self._start_over()
             for pattern in (".partial-*", ".tmp*"):  # what a kill left of a save
                 for leftover in (folder / "checkpoints").glob(pattern):
                     leftover.unlink()
             yield
 
-    def check_resumes(self, old: Spec, fingerprint: str) -> None:
+    def _start_over(self) -> None:
+        """The run has a log and no checkpoint: it ended before its first save, or they are gone."""
+        folder, starts = self.folder, self._starts()
+        fingerprint = starts[-1]["data"]["fingerprint"] if starts else self.dataset.fingerprint
+        self.check_resumes(load(folder / "spec.yaml"), fingerprint, step=0)
+        if not (folder / "loss.png").exists():  # which each save draws
+            return
+        if (place := folder / "checkpoints").exists():
+            hint = "put one back to carry on; to start from nothing, delete that folder"
+            raise InputError(f"{place} has lost this run's checkpoints\n  hint: {hint}")
+        say(f"Starting from nothing. The log so far is now {set_aside(folder / 'metrics.jsonl')}.")
+
+    def check_resumes(self, old: Spec, fingerprint: str, step: int) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
         new = self.spec
         before, after = ({"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new))
@@ -72,6 +100,10 @@ class Run:
             changes += _changes(old.graph.params, new.graph.params) or [f"the model, at {node}"]
         if fingerprint != self.dataset.fingerprint:
             changes.append(f"the images: those in {new.train.data} are not those it was trained on")
+        then, to_be = (Schedule.of(spec.train, len(self.dataset)) for spec in (old, new))
+        if not changes and not to_be.continues(then, step):
+            changes.append(f"its length: {then.steps:,} steps then, {to_be.steps:,} now")
+            changes.append("(a cosine's rates follow from it; train.schedule=constant can go on)")
         if changes:
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
             hint = (
@@ -82,7 +114,7 @@ class Run:
     def describe(self, trainer: Trainer) -> None:
         """Write the spec, and add this start to the record of versions, hardware and kernels."""
         write_text(self.folder / "spec.yaml", stored_text(self.spec))
-        path, device = self.folder / "record.json", trainer.execution.device
+        device = trainer.execution.device
         packages = ("archspec-diffusion", "torch", "numpy", "pillow")
         start = {
             "from_step": trainer.step,
@@ -99,11 +131,26 @@ class Run:
             },
             "data": {"images": len(self.dataset), "fingerprint": self.dataset.fingerprint},
         }
-        starts = json.loads(path.read_text()) if path.exists() else []
-        write_text(path, json.dumps([*starts, start], indent=2) + "\n")
+        write_text(
+            self.folder / "record.json", json.dumps([*self._starts(), start], indent=2) + "\n"
+        )
+
+    def _starts(self) -> list[dict[str, Any]]:
+        if not (path := self.folder / "record.json").exists():
+            return []
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError:
+            say(f"{path} is damaged, and is begun anew. What is left of it is {set_aside(path)}.")
+            return []
 
     def save(
-        self, trainer: Trainer, state: dict[str, Weights], progress: dict[str, Any], rows: list[Row]
+        self,
+        trainer: Trainer,
+        state: dict[str, Weights],
+        progress: dict[str, Any],
+        rows: list[Row],
+        kept: set[Path],
     ) -> None:
         """Begin to write a checkpoint and the loss plot, while training goes on."""
         header = Header(
@@ -113,7 +160,7 @@ class Run:
             progress={**progress, **_choices(trainer), "data": self.dataset.fingerprint},
         )
         path = checkpoint_path(self.folder, trainer.step)
-        self._saving = self._writer.submit(self._write, path, state, header, list(rows))
+        self._saving = self._writer.submit(self._write, path, state, header, list(rows), kept)
 
     def saved(self, wait: bool) -> None:
         """Raise what went wrong in the last save, if that has ended or if asked to wait."""
@@ -126,13 +173,19 @@ class Run:
                 raise InputError(f"cannot save: {explained(error)}\n  hint: {hint}") from None
 
     def _write(
-        self, path: Path, state: dict[str, Weights], header: Header, rows: list[Row]
+        self,
+        path: Path,
+        state: dict[str, Weights],
+        header: Header,
+        rows: list[Row],
+        kept: set[Path],
     ) -> None:
-        """Old checkpoints go only once this one is whole."""
+        """Old checkpoints go only once this one is whole, and those in `kept` not yet."""
         WeightsFile.write(path, state, header)
-        so_far = [other for other in checkpoints(self.folder) if other <= path]
+        so_far = [other for other in checkpoints(self.folder) if step_of(other) <= step_of(path)]
         for old in so_far[: -self.spec.train.keep_checkpoints]:
-            old.unlink()
+            if old not in kept:
+                old.unlink()
         if rows:
             plot_loss(rows, self.folder / "loss.png")
 

@@ -22,6 +22,15 @@ class Schedule:
             raise InputError("the recipe does not say how long to train\n  hint: add --steps N")
         return cls(recipe, steps, in_steps(recipe.warmup_steps, recipe.warmup_epochs))
 
+    def is_due(self, step: int, every: int) -> bool:
+        """At each multiple of `every`, and at the last step."""
+        return step == self.steps or (every > 0 and step % every == 0)
+
+    def continues(self, other: Schedule, step: int) -> bool:
+        """Whether the first steps of `other` had our rates, though its length may differ."""
+        is_early = self.recipe.schedule == "constant" or step <= self.warmup_steps + 1
+        return is_early or self.steps == other.steps
+
     def lr(self, step: int) -> float:
         peak, least = self.recipe.lr, self.recipe.min_lr
         if step <= self.warmup_steps:

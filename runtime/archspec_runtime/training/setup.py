@@ -11,21 +11,20 @@ from archspec import InputError, Spec
 from archspec.api import SpecLike, load
 from archspec_runtime.devices import explaining_memory
 from archspec_runtime.execution import Execution, can_compile
-from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
+from archspec_runtime.interop.checkpoints import has_checkpoint, newest_checkpoint
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
-from archspec_runtime.scoring.model_scores import ModelScores
+from archspec_runtime.stopping import Stopped, stop_requests
+from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.inputs import with_data
 from archspec_runtime.training.loop import Loop
 from archspec_runtime.training.memory import check_memory, remedies
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.preview import score_newest, write_preview
 from archspec_runtime.training.run import Run, default_folder
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.start import starting_model
-from archspec_runtime.training.stopping import stop_requests
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
 
@@ -45,7 +44,8 @@ def train(
     is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
     with joined(device) as ranks:
         checked, dataset = ranks.each(lambda: with_data(checked, is_its_own))
-        run = Run(Path(out) if out else default_folder(checked, dataset), checked, dataset)
+        folder = Path(out) if out else ranks.first(lambda: default_folder(checked, dataset))
+        run = Run(folder, checked, dataset)
         carry_out(run, ranks, started)
     return run.folder
 
@@ -53,27 +53,53 @@ def train(
 def carry_out(run: Run, ranks: Ranks, started: float) -> None:
     """`train.max_minutes` counts from `started`, on the monotonic clock."""
     with explaining_memory(remedies(run.spec)), ExitStack() as held:
-        if loop := _prepared(run, ranks, held):
-            with stop_requests(started, run.spec.train.max_minutes) as should_stop:
-                loop.train(should_stop)
+        schedule = ranks.each(lambda: _schedule(run, ranks))
+        checkpoint, loop = _resumed_from(run, ranks, held), None
+        evaluation = Evaluation(run, schedule, ranks)
+        if checkpoint and checkpoint.step >= schedule.steps:
+            way = (
+                "raise --steps to train on"
+                if run.spec.train.schedule == "constant"
+                else "it is finished"
+            )
+            say(f"{run.folder} has already reached step {checkpoint.step}; {way}.")
+            evaluation.waiting[checkpoint.step] = checkpoint.path
+        else:
+            loop = _prepared(run, schedule, checkpoint, evaluation, held)
+        try:
+            with stop_requests(started, run.spec.train.max_minutes) as stop:
+                loop.train(stop) if loop else evaluation.catch_up(stop)
+        except Stopped:
+            step = loop.saved_step if loop else checkpoint and checkpoint.step
+            say(text := f"Saved step {step}. The same command carries on from there.")
+            raise Stopped(text) from None
 
 
-def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
-    """None if the run is finished. A new run's folder is made last, once all else has worked."""
-    spec = run.spec
-    schedule = ranks.each(lambda: _schedule(run, ranks))
-    if is_resumed := ranks.first(lambda: bool(checkpoints(run.folder))):
-        held.enter_context(ranks.holding(run.claimed()))
-    checkpoint = ranks.first(lambda: newest_checkpoint(run.folder) if is_resumed else None)
-    if checkpoint:
-        ranks.each(lambda: run.check_resumes(checkpoint.spec(), checkpoint.header.progress["data"]))
-    scores = ModelScores(spec, ranks, run.folder) if spec.train.score_every else None
-    if checkpoint and (step := checkpoint.step) >= schedule.steps:
-        say(f"{run.folder} has already reached step {step}; raise --steps to train on.")
-        ranks.first(lambda: write_preview(run.folder, ranks.device))  # if a kill came before it
-        if scores:
-            score_newest(scores)
+def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None:
+    if not ranks.first(lambda: has_checkpoint(run.folder)):
         return None
+    held.enter_context(ranks.holding(run.claimed()))
+    checkpoint = ranks.first(lambda: newest_checkpoint(run.folder))
+    assert checkpoint
+    ranks.each(
+        lambda: run.check_resumes(
+            checkpoint.spec(), checkpoint.header.progress["data"], checkpoint.step
+        )
+    )
+    return checkpoint
+
+
+def _prepared(
+    run: Run,
+    schedule: Schedule,
+    checkpoint: WeightsFile | None,
+    evaluation: Evaluation,
+    held: ExitStack,
+) -> Loop:
+    """A new run's folder is made last, once all else has worked."""
+    spec, ranks, is_resumed = run.spec, evaluation.ranks, checkpoint is not None
+    if spec.train.score_every and not is_resumed:
+        evaluation.scores.check()
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
@@ -85,7 +111,7 @@ def _prepared(run: Run, ranks: Ranks, held: ExitStack) -> Loop | None:
         held.enter_context(ranks.holding(run.claimed(is_new=True)))
     _announce(run, trainer, validation)
     meter = Meter(ranks, trainer.step, checkpoint.header.progress if checkpoint else {})
-    return Loop(run, trainer, validation, meter, scores)
+    return Loop(run, trainer, validation, meter, evaluation)
 
 
 def _schedule(run: Run, ranks: Ranks) -> Schedule:

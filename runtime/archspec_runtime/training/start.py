@@ -11,8 +11,10 @@ from archspec import InputError, Spec, build
 from archspec.graph.ir import node_key
 from archspec.graph.op import Op
 from archspec.graph.prune import prune
+from archspec.graph.types import Label
+from archspec_runtime.data.classes import matched
 from archspec_runtime.interop.model_file import open_model, sampled_weights
-from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.interop.weights_file import Weights, WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.seeds import Stream, word
 
@@ -23,11 +25,8 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
     model = new_model(spec)
     if spec.train.init is not None and not is_resumed:
         file = open_model(Path(spec.train.init).expanduser())
-        _take_weights(model, spec, file)
-        theirs, predicted = file.header.class_names, file.spec().train.predict
-        if len(theirs) == spec.classes and theirs != list(class_names[: spec.classes]):
-            say("  its classes had other names: each class starts as the one with its number")
-        if predicted != spec.train.predict:
+        _take_weights(model, spec, file, class_names[: spec.classes])
+        if (predicted := file.spec().train.predict) != spec.train.predict:
             say(f"  it predicted {predicted}, and this model predicts {spec.train.predict}")
     elif spec.train.freeze and not is_resumed:
         say("Without --init, the frozen nodes keep their random or zero weights.")
@@ -41,21 +40,31 @@ def new_model(spec: Spec) -> nn.Module:
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
     trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
     for key, param in model.named_parameters():
-        if not key.startswith(trained) or _is_frozen(key, spec):
+        if not key.startswith(trained) or is_frozen(key, spec):
             param.requires_grad_(False)
     if not any(param.requires_grad for param in model.parameters()):
         raise InputError("no weight is left to train\n  hint: freeze fewer nodes")
     return model
 
 
-def _take_weights(model: nn.Module, spec: Spec, file: WeightsFile) -> None:
-    theirs, ours = sampled_weights(file), model.state_dict()
+def _take_weights(
+    model: nn.Module, spec: Spec, file: WeightsFile, class_names: Sequence[str]
+) -> None:
+    theirs, ours, source = sampled_weights(file), model.state_dict(), file.spec()
     shared = [key for key in ours if key in theirs]
+    rows, note = _shared_labels(class_names, file.header.class_names, source.classes)
+    tables = _label_tables(spec, ours) & _label_tables(source, theirs)
+    for key in tables:
+        if ours[key].shape[1:] == theirs[key].shape[1:]:
+            table = ours[key].clone()
+            table[[*rows, spec.classes]] = theirs[key][[*rows.values(), source.classes]].to(table)
+            theirs[key] = table
     fitting = {key: theirs[key] for key in shared if theirs[key].shape == ours[key].shape}
     if not fitting:
         hint = f"names and shapes must agree; it has {_layers(theirs)}"
         raise InputError(f"no weight of {file.path} fits {spec.name}\n  hint: {hint}")
-    if blank := [key for key in ours if _is_frozen(key, spec) and key not in fitting]:
+    whole = fitting.keys() - (tables if len(rows) < len(class_names) else set())
+    if blank := [key for key in ours if is_frozen(key, spec) and key not in whole]:
         message = f"{file.path} has no weights that fit {_layers(blank)}"
         raise InputError(f"{message}\n  hint: do not freeze these, or they stay untrained")
     model.load_state_dict(fitting, strict=False)
@@ -67,9 +76,38 @@ def _take_weights(model: nn.Module, spec: Spec, file: WeightsFile) -> None:
     }.items():
         if keys:
             say(f"  {what}: {_layers(keys)}")
+    if class_names and tables & fitting.keys():
+        say(f"  {note}")
 
 
-def _is_frozen(key: str, spec: Spec) -> bool:
+def _shared_labels(
+    ours: Sequence[str], theirs: Sequence[str], classes: int
+) -> tuple[dict[int, int], str]:
+    """For each of our labels that the other model knows, its own; and that in words."""
+    if not theirs and len(ours) == classes:  # as in an imported model
+        return {n: n for n in range(classes)}, "its classes have no names, and are taken by number"
+    rows = matched(ours, theirs or [str(label) for label in range(classes)])
+    return (
+        rows,
+        f"{len(rows):,} of the {len(ours):,} classes are its own, by name; others start anew",
+    )
+
+
+def _label_tables(spec: Spec, weights: Weights) -> set[str]:
+    """The weights with a row for each label, in the layers that read one."""
+    readers = tuple(
+        f"{node_key(path)}."
+        for path, node in spec.graph.walk()
+        if isinstance(node.callee, Op) and Label(spec.classes) in node.input_types.values()
+    )
+    return {
+        k
+        for k, x in weights.items()
+        if k.startswith(readers) and x.shape[:1] == (spec.classes + 1,)
+    }
+
+
+def is_frozen(key: str, spec: Spec) -> bool:
     return any(key.startswith(f"{node_key(name)}.") for name in spec.train.freeze)
 
 

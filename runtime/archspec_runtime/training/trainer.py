@@ -1,6 +1,7 @@
 """A model with its optimiser and averages, and the step that updates them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
 from archspec_runtime.training.schedule import Schedule, ema_decay
+from archspec_runtime.training.start import is_frozen
 
 TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
 _MAX_RANKS = 2**20
@@ -35,6 +37,9 @@ class Trainer:
         self.model = execution.prepare(model, self.spec.graph, self.recipe.activation_checkpointing)
         self.caller = distributed(self.model, self.spec, ranks)
         self.weights: Weights = self.model.state_dict(keep_vars=True)
+        self.buffers = [key for key, _ in self.model.named_buffers() if key in self.weights]
+        self.frozen = {k: self.weights[k].clone() for k in self.buffers if is_frozen(k, self.spec)}
+        self._hold_frozen()
         self.optimizer = Optimizer(self.model, self.spec)
         self.params = self.optimizer.params
         self.emas = {
@@ -62,8 +67,24 @@ class Trainer:
                 loss = self.objective.total(terms).sum() / self.recipe.batch_size
                 (loss * self.ranks.size).backward()
             parts.append(terms.detach())
+            self._hold_frozen()
         figures = self._figures(torch.cat(parts, dim=1), batch.t)
         return figures | {"grad_norm": self._update() / self.ranks.size}
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self.model.eval()
+        with self.execution.autocast(), self.execution.eagerly():
+            yield
+        self.model.train()
+        self._hold_frozen()
+
+    @torch.no_grad()
+    def _hold_frozen(self) -> None:
+        """A frozen layer with buffers runs as in sampling, and what it still moves goes back."""
+        for key, value in self.frozen.items():
+            self.model.get_submodule(key.rpartition(".")[0]).eval()
+            self.model.get_buffer(key).copy_(value)
 
     @torch.no_grad()
     def _update(self) -> Tensor:
@@ -95,7 +116,8 @@ class Trainer:
             gathered = ((key, whole(tensor.detach())) for key, tensor in weights.items())
             return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_first}
 
-        raw = copied(self.weights)
+        # A layer may have put a new tensor in a buffer's place.
+        raw = copied(self.weights | {key: self.model.get_buffer(key) for key in self.buffers})
         return {
             **{f"ema {decay}": raw | copied(ema) for decay, ema in self.emas.items()},
             "raw": raw,
@@ -110,6 +132,7 @@ class Trainer:
             stored = checkpoint.read(name)
             for key, tensor in weights.items():
                 tensor.copy_(placed_like(stored[key], tensor))
+        self.frozen = {key: self.weights[key].clone() for key in self.frozen}
         for name in self.optimizer.state():
             for key, value in checkpoint.read(name).items():
                 self.optimizer.restore(name, key, placed_like(value, self.params[key]))

@@ -8,6 +8,7 @@ import torch
 
 from archspec import InputError, Spec
 from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.classes import matched
 from archspec_runtime.data.dataset import Dataset, Source
 from archspec_runtime.data.sources import open_data, open_source
 from archspec_runtime.training.trainer import Trainer
@@ -23,14 +24,18 @@ class Validation:
             found = open_source(str(recipe.data), "val")
         held_out, self.description = training, "training images"
         if isinstance(found, Dataset):
-            numbers = {name: number for number, name in enumerate(training.class_names)}
-            others = [name for name in found.class_names or ["no class"] if name not in numbers]
+            names = found.class_names or ("no class",)
+            numbers = matched(found.class_names, training.class_names)
+            others = [names[label] for label in np.unique(found.labels) if label not in numbers]
             if not spec.classes or not others:
-                labels = np.array([numbers.get(name, 0) for name in found.class_names] or [0])
+                labels = np.array([numbers.get(label, 0) for label in range(len(names))])
                 held_out = replace(found, labels=labels[found.labels])
                 self.description = "held-out images"
             elif recipe.val_data is not None:
-                raise InputError(f"{recipe.val_data} has `{others[0]}`, which {recipe.data} lacks")
+                problem = "has several times" if others[0] in training.class_names else "lacks"
+                raise InputError(
+                    f"{recipe.val_data} has `{others[0]}`, which {recipe.data} {problem}"
+                )
             else:
                 self.description += f", since held-out ones have `{others[0]}` and these do not"
         # The same for every seed, so that runs can be compared; but not what seed 0 trains on.
@@ -52,8 +57,6 @@ class Validation:
         batches = ranks.each(
             lambda: list(self.examples.batches(map(ranks.share, spans), ranks.device))
         )
-        trainer.model.eval()
-        with trainer.execution.autocast(), trainer.execution.eagerly():
+        with trainer.evaluating():
             losses = [trainer.objective.total(trainer.objective(trainer.model, b)) for b in batches]
-        trainer.model.train()
         return float(ranks.summed(torch.cat(losses).sum())) / count

@@ -1,0 +1,106 @@
+"""How a run is doing: sample grids and scores of its checkpoints. Neither ever costs the run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archspec.files import atomic, read_rows
+from archspec.spec.diagnostics import explained
+from archspec.spec.recipe import Sample
+from archspec_runtime.data.pictures import MODES
+from archspec_runtime.interop.checkpoints import checkpoints, step_of
+from archspec_runtime.interop.model_file import load_model, weight_sets
+from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.progress import say
+from archspec_runtime.ranks import Ranks
+from archspec_runtime.sampling.labels import even_labels, named_classes
+from archspec_runtime.sampling.shards import Job
+from archspec_runtime.sampling.writers import writer_for
+from archspec_runtime.scoring.display import summary_line
+from archspec_runtime.scoring.model_scores import ModelScores
+from archspec_runtime.stopping import Stopped, StopRequest
+from archspec_runtime.training.run import Run
+from archspec_runtime.training.schedule import Schedule
+
+_SPARE_MACS = 2e12  # a few seconds of a CPU
+
+
+class Evaluation:
+    """What a stop has interrupted is made after the next checkpoint, so that training gets on."""
+
+    def __init__(self, run: Run, schedule: Schedule, ranks: Ranks) -> None:
+        self.run, self.schedule, self.ranks = run, schedule, ranks
+        self.scores = ModelScores(run.spec, ranks, run.folder)
+        self.waiting: dict[int, Path] = ranks.first(self._unfinished)  # checkpoints, by step
+
+    def is_due(self, step: int) -> bool:
+        return self._is_previewed(step) or self._is_scored(step)
+
+    def catch_up(self, stop: StopRequest) -> None:
+        ranks = replace(self.ranks, around_tasks=stop.at_once)
+        for step, path in sorted(self.waiting.items()):
+            if self._is_previewed(step):
+                _attempt(f"sample step {step}", partial(ranks.first, partial(self._preview, path)))
+            if self._is_scored(step):
+                _attempt(f"score step {step}", partial(self._score, path, ranks))
+            del self.waiting[step]
+
+    def _is_previewed(self, step: int) -> bool:
+        return self.schedule.is_due(step, self.run.spec.train.sample_every)
+
+    def _is_scored(self, step: int) -> bool:
+        every = self.run.spec.train.score_every
+        return every > 0 and self.schedule.is_due(step, every)
+
+    def _unfinished(self) -> dict[int, Path]:
+        rows, samples = read_rows(self.run.folder / "scores.jsonl"), self.run.spec.score.samples
+        scored = {row["sampled"]["step"] for row in rows if row["protocol"]["samples"] == samples}
+        return {
+            step: path
+            for step, path in ((step_of(path), path) for path in checkpoints(self.run.folder))
+            if (self._is_scored(step) and step not in scored)
+            or (self._is_previewed(step) and not self._grid_path(step).exists())
+        }
+
+    def _grid_path(self, step: int) -> Path:
+        suffix = ".png" if self.run.spec.image.channels in MODES else ".npz"
+        return self.run.folder / "samples" / f"step-{step:08d}{suffix}"
+
+    def _preview(self, checkpoint: Path) -> None:
+        spec, step = self.run.spec, WeightsFile.open(checkpoint).step
+        if not (path := self._grid_path(step)).exists():
+            # So that trying a large model for a few steps does not end in an hour of sampling.
+            macs, seen = spec.graph.cost.macs, step * spec.train.batch_size
+            most = int(max(seen * macs, _SPARE_MACS) / max(4 * spec.sample.steps * macs, 1))
+            write_grid(load_model(checkpoint), spec.sample, path, self.ranks.device, max(most, 1))
+            say(f"Wrote {path}")
+
+    def _score(self, checkpoint: Path, ranks: Ranks) -> None:
+        file, self.scores.ranks = ranks.first(lambda: WeightsFile.open(checkpoint)), ranks
+        say(f"step {file.step}: {summary_line(self.scores.of(file, weight_sets(file, [])[0]))}")
+
+
+def write_grid(
+    model: Any, recipe: Sample, path: Path, device: torch.device, most: int = 40
+) -> None:
+    """Up to ten classes, a column each, from the same noise throughout a run."""
+    spec, classes = model.spec, named_classes(model)
+    shown = classes[:: max(1, len(classes) // 10)][:10]
+    labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)[:most]
+    images = Job(model, recipe, labels, spec.train.seed).in_memory(device)
+    with atomic(path) as unfinished:
+        writer_for(path, len(labels), spec.image.channels)(unfinished, images, labels)
+
+
+def _attempt(what: str, task: Callable[[], None]) -> None:
+    try:
+        task()
+    except Stopped:
+        raise
+    except Exception as error:
+        say(f"Cannot {what}: {explained(error) or repr(error)}")
+        say("The run is not affected, and its next start tries again.")

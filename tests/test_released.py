@@ -1,0 +1,86 @@
+"""What release 0.1.0 wrote. These files are never written again: every later release opens them."""
+
+import json
+import lzma
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from small_runs import column
+from support import GOLDEN
+
+import archspec
+from archspec.api import load_stored
+from archspec_runtime import load_model, sample, train
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.studies import runner
+
+RELEASED = GOLDEN / "format1"
+SPECS = json.loads(lzma.decompress((RELEASED / "specs.json.xz").read_bytes()))
+LAB = json.loads((RELEASED / "lab.json").read_text())
+
+
+@pytest.fixture
+def lab():
+    """A user's folder: photos, specs, a plugin, a finished study and three more runs."""
+    shutil.copytree(RELEASED / "lab", ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_each_spec_keeps_its_keys_and_costs_as_shipped_and_as_stored(name):
+    then = SPECS[name]
+    for spec in archspec.load(name), load_stored(then["stored"], name):
+        with torch.device("meta"):
+            keys = {key: list(x.shape) for key, x in archspec.build(spec).state_dict().items()}
+        assert keys == then["keys"]
+        for figure in ("params", "macs", "attention_macs"):
+            assert getattr(spec.graph.cost, figure) == then[figure]
+
+
+def test_a_model_a_run_and_a_packed_set():
+    folder, expected = RELEASED, np.load(RELEASED / "expected.npz")
+    for path in (folder / "model.safetensors", folder / "run"):
+        model = load_model(path)
+        found = sample(model, [0, 1], torch.from_numpy(expected["noise"]), precision="fp32")
+        np.testing.assert_allclose(found, expected["samples"], atol=1e-4)
+        assert model.class_names == ("cat", "dog")
+    assert open_data(str(folder / "packed")).class_names == ("cat", "dog")
+    shutil.copytree(folder / "run", "run")
+    train("run/spec.yaml", "run", train={"data": folder / "packed", "steps": 8})
+    assert column("run") == pytest.approx(expected["losses"], rel=1e-4)
+
+
+def test_a_stopped_run_is_found_by_its_command_and_resumes_to_the_same_losses(lab, cli):
+    assert cli("train", "small.yaml", "--steps=6")[:2] == (0, LAB["stopped_run"] + "\n")
+    assert column(LAB["stopped_run"]) == pytest.approx(LAB["stopped_losses"], rel=1e-4)
+
+
+def test_a_run_of_a_plugins_model(lab):
+    script = f"""
+import numpy, my_plugin, archspec_runtime as runtime
+numpy.save("samples", runtime.sample(runtime.load_model({LAB["plugin_run"]!r}), [0, 1], seed=0))
+runtime.train("mixer.yaml", train={{"steps": 7}})
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    np.testing.assert_allclose(np.load("samples.npy").ravel(), LAB["plugin_samples"], atol=1e-4)
+    assert column(LAB["plugin_run"]) == pytest.approx(LAB["plugin_losses"], rel=1e-4)
+
+
+def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
+    monkeypatch.setattr(runner, "launch", None)
+    status, out, err = cli("study", "run", "study.yaml")
+    assert status == 0 and out.count("done") == 3 and "sample.floor=0.05" in err, err
+    assert cli("study", "report", "study.yaml")[0] == 0
+    assert Path("reports/study/table.csv").read_text() == LAB["table"]
+    assert "done" not in cli("study", "run", "study.yaml", "--set=sample.floor=0", "--dry-run")[1]
+
+
+@pytest.mark.slow
+def test_a_runs_scores_are_not_computed_again(lab, cli, monkeypatch):
+    monkeypatch.setattr(Sampler, "__call__", None)
+    assert json.loads(cli("score", LAB["scored_run"], "--cfg=1,2", "--json")[1]) == LAB["scores"]
