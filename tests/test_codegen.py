@@ -102,7 +102,7 @@ def test_tracebacks_show_generated_lines():
     model = archspec.build("jit_tiny")
     z, t, y = example_inputs(model.spec)
     with pytest.raises(RuntimeError) as caught:
-        model(z[:, :2], t, y)
+        model(z.double(), t, y)
     assert "x = self.widen(self.narrow(x))" in "".join(traceback.format_exception(caught.value))
 
 

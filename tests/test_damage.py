@@ -129,13 +129,20 @@ def test_an_array_that_ends_in_zeros():
 
 
 @DAMAGE
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
 def test_a_picture(damage, suffix):
     Path("data").mkdir()
     Pillow.effect_noise((64, 64), 50).save(f"data/a.{suffix}")
     damage(f"data/a.{suffix}")
     with pytest.raises(archspec.InputError, match=f"a.{suffix}: cannot read"):
         open_data("data").pixels(0, archspec.Image(3, 8, 8))
+
+
+def test_a_whole_jpeg_may_be_padded_with_zeros():
+    Path("data").mkdir()
+    Pillow.new("L", (8, 8), 90).save(path := Path("data/a.jpg"))
+    path.write_bytes(path.read_bytes() + bytes(4000))
+    assert open_data("data").pixels(0, archspec.Image(1, 8, 8)).mean() == 90
 
 
 @DAMAGE

@@ -217,7 +217,7 @@ def test_dropout_acts_or_is_an_error_at_any_depth(name):
                 name,
                 depths=depths,
                 dropout=0.5,
-                **{"fine_attention": "dense"} if "sgr" in name else {},
+                **{"fine_attention": "dense", "context_tokens": 0} if "sgr" in name else {},
             )
         except archspec.SpecError as error:
             assert "dropout" in str(error)

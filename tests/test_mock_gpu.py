@@ -12,8 +12,19 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA 
 
 
 def on_the_mock(*arguments):
-    command = ROOT / "tests/mock_gpu/run", sys.executable, "-m", "pytest", "-q", *arguments
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = (
+        ROOT / "tests/mock_gpu/run",
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-pcounters",
+        *arguments,
+    )
+    environment = os.environ | {
+        "COLUMNS": "400",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 

@@ -25,7 +25,7 @@ console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 def say(text: str) -> None:
-    console.print(text)
+    console.print(text.encode(errors="backslashreplace").decode())  # a path may not be UTF-8
 
 
 @contextmanager

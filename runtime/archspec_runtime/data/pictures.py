@@ -1,9 +1,10 @@
 """Bringing any picture to a model's size and channels."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, UnidentifiedImageError
@@ -30,6 +31,7 @@ def opened(file: Path | IO[bytes], name: str) -> Iterator[Pillow.Image]:
     """Read an image file, whatever its extension says. An unreadable one is reported as `name`."""
     try:
         with Pillow.open(file) as picture:
+            _check_end(picture)
             picture.load()
             turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
             yield picture if turn is None else picture.transpose(turn)
@@ -37,6 +39,17 @@ def opened(file: Path | IO[bytes], name: str) -> Iterator[Pillow.Image]:
         raise InputError(f"{name}: cannot read this image (no format that Pillow knows)") from None
     except (OSError, SyntaxError, ValueError, Pillow.DecompressionBombError) as error:
         raise InputError(f"{name}: cannot read this image ({error})") from None
+
+
+def _check_end(picture: Any) -> None:
+    """A JPEG decoder makes pixels of the zeros in a half-copied file, and misses no end marker."""
+    if picture.format in ("JPEG", "MPO"):
+        start = picture.fp.tell()  # of the coded pixels
+        picture.fp.seek(-8, os.SEEK_END)
+        if not any(picture.fp.read()):
+            picture.fp.seek(start)
+            if b"\xff\xd9" not in picture.fp.read():
+                raise ValueError("it ends in zeros, as a half-copied file does")
 
 
 def from_array(pixels: Pixels, shape: Image) -> Pixels:

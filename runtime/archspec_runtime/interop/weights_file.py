@@ -20,6 +20,7 @@ from torch import Tensor
 from archspec import InputError, Spec, build
 from archspec.api import load_stored
 from archspec.files import atomic, refuse_newer
+from archspec_runtime.data.classes import as_text
 from archspec_runtime.devices import main_memory
 from archspec_runtime.interop.checksums import checksum
 
@@ -50,6 +51,7 @@ class WeightsFile:
 
     @classmethod
     def open(cls, path: Path) -> WeightsFile:
+        check_path(path)
         try:
             with safe_open(path, "pt") as file:
                 header = Header.model_validate_json((file.metadata() or {})["archspec"])
@@ -65,6 +67,7 @@ class WeightsFile:
 
     @classmethod
     def write(cls, path: Path, sets: dict[str, Weights], header: Header) -> None:
+        check_path(path)
         # Sets may share tensors, which safetensors refuses.
         seen: set[int] = set()
         tensors = {}
@@ -120,6 +123,11 @@ class WeightsFile:
         with torch.random.fork_rng([]):
             new = build(spec).state_dict()
         return not all(key in new and _is_blank(new[key]) for key in blank)
+
+
+def check_path(path: Path) -> None:
+    if (text := as_text(str(path))) != str(path):
+        raise InputError(f"{text} is not UTF-8, which a model's path must be\n  hint: rename it")
 
 
 def _is_blank(tensor: Tensor) -> bool:

@@ -12,7 +12,7 @@ from archspec.api import SpecLike, load
 from archspec_runtime.devices import explaining_memory
 from archspec_runtime.execution import Execution, can_compile
 from archspec_runtime.interop.checkpoints import has_checkpoint, newest_checkpoint
-from archspec_runtime.interop.weights_file import WeightsFile
+from archspec_runtime.interop.weights_file import WeightsFile, check_path
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.stopping import Stopped, stop_requests
@@ -52,6 +52,7 @@ def train(
 
 def carry_out(run: Run, ranks: Ranks, started: float) -> None:
     """`train.max_minutes` counts from `started`, on the monotonic clock."""
+    check_path(run.folder)
     with explaining_memory(remedies(run.spec)), ExitStack() as held:
         schedule = ranks.each(lambda: _schedule(run, ranks))
         checkpoint, loop = _resumed_from(run, ranks, held), None
