@@ -23,7 +23,7 @@ from archspec.launch import cores
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.packed import pack
 from archspec_runtime.data.pictures import fitted
-from archspec_runtime.data.sources import open_data, splits_of
+from archspec_runtime.data.sources import open_data
 from benchmarks.timing import interleaved, report
 
 IMAGES, BATCH = 1024, 64
@@ -49,7 +49,7 @@ def rates(root: Path) -> None:
     spec = archspec.load("jit_b16", classes=8)
     write_photos(root / "photos")
     start = time.perf_counter()
-    pack(splits_of(str(root / "photos")), root / "packed", spec.image, skip_unreadable=False)
+    pack(open_data(str(root / "photos")), root / "packed", spec.image, skip_unreadable=False)
     print(f"packing, all cores: {IMAGES / (time.perf_counter() - start):,.0f} images a second")
     steps = [partial(fitted, shape=spec.image), Pillow.fromarray]
     peer = datasets.ImageFolder(
@@ -72,23 +72,27 @@ def rates(root: Path) -> None:
     report(f"the same with {cores()} workers", interleaved(tasks, 3))
 
 
-def start_up(root: Path) -> None:
-    for index in range(100_000):
-        if index < 100:
+def start_up(root: Path, count: int) -> None:
+    """To the first step, on small files in a thousand classes: when they are new, and again."""
+    for index in range(count):
+        if index < 1000:
             (root / str(index)).mkdir(parents=True)
-            Pillow.new("RGB", (32, 32), index).save(root / str(index) / "0.png")
+            Pillow.new("RGB", (32, 32), index).save(root / str(index) / "0.jpg")
         else:
-            os.link(root / str(index % 100) / "0.png", root / str(index % 100) / f"{index}.png")
-    start, command = (
-        time.perf_counter(),
-        [sys.executable, "-m", "archspec", "train", f"--data={root}"],
-    )
-    with subprocess.Popen(
-        [*command, f"--out={root}.run"], stderr=subprocess.PIPE, text=True
-    ) as run:
-        assert run.stderr and any("training for" in line for line in run.stderr)
-        print(f"100,000 files: training starts after {time.perf_counter() - start:.1f} s")
-        run.kill()
+            os.link(root / str(index % 1000) / "0.jpg", root / str(index % 1000) / f"{index}.jpg")
+    time.sleep(2)  # files that have only just changed are not remembered
+    for when in ("first", "later", "later"):
+        command = sys.executable, "-m", "archspec", "train", f"--data={root}", f"--out={root}.run"
+        start = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            assert run.stderr and any("training for" in line for line in run.stderr)
+            seconds, status = (
+                time.perf_counter() - start,
+                Path(f"/proc/{run.pid}/status").read_text(),
+            )
+            run.kill()
+        peak = int(status.partition("VmHWM:")[2].split()[0]) / 2**10
+        print(f"{count:,} files, {when} start: {seconds:.1f} s, {peak:,.0f} MiB", flush=True)
 
 
 def memory(root: Path) -> None:
@@ -106,4 +110,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         memory(Path(folder))
         rates(Path(folder))
-        start_up(Path(folder, "many"))
+        for count in (130_000, 1_300_000):
+            start_up(Path(folder, str(count)), count)

@@ -17,7 +17,7 @@ EXACT = {"rtol": 0, "atol": 0}
 @pytest.mark.parametrize("length", [{"steps": 12}, {"steps": 4}, {"epochs": 1, "steps": None}])
 def test_a_cosine_keeps_its_length(length):
     before = column(run(schedule="cosine", steps=8))
-    with pytest.raises(archspec.InputError, match=r"(?s)8 steps then.*another --out.*--init run"):
+    with pytest.raises(archspec.InputError, match=r"(?s)steps: 8 then.*another --out.*--init run"):
         run(schedule="cosine", **length)
     assert column("run") == before and archspec.load("run").train.steps == 8
 
@@ -48,9 +48,16 @@ def test_a_renamed_checkpoint_is_resumed_from_and_kept(name):
     torch.testing.assert_close(state("run"), state("whole"), **EXACT)
 
 
-def test_another_runs_checkpoint_in_the_folder_is_not_resumed_from():
-    run("whole"), run("other", seed=1, steps=9), run(steps=7)
-    shutil.copy(checkpoints(Path("other"))[0], "run/checkpoints/other.safetensors")
+@pytest.mark.parametrize("other", [{"seed": 1}, {"data": "photos"}, {"steps": 20}])
+def test_another_runs_checkpoint_in_the_folder_is_not_taken(other):
+    (
+        photos("photos", "0123456789"),
+        run("whole"),
+        run(steps=7),
+        run("run/other", **{"steps": 9} | other),
+    )
+    shutil.copy(checkpoints(Path("run/other"))[0], "run/checkpoints/other.safetensors")
+    assert load_model("run").spec.train.steps == 7
     torch.testing.assert_close(state(run()), state("whole"), **EXACT)
 
 
@@ -61,6 +68,7 @@ def test_a_run_whose_checkpoints_were_taken_away_keeps_its_log():
         run()
     Path("run/checkpoints").rmdir()
     assert len(column(run())) == 12 and Path("run/metrics-1.jsonl").read_text() == log
+    assert [path.stem for path in Path("run/samples").iterdir()] == ["step-00000012"]
 
 
 def test_a_validation_image_that_goes_bad_costs_no_step(after_step):

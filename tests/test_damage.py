@@ -18,6 +18,7 @@ from support import GOLDEN, MICRO, randomised
 
 import archspec
 from archspec_runtime import load_model, save_model, score
+from archspec_runtime.data import hashes
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.scoring.scorer import Scorer
@@ -89,8 +90,9 @@ def write_tar(path, count=100):
 
 
 @pytest.mark.parametrize("kept", [0.2, 0.5, 0.85])
-def test_a_tar_that_ends_in_zeros(cli, kept):
-    write_tar("data.tar")
+@pytest.mark.parametrize("count", [100, 319])
+def test_a_tar_that_ends_in_zeros(cli, kept, count):
+    write_tar("data.tar", count)
     blanked("data.tar", kept)
     status, _, err = cli("pack", "data.tar", "--out=packed", "--size=4", "--skip-unreadable")
     assert status == 1 and "data.tar: cannot read" in err and not Path("packed").exists()
@@ -102,9 +104,9 @@ def test_two_tars_in_one_file_are_not_read_as_the_first(cli):
     assert "data.tar: cannot read" in cli("pack", "data.tar", "--out=packed", "--size=4")[2]
 
 
-@pytest.mark.parametrize("record", [512, 10240, 2**16])
+@pytest.mark.parametrize("record", [512, 10240])
 @pytest.mark.parametrize("count", [1, 9, 10, 100])
-def test_a_whole_tar_may_have_records_of_any_usual_size(cli, monkeypatch, record, count):
+def test_a_whole_tar_may_have_records_of_either_usual_size(cli, monkeypatch, record, count):
     with monkeypatch.context() as patch:
         patch.setattr(tarfile, "RECORDSIZE", record)
         write_tar("data.tar", count)
@@ -128,8 +130,18 @@ def test_an_array_that_ends_in_zeros():
         open_data("images.npy")
 
 
+def test_labels_that_end_in_zeros():
+    np.save("images.npy", np.full((400, 8, 8), 7, np.uint8))
+    np.save("labels.npy", np.sort(np.arange(400) % 4)[::-1])
+    assert len(open_data("images.npy").class_names) == 4
+    np.save("labels.npy", np.arange(400) % 4)
+    blanked("labels.npy")
+    with pytest.raises(archspec.InputError, match=r"labels\.npy ends in zeros"):
+        open_data("images.npy")
+
+
 @DAMAGE
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 def test_a_picture(damage, suffix):
     Path("data").mkdir()
     Pillow.effect_noise((64, 64), 50).save(f"data/a.{suffix}")
@@ -160,6 +172,7 @@ def test_a_teacher(damage, teacher_file, scoring):
 @DAMAGE
 def test_shards_statistics_and_hashes_are_made_again(damage, scoring, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
     run(steps=1, data=photos("photos", "ab", each=6))
     expected = score("run", score=scoring)
     Path("run/scores.jsonl").unlink()

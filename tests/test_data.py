@@ -96,9 +96,9 @@ def test_images_both_beside_and_in_subfolders_are_ambiguous():
         open_data("data")
 
 
-def test_a_fingerprint_follows_the_content_and_not_the_place():
+def test_the_hash_follows_the_content_and_not_the_place():
     save("a/0.png"), save("b/0.png"), save("c/0.png", Pillow.new("L", (5, 5)))
-    a, b, c = (open_data(name).fingerprint for name in "abc")
+    a, b, c = (open_data(name).images.content() for name in "abc")
     assert a == b != c
 
 
@@ -132,7 +132,7 @@ def test_an_example_depends_on_its_position_alone():
 def test_an_epoch_has_each_image_once_and_the_recipes_statistics():
     found = batch(range(1797, 2 * 1797), time_mean=-0.8, time_std=0.8, noise_scale=2)
     pixels = ((found.x[:, 0] + 1) * 127.5).round().byte().flatten(1).tolist()
-    assert sorted(pixels) == sorted(open_data("digits").images.reshape(-1, 64).tolist())
+    assert sorted(pixels) == sorted(open_data("digits").images.array.reshape(-1, 64).tolist())
     assert not torch.equal(found.x, batch(range(1797)).x)
     assert (found.y == 10).float().mean().item() == pytest.approx(0.1, abs=0.025)
     assert found.t.logit().mean().item() == pytest.approx(-0.8, abs=0.06)

@@ -136,6 +136,7 @@ def test_the_pipeline_keeps_diffusers_conventions(exported):
     _, pipeline = exported("jit_tiny")
     each = drawn(pipeline, generator=[seeded(1), seeded(2)])
     torch.testing.assert_close(each[1:], drawn(pipeline, 7, generator=seeded(2)), atol=1e-4, rtol=0)
+    assert torch.equal(drawn(pipeline, guidance_scale=0), drawn(pipeline, guidance_scale=1))
     for mistake in (
         {"generator": [seeded(), seeded(), seeded()]},
         {"num_inference_steps": 0},

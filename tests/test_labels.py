@@ -87,4 +87,4 @@ def test_paths_that_are_not_utf_8_work_or_are_refused_before_the_first_step(cli,
     except archspec.InputError as error:
         assert not steps and "UTF-8" in str(error)
     else:
-        assert load_model(paths["out"]).class_names == ("a", "b")
+        assert load_model(paths["out"]).spec.train.data == paths["data"]

@@ -227,7 +227,7 @@ def test_dropout_acts_or_is_an_error_at_any_depth(name):
     assert acted
 
 
-@pytest.mark.parametrize("dropped", [[], [4], [-1]])
+@pytest.mark.parametrize("dropped", [[], [4], [-1], [1, 9]])
 def test_dropout_in_no_block_is_an_error(dropped):
     with pytest.raises(archspec.SpecError, match="`dropped`"):
         archspec.load("jit_tiny", dropout=0.5, dropped=dropped)

@@ -1,5 +1,6 @@
 """What release 0.1.0 wrote. These files are never written again: every later release opens them."""
 
+import csv
 import json
 import lzma
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image as Pillow
 from small_runs import column
 from support import GOLDEN
 
@@ -78,6 +80,27 @@ def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
     assert cli("study", "report", "study.yaml")[0] == 0
     assert Path("reports/study/table.csv").read_text() == LAB["table"]
     assert "done" not in cli("study", "run", "study.yaml", "--set=sample.floor=0", "--dry-run")[1]
+
+
+def test_its_results_go_stale_like_any_others(lab, cli):
+    Pillow.new("RGB", (10, 8)).save("photos/train/cat/3.png")
+    assert cli("study", "report", "study.yaml")[1].count("stale") == 3
+
+
+@pytest.mark.slow
+def test_a_new_row_beside_them_trains_alone_and_all_get_one_yardstick(lab, cli):
+    Path("study.yaml").write_text(Path("study.yaml").read_text() + "  wide: {width: 16}\n")
+    status, out, err = cli("study", "run", "study.yaml")
+    assert status == 0 and out.count("done") == 4 and len(list(Path("runs").glob("row-*"))) == 3, (
+        err
+    )
+    assert "left out" not in cli("study", "report", "study.yaml")[1]
+    now, then = (
+        list(csv.DictReader(text.splitlines()))
+        for text in (Path("reports/study/table.csv").read_text(), LAB["table"])
+    )
+    assert [row["fd_dinov2"] for row in now[:3]] == [row["fd_dinov2"] for row in then]
+    assert all(row["val_loss"] for row in now)
 
 
 @pytest.mark.slow

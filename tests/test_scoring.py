@@ -21,7 +21,7 @@ import archspec
 from archspec.files import read_rows
 from archspec.spec.recipe import Score
 from archspec_runtime import Stopped, score, train
-from archspec_runtime.data import arrays
+from archspec_runtime.data import array_files
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.scoring import networks, reference
@@ -136,12 +136,12 @@ def test_the_distance_is_scipys_for_a_folder_its_statistics_and_an_npz(scoring, 
     )
     assert first["fd_dinov2"] == pytest.approx(frechet(*features), rel=1e-4)
     assert score("made", "s.npz", score=scoring) == [first]
-    monkeypatch.setattr(arrays, "LARGE_BYTES", 100)  # so that these are read from the disk
+    monkeypatch.setattr(array_files, "LARGE_BYTES", 100)  # so that these are read from the disk
     for save in (np.savez, np.savez_compressed):
         save("made.npz", made)
-        assert open_data("made.npz").unread_files() and score(
-            "made.npz", "real", score=scoring
-        ) == [first]
+        assert open_data("made.npz").images.path and score("made.npz", "real", score=scoring) == [
+            first
+        ]
     with pytest.raises(archspec.InputError, match=r"at 14 pixels.*not .* at 28 pixels"):
         score("made", "s.npz", score=scoring | {"dinov2_grid": 2})
 
@@ -291,7 +291,10 @@ def test_mistakes_are_found_before_sampling(cli, monkeypatch, tmp_path, options,
 
 @pytest.mark.slow
 def test_the_real_dinov2_sees_blur_and_noise():
-    images, settings = open_data(str(FASHION)).images, {"metrics": "fd_dinov2", "dinov2_grid": 4}
+    images, settings = (
+        open_data(str(FASHION)).images.array,
+        {"metrics": "fd_dinov2", "dinov2_grid": 4},
+    )
     np.savez("real.npz", images[:400])
     other, rng = images[400:700].astype(float), np.random.default_rng(0)
 

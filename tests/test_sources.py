@@ -16,7 +16,7 @@ from small_runs import photos, run
 
 import archspec
 from archspec_runtime import load_model
-from archspec_runtime.data.sources import open_data, open_source
+from archspec_runtime.data.sources import open_data
 
 SHAPE = archspec.Image(3, 8, 12)
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 8, 12, 3), dtype=np.uint8)
@@ -92,13 +92,10 @@ def assert_holds_the_images(source, names):
 )
 def test_each_source_and_its_packed_form(cli, make):
     source, names = make()
-    if make in (parquet, tar, tar_with_json):
-        assert f"archspec pack {source} " in cli("train", f"--data={source}")[2]
-    else:
-        assert_holds_the_images(source, names)
+    assert_holds_the_images(source, names)
     assert cli("pack", source, "--out=packed", "--size=8x12")[:2] == (0, "packed\n")
     assert_holds_the_images("packed", names)
-    assert bool(open_source("packed", "val")) == (make in (folder, parquet, keras_npz))
+    assert bool(open_data("packed").held_out) == (make in (folder, parquet, keras_npz))
     assert np.array_equal(np.load("packed/train-images.npy", mmap_mode="r"), IMAGES)
     assert "not empty" in cli("pack", source, "--out=packed")[2]
 
@@ -174,15 +171,7 @@ def test_train_may_be_a_class_and_held_out_files_never_train():
         photos("split/testing", "b"),
     )
     assert open_data("vehicles").class_names == ("bus", "train")
-    assert (len(open_data("split")), len(open_source("split", "val"))) == (6, 3)
-    for folder, names in {
-        "a": ["train0.tar", "val0.tar"],
-        "b": ["shard-0.tar", "val-0.tar"],
-    }.items():
-        Path(folder).mkdir()
-        for name in names:
-            Path(folder, name).touch()
-        assert [f.name for s in ("train", "val") for f in open_source(folder, s).files] == names
+    assert (len(open_data("split")), len(open_data("split").held_out)) == (6, 3)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -10,7 +10,8 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from small_runs import run
+from PIL import Image as Pillow
+from small_runs import photos, run
 from support import MICRO_FLAGS, flags
 
 import archspec
@@ -285,3 +286,90 @@ def test_a_damaged_record_is_named_and_made_again_without_training(cli, small, t
     assert f"{record} is damaged" in cli("study", "report", *command)[1]
     assert cli("study", "run", *command)[0] == 0 and len(trained) == 4
     assert record.read_text() == whole
+
+
+@pytest.fixture
+def finished(cli, small, trained, write):
+    """A finished study of one row on photos. Gives a function that runs a `study` command on it."""
+    photos("photos/train", "ab", each=6), photos("photos/val", "ab")
+    study = Path(
+        write("base: pixelu_tiny\nset: {train.schedule: constant}\nrows: {a: {}}")
+    ).absolute()
+
+    def command(name, *more):
+        status, out, err = cli("study", name, study, *small, "--data=photos", *more)
+        assert status == 0, err
+        return out
+
+    command("run")
+    return command
+
+
+def table(finished, *more):
+    finished("report", *more)
+    return list(csv.DictReader(Path("reports/mine/table.csv").read_text().splitlines()))
+
+
+def test_a_row_that_was_trained_further_by_hand(finished, cli):
+    before, [folder] = table(finished), Path("runs").glob("row-*")
+    assert cli("train", folder, "--steps=9", "--set=train.keep_checkpoints=1")[0] == 0
+    assert table(finished) == before and "done" in finished("run")
+    finished("run", "--set=sample.cfg=1.5")
+    [row] = table(finished, "--set=sample.cfg=1.5")
+    steps = {
+        r["sampled"]["step"]
+        for path in Path("runs").glob("*/scores.jsonl")
+        for r in read_rows(path)
+    }
+    assert row["val_loss"] == before[0]["val_loss"] and steps == {4}
+
+
+@pytest.mark.parametrize(("split", "steps"), [("val", 4), ("train", 8)])
+def test_one_replaced_image_makes_a_result_stale(finished, trained, split, steps):
+    [before] = table(finished)
+    Pillow.new("RGB", (14, 9)).save(f"photos/{split}/b/1.png")
+    assert "stale: the " in finished("report", "--out=stale")
+    assert "done" in finished("run") and len(trained) == steps
+    assert table(finished)[0]["val_loss"] != before["val_loss"]
+
+
+def test_results_are_found_from_elsewhere_and_after_the_data_has_moved(finished, monkeypatch):
+    before = table(finished)
+    Path("elsewhere").mkdir(), Path("photos").rename("moved")
+    assert table(finished) == table(finished, "--data=moved") == before
+    monkeypatch.chdir("elsewhere")
+    assert table(finished) == table(finished, "--data=../moved", "--runs=../runs") == before
+    assert "waiting" in finished("report", "--data=digits", "--out=other")
+
+
+def test_a_result_outlives_its_run_and_a_dry_run_changes_nothing(finished):
+    def files():
+        return {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+
+    before = table(finished)
+    shutil.rmtree(*Path("runs").glob("row-*"))
+    kept = files()
+    assert "done" in finished("run", "--slurm", "--dry-run") and table(finished) == before
+    Pillow.new("RGB", (14, 9)).save("photos/train/b/1.png")
+    assert "#SBATCH" in finished("run", "--slurm", "--dry-run") and files() == kept
+
+
+def test_a_result_is_found_under_any_name(finished, trained):
+    for path in [*Path("runs/studies").glob("*.json"), *Path("runs").glob("row-*")]:
+        path.rename(path.with_name(f"row-other{path.suffix}"))
+    assert "done" in finished("run") and "done" in finished("run", "--set=sample.cfg=3")
+    assert len(trained) == 4
+
+
+def test_every_row_has_one_yardstick(finished, write):
+    """These rows keep the weights that they start from, and so are one model."""
+    rows = [{}, {"train.time_mean": 2}, {"train.floor": 0.5}, {"train.batch_size": 3}]
+    rows += [{"train.losses.flow.kind": "pseudo_huber"}, {"train.noise_scale": 2}]
+    write(
+        json.dumps(
+            {"base": "pixelu_tiny", "set": {"train.lr": 1e-30}, "rows": dict(enumerate(rows))}
+        )
+    )
+    finished("run")
+    first, *others = (float(row["val_loss"]) for row in table(finished))
+    assert others == pytest.approx([first] * 5, rel=1e-6)

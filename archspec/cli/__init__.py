@@ -57,6 +57,7 @@ for command in (
     measures.bench,
     models.export,
     models.import_jit,
+    data.data,
     data.pack,
 ):
     app.command()(command)
@@ -70,7 +71,7 @@ app.add_typer(study, name="study")
 gc.freeze()  # all made so far lives to the end, and looking through it is a twentieth of `info`
 
 
-_OPTIONAL = ("pyarrow", "tensorboard", "triton")
+_OPTIONAL = ("tensorboard", "triton")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -119,8 +119,9 @@ def analyze(
         raise BadParameter("name a .png, .pdf or .svg file", param_hint="--out")
     refuse_existing(out, force)
     loaded = load_model(model, ema).to(pick_device(device))
+    loaded.spec = load_with(loaded.spec, changes)
     if figure == "trajectory":
-        figures.trajectory(loaded, out, changes, node or [], n or 6, seed)
+        figures.trajectory(loaded, out, node or [], n or 6, seed)
     elif figure == "tsne":
         figures.tsne(loaded, out, node or [], figures.Probe(data, n or 1000, t, seed))
     else:

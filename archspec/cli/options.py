@@ -14,8 +14,8 @@ from archspec.spec.overrides import Override
 _SPEC_HELP = "A path, a name in ./specs or among the shipped specs, a run, or a model file."
 
 DATA_HELP = (
-    "A folder of images, IDX files or shards, a packed set, a .npz or .npy file, "
-    "or digits, mnist, fashion-mnist or cifar10."
+    "A folder, a tar or zip, parquet, a packed set, a .npz or .npy file, OWNER/NAME on the Hugging "
+    "Face Hub, or digits, mnist, fashion-mnist or cifar10."
 )
 
 
@@ -81,8 +81,8 @@ def spread(context: Context, devices: int) -> None:
 def model_overrides(settings: list[str] | None, section: str = "", **flags: Any) -> list[Override]:
     changes = overrides(settings, section, **flags)
     for change in changes:
-        if not change.name.startswith(("sample.", "score.")):
-            message = "a trained model takes only `sample.` and `score.` settings"
+        if not change.name.startswith(("sample.", "score.", "data.")):
+            message = "a trained model takes only `sample.`, `score.` and `data.` settings"
             raise InputError(f"{change.place}: {message}")
     return changes
 

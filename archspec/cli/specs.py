@@ -13,7 +13,7 @@ from archspec.cli.options import Force, Json, Plugins, Settings, SpecName, SpecN
 from archspec.files import atomic
 from archspec.graph.checked import Spec
 from archspec.graph.summary import summary
-from archspec.outputs import file_stem, refuse_existing
+from archspec.outputs import file_stem, refuse_existing, signed
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.loader import default_specs
 lazy from archspec.cli.tables import diff_text, info_text
@@ -116,7 +116,7 @@ def draw(
     refuse_existing(out, force)
     picture = rendered(checked.graph, node, out.suffix.lower().removeprefix("."))
     with atomic(out) as partial:
-        partial.write_bytes(picture)
+        partial.write_bytes(signed(picture))
     print(out)
 
 

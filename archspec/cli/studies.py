@@ -32,7 +32,9 @@ lazy from archspec_runtime.studies.rows import plan_study
 File = Annotated[str, Argument(metavar="FILE", help="A study's path, or a shipped one's name.")]
 Data = Annotated[str | None, Option(help=f"For every row. {DATA_HELP}")]
 Seeds = Annotated[str, Option(help="With commas between, in place of the study's own.")]
-Runs = Annotated[Path, Option(metavar="DIR", help="Where runs are kept, for all studies.")]
+Runs = Annotated[
+    Path | None, Option(metavar="DIR", help="Where runs are kept, for all studies. [default: runs]")
+]
 
 
 def plan(
@@ -73,7 +75,7 @@ def run(
     settings: Settings = None,
     data: Data = None,
     seeds: Seeds = "",
-    runs: Runs = Path("runs"),
+    runs: Runs = None,
     slurm: Annotated[
         bool, Option("--slurm", help="Submit a job array, a task for each run.")
     ] = False,
@@ -93,7 +95,7 @@ def run(
 
     Example: archspec study run pixelu_table5 --data imagenet-256 --devices 8 --slurm
     """
-    ledger = Ledger(runs)
+    ledger = _ledger(file, runs)
     study = ledger.with_stored_floors(_planned(file, settings, data, seeds))
     if task:
         spread(context, devices)
@@ -105,7 +107,10 @@ def run(
     missing = tasks.unfinished(study, ledger)
     print(f"{len(missing)} of {len(study.tasks())} runs have work left.", file=sys.stderr)
     if missing and (slurm or sbatch):
-        script, logs = runner.job_script(list(missing), context.obj), runs / "studies" / "logs"
+        script, logs = (
+            runner.job_script(list(missing), context.obj),
+            ledger.runs / "studies" / "logs",
+        )
         if dry_run:
             return print(script, end="")
         try:
@@ -129,7 +134,7 @@ def report(
     settings: Settings = None,
     data: Data = None,
     seeds: Seeds = "",
-    runs: Runs = Path("runs"),
+    runs: Runs = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: reports/NAME]")] = None,
     plugins: Plugins = None,
 ) -> None:
@@ -139,11 +144,17 @@ def report(
 
     Example: archspec study report pixelu_table5 --data imagenet-256
     """
-    ledger = Ledger(runs)
+    ledger = _ledger(file, runs)
     results = Results(ledger.with_stored_floors(_planned(file, settings, data, seeds)), ledger)
     paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
     parts = table(results.states(), "<><<"), _numbers(results.table()), "\n".join(results.notes())
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
+
+
+def _ledger(file: str, runs: Path | None) -> Ledger:
+    """By default `./runs`, unless only the study's own folder has results."""
+    usual = Path("runs"), Path(file).parent / "runs"
+    return Ledger(runs or next((path for path in usual if (path / "studies").is_dir()), usual[0]))
 
 
 def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> Plan:

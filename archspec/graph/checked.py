@@ -14,7 +14,7 @@ from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
 from archspec.spec.loader import is_shipped
 from archspec.spec.losses import Loss
-from archspec.spec.recipe import SECTIONS, Sample, Score, Train
+from archspec.spec.recipe import SECTIONS, Data, Sample, Score, Train
 from archspec.spec.source import PATHS, Table
 from archspec.spec.values import Checked, validate
 
@@ -23,6 +23,7 @@ from archspec.spec.values import Checked, validate
 class Spec:
     document: Document
     graph: Graph
+    data: Data
     train: Train
     sample: Sample
     score: Score

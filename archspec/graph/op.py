@@ -114,6 +114,10 @@ class Op(Checked):
         """Whether the output is the first input itself, so that the node can be left out."""
         return False
 
+    def changes_nothing(self) -> bool:
+        """Whether its layer only gives its input back, so that no run depends on it."""
+        return False
+
     def narrowed(self, read: frozenset[str]) -> Self:
         """This op, without whichever outputs that are not in `read` it can save work on."""
         return self

@@ -113,6 +113,9 @@ class Dropout(Op):
     def emit(self, x: Features) -> Layer:
         return Layer("torch.nn.Dropout", self.p)
 
+    def changes_nothing(self) -> bool:
+        return type(self) is Dropout and not self.p
+
     def channelwise(self) -> int:
         return 1
 

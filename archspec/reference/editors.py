@@ -7,7 +7,7 @@ import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.op import OPS
 from archspec.reference.fields import documented_schema
 from archspec.spec.losses import LOSSES
-from archspec.spec.recipe import Sample, Score, Train
+from archspec.spec.recipe import Data, Sample, Score, Train
 from archspec.spec.schema import (
     Expectation,
     Figure,
@@ -49,6 +49,7 @@ def json_schema() -> Schema:
         ),
         sample=_closed(_fields(Sample)),
         score=_closed(_fields(Score)),
+        data=_closed(_fields(Data)),
         expect=_closed(dict.fromkeys(get_args(Figure), _long_form(_keys(Expectation)))),
     )
     return {

@@ -1,5 +1,6 @@
 """How a model is trained, sampled and scored. The defaults are the recipe of JiT and PixelU."""
 
+from enum import Enum, auto
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -51,41 +52,56 @@ Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 
 # Two ways to say one thing: setting either replaces an inherited other.
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
-# Fields of `train:` and `sample:` that change a result by rounding only.
-HOW_IT_RUNS = {"compile", "kernels"}
-# A run may resume with these changed. The data is compared by content, so its path may change.
-HARMLESS = HOW_IT_RUNS | {"accumulation", "activation_checkpointing", "parallel", "workers"}
-HARMLESS |= {"steps", "epochs", "max_minutes", "data", "skip_unreadable"}
-HARMLESS |= {"val_data", "val_images", "val_every", "log_every", "tensorboard"}
-HARMLESS |= {"sample_every", "score_every", "checkpoint_every", "keep_checkpoints"}
+
+
+class Role(Enum):
+    """How a field bears on a result. One that declares no role matters by its value."""
+
+    NONE = auto()  # not at all, or by rounding only
+    CONTENT = auto()  # by what the file that it names holds
+    LENGTH = auto()  # by the number of steps that it comes to
+
+
+def fields_with(section: type[Checked], *roles: Role) -> set[str]:
+    fields = section.model_fields.items()
+    return {name for name, field in fields if any(role in field.metadata for role in roles)}
+
+
+class Data(Checked):
+    image: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
+    """The column of images to learn, where there are several. `all` makes each file a sample."""
+    label: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
+    """The column of classes. `folder` takes the names of folders or archives, and `none` none."""
+    white: Positive | None = None
+    """The value of white in 16-bit and float images, such as 4095 for 12 bits."""
 
 
 class Train(Checked):
-    data: str | None = Field(None, coerce_numbers_to_str=True)
+    data: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A data set's name or path."""
-    val_data: str | None = Field(None, coerce_numbers_to_str=True)
+    val_data: Annotated[str | None, Role.NONE] = Field(None, coerce_numbers_to_str=True)
     """For the validation loss. Without it, the data's own held-out split, or else the data."""
-    skip_unreadable: bool = False
+    skip_unreadable: Annotated[bool, Role.NONE] = False
     """Name an image that cannot be read and take the next one, instead of stopping."""
     flip: Switch = "auto"
     """Mirror half of the images. `auto` does so unless they may hold writing: digits, IDX files."""
     seed: Natural = 0
     """For the weights, the order, the flips, the times and the noise."""
 
-    init: str | None = Field(None, coerce_numbers_to_str=True)
+    init: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A model or a run to take the first weights from, wherever name and shape agree."""
     freeze: Several[str] = ()
     """Nodes whose weights and buffers stay as they are, such as `embed` or `body.down[0]`."""
 
-    steps: Count | None = None
+    steps: Annotated[Count | None, Role.LENGTH] = None
     """Optimiser steps in all. Setting it replaces an inherited `epochs`, and the reverse."""
-    epochs: Positive | None = None
+    epochs: Annotated[Positive | None, Role.LENGTH] = None
     """Passes over the data."""
-    max_minutes: Positive | None = None
+    max_minutes: Annotated[Positive | None, Role.NONE] = None
     """Save and stop before one call has taken this long."""
     batch_size: Count = 1024
     """Images in each step, over all devices."""
-    accumulation: Count = 1
+    accumulation: Annotated[Count, Role.NONE] = 1
     """How many parts each device takes its share of a batch in. More parts need less memory."""
 
     predict: Literal["x", "v", "noise"] = "x"
@@ -113,9 +129,9 @@ class Train(Checked):
     """`cosine` falls to `min_lr` at the last step, so its run cannot change its length later."""
     min_lr: NonNegative = 0.0
     """Where the cosine ends."""
-    warmup_steps: Natural | None = None
+    warmup_steps: Annotated[Natural | None, Role.LENGTH] = None
     """The rate rises linearly over these."""
-    warmup_epochs: NonNegative | None = None
+    warmup_epochs: Annotated[NonNegative | None, Role.LENGTH] = None
     """The same, in passes over the data."""
     betas: tuple[Decay, Decay] = (0.9, 0.95)
     """AdamW's."""
@@ -128,32 +144,32 @@ class Train(Checked):
 
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
-    compile: Switch = "auto"
+    compile: Annotated[Switch, Role.NONE] = "auto"
     """torch.compile on each block. `auto` does so when the run will repay it."""
-    kernels: Kernels = "torch"
+    kernels: Annotated[Kernels, Role.NONE] = "torch"
     """`triton` runs sparse attention in our own kernel. It needs CUDA, and is not bit-exact."""
-    activation_checkpointing: bool = False
+    activation_checkpointing: Annotated[bool, Role.NONE] = False
     """Compute each block again in the backward pass: a third more work, and far less memory."""
-    parallel: Literal["ddp", "fsdp"] = "ddp"
+    parallel: Annotated[Literal["ddp", "fsdp"], Role.NONE] = "ddp"
     """`fsdp` spreads the weights, the optimiser and the averages over the devices."""
-    workers: Natural | None = None
+    workers: Annotated[Natural | None, Role.NONE] = None
     """Threads that read data for each device. Without it, as many as help."""
 
-    log_every: Count = 100
+    log_every: Annotated[Count, Role.NONE] = 100
     """Steps for each row of metrics.jsonl."""
-    tensorboard: bool = False
+    tensorboard: Annotated[bool, Role.NONE] = False
     """Also log to the run's `tensorboard` folder."""
-    val_every: Natural = 1_000
+    val_every: Annotated[Natural, Role.NONE] = 1_000
     """Steps between validation losses. The last step has one too, unless this is 0."""
-    val_images: Count | None = None
+    val_images: Annotated[Count | None, Role.NONE] = None
     """How many, with fixed times and noise. Without it, eight batches, up to 512 images."""
-    sample_every: Natural = 10_000
+    sample_every: Annotated[Natural, Role.NONE] = 10_000
     """Steps between sample grids. With 0, only the last step has one. Each saves first."""
-    score_every: Natural = 0
+    score_every: Annotated[Natural, Role.NONE] = 0
     """Steps between scores, as `score:` sets them up. Each saves first. 0 is never."""
-    checkpoint_every: Count = 5_000
+    checkpoint_every: Annotated[Count, Role.NONE] = 5_000
     """Steps between checkpoints."""
-    keep_checkpoints: Count = 3
+    keep_checkpoints: Annotated[Count, Role.NONE] = 3
     """How many of the newest are kept."""
 
     @model_validator(mode="after")
@@ -171,7 +187,7 @@ class Train(Checked):
 class Sample(Checked):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
     """`adams`, `euler`, `heun`, or your own. The papers' specs have 50 steps of `heun`."""
-    steps: Count = 30
+    steps: Annotated[Count, Role.LENGTH] = 30
     """Even steps from t = 0 to 1. Each is one evaluation; Heun's are two, but for its last."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
@@ -187,14 +203,14 @@ class Sample(Checked):
     """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"
     """As for training."""
-    compile: Switch = "auto"
+    compile: Annotated[Switch, Role.NONE] = "auto"
     """As for training."""
-    kernels: Kernels = "torch"
+    kernels: Annotated[Kernels, Role.NONE] = "torch"
     """As for training."""
 
 
 class Score(Checked):
-    reference: str | None = Field(None, coerce_numbers_to_str=True)
+    reference: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A data set, or a file of statistics. Without it, `train.data`."""
     reference_images: Count | None = None
     """Use only this many of a data set's images, drawn with a fixed seed."""
@@ -206,14 +222,19 @@ class Score(Checked):
     """JiT's has even labels, ADM's random ones. `auto` is JiT's for a file of JiT's statistics."""
     metrics: Several[Metric] = ()
     """Without any, all that the protocol and reference support, and whose weights can be had."""
-    inception_weights: str | None = None
+    inception_weights: Annotated[str | None, Role.CONTENT] = None
     """torch-fidelity's Inception weights. Without it they are downloaded."""
     dinov2: TimmName = "vit_small_patch14_dinov2.lvd142m"
     """The network of `fd_dinov2`, by its name in timm."""
-    dinov2_weights: str | None = None
+    dinov2_weights: Annotated[str | None, Role.CONTENT] = None
     """Its weights. Without it they come from the Hugging Face Hub, or its cache."""
     dinov2_grid: Count = 16
     """It sees images at this many patches a side: 224 pixels for 16."""
 
 
-SECTIONS: dict[str, type[Checked]] = {"train": Train, "sample": Sample, "score": Score}
+SECTIONS: dict[str, type[Checked]] = {
+    "data": Data,
+    "train": Train,
+    "sample": Sample,
+    "score": Score,
+}

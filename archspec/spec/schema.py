@@ -216,6 +216,7 @@ class SpecFile(Declared):
     modules: dict[Name, ModuleDecl] = Field(default_factory=dict)
     nodes: Nodes = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=dict)
+    data: dict[str, Any] = Field(default_factory=dict)
     train: dict[str, Any] = Field(default_factory=dict)
     sample: dict[str, Any] = Field(default_factory=dict)
     score: dict[str, Any] = Field(default_factory=dict)

@@ -183,6 +183,12 @@ class _Reader:
                 is_text = key.value.rpartition(".")[2] in (*PATHS, "name")
                 if is_text and type(value) in (int, float) and str(value) != item.value:
                     value = item.value  # such as 007 or 2024.10
+                if (
+                    is_text
+                    and isinstance(value, str)
+                    and not re.search("[\ud800-\udc7f\udd00-\udfff]", item.value)
+                ):
+                    value = item.value  # a path whose bytes are not UTF-8
                 table.put(key.value, value, self.place(key.start_mark), self.place(item.start_mark))
         for base in merged:
             if not isinstance(base, Table):

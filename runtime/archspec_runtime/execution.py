@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import sysconfig
+import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,6 +15,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+lazy from tqdm import tqdm
 
 from archspec import InputError
 from archspec.codegen.source import define, generate
@@ -77,6 +79,7 @@ class Execution:
         if self.device.type == "cpu":
             keep_freed_memory()
         if self.compiled:
+            tqdm.set_lock(threading.RLock())  # or the compiler's bars start a process for theirs
             # All blocks of a class share one function, which has a variant for each kind of block.
             config = torch._dynamo.config
             config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph.blocks))

@@ -8,6 +8,7 @@ lazy from matplotlib.figure import Figure
 lazy from matplotlib.text import Text
 
 from archspec.files import atomic
+from archspec.outputs import signed
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -23,7 +24,7 @@ def rendered(figure: Any, kind: str) -> bytes:
     for text in figure.findobj(Text):
         text.set_parse_math(id(text) in ticks)
     figure.savefig(stream := BytesIO(), format=kind)
-    return stream.getvalue()
+    return signed(stream.getvalue())
 
 
 def save_figure(figure: Any, path: Path) -> None:

@@ -29,7 +29,9 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+def progress(
+    title: str, total: int | None, done: int = 0, is_shown: bool = True
+) -> Iterator[Callable[[int, str], None]]:
     """Gives `update(done, status)`."""
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     left = TimeRemainingColumn(elapsed_when_finished=True)
@@ -41,11 +43,11 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
         nonlocal last_line
         bar.update(task, completed=done, description=status)
         is_due = time.monotonic() - last_line > _SECONDS_BETWEEN_LINES or (status and done == total)
-        if is_due and not console.is_terminal:
+        if is_due and is_shown and not console.is_terminal:
             last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
             time_left = f"{timedelta(seconds=round(seconds))} left" if seconds else ""
             count = f"{title} {done}/{total}" if total else f"{title} {done}"
             say("  ".join(filter(None, [count, status, time_left])))
 
-    with bar if console.is_terminal and not console.quiet else nullcontext():
+    with bar if is_shown and console.is_terminal and not console.quiet else nullcontext():
         yield update

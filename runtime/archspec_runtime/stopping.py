@@ -40,6 +40,7 @@ class StopRequest:
         """For long work that begins just after a save: a request raises Stopped inside it."""
         left, main = self.deadline - time.monotonic(), threading.main_thread()
         alarm = threading.Timer(left, signal.pthread_kill, (main.ident, signal.SIGUSR1))
+        alarm.daemon = True
         try:
             self._interrupts = True
             if self.signal is not None or left <= 0:
@@ -50,6 +51,8 @@ class StopRequest:
         finally:
             self._interrupts = False
             alarm.cancel()
+            if alarm.is_alive():
+                alarm.join()
             if self.signal is not None:  # a library may have caught it, or raised another for it
                 raise Stopped from None
 

@@ -30,8 +30,8 @@ params:
     doc: From that block to the teacher's width
 
 require:
-  - that: $dropout == 0 or (len($dropped) > 0 and min($dropped) < sum($depths))
-    else: dropout needs a block to act in
+  - that: $dropout == 0 or (len($dropped) > 0 and max($dropped) < sum($depths))
+    else: dropout acts in blocks that the model has
     hint: list some in `dropped`, counting from 0
 
 nodes:

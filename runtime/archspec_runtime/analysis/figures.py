@@ -12,9 +12,7 @@ from torch import Tensor
 lazy from sklearn.manifold import TSNE
 
 from archspec import InputError
-from archspec.api import load_with
 from archspec.graph.ir import PREDICTION, path_text
-from archspec.spec.overrides import Override
 from archspec_runtime.analysis.features import HIGH, features, high_frequency_share, layer_of
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.flow import clean, noised, outputs_of
@@ -48,7 +46,7 @@ class Probe:
             layer_of(model, name)
         if (source := self.data or spec.train.data) is None:
             raise InputError("this figure needs real images\n  hint: add --data DATA")
-        data = open_data(source)
+        data = open_data(source, spec.data, is_strict=False)
         order = shuffled(len(data), self.seed)
         shown = np.unique(data.labels)[:: max(1, len(data.class_names) // _CLASSES)][:_CLASSES]
         order = order[np.isin(data.labels[order], shown)][: self.count]
@@ -68,11 +66,9 @@ class Probe:
 
 
 @torch.no_grad()
-def trajectory(
-    model: Any, out: Path, changes: list[Override], nodes: Sequence[str], count: int, seed: int
-) -> None:
+def trajectory(model: Any, out: Path, nodes: Sequence[str], count: int, seed: int) -> None:
     """The clean image that the model predicts at each time, while guided sampling goes on."""
-    spec, recipe = model.spec, load_with(model.spec, changes).sample
+    spec, recipe = model.spec, model.spec.sample
     device, outputs = next(model.parameters()).device, spec.graph.outputs
     images = [name for name, edge in outputs.items() if edge.type == spec.image]
     if len(nodes) > 1 or (output := nodes[0] if nodes else PREDICTION) not in images:

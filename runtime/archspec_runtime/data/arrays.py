@@ -1,172 +1,239 @@
-"""Data sets that are arrays of pixels: in memory, or in a `.npy` file that stays on disk."""
+"""Data sets that are arrays: a `.npz`, or `.npy` files beside each other."""
 
-import atexit
 import hashlib
 import math
 import os
-import shutil
-import struct
-import tempfile
+import re
 import weakref
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from archspec import InputError
+from archspec.graph.stored import digest
 from archspec.graph.types import Image
+from archspec.spec.recipe import Data
+from archspec_runtime.data.array_files import load_array, npz_member, reading
 from archspec_runtime.data.classes import as_text
-from archspec_runtime.data.dataset import SPLIT_NAMES, Dataset, Pixels, Split, numbered, spot_checks
+from archspec_runtime.data.dataset import Images, Labels, PassedOver, Pixels, Split, spot_checks
+from archspec_runtime.data.hashes import file_hash
+from archspec_runtime.data.layout import HELD_OUT, TRAINING, files_by_split
 from archspec_runtime.data.pictures import from_array
+from archspec_runtime.data.table import Cells, Found, Gathered, Table
+from archspec_runtime.data.tree import note
 
-LARGE_BYTES = 2**28
-_IMAGE_KEYS = ("images", "image", "x", "arr_0", "data")
-_LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class")
+_IMAGE_KEYS = ("images", "image", "x", "arr_0", "data", "imgs")
+_LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class", "fine_labels")
+_NOT_COLUMNS = ("mean", "mu", "sigma", "mu_s", "sigma_s")  # whose length may happen to fit
+_SPLIT = "|".join((*TRAINING, *HELD_OUT))
 
-
-@dataclass
-class _OnDisk:
-    """A memory map's images, read one by one: pages that are mapped would count as our memory."""
-
-    path: Path
-    offset: int
-    shape: tuple[int, ...]
-
-    def __post_init__(self) -> None:
-        self._descriptor = os.open(self.path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def __getitem__(self, index: int) -> Pixels:
-        size = math.prod(self.shape[1:])
-        content = os.pread(self._descriptor, size, self.offset + int(index) * size)
-        if len(content) < size:
-            raise InputError(f"{self.path} ends before image {index}")
-        return np.frombuffer(content, np.uint8).reshape(self.shape[1:])
+Loaders = Mapping[str, Callable[[], Any]]  # of arrays, by name
 
 
-@dataclass(kw_only=True)
-class Arrays(Dataset):
-    images: Pixels | _OnDisk
+class Arrays(Images):
+    """A memory map's images are read one by one: mapped pages would count as our memory."""
 
-    @classmethod
-    def of(
-        cls, images: Any, labels: Any, source: object, names: tuple[str, ...] = (), *, flip: bool
-    ) -> Arrays:
+    def __init__(self, images: Any, source: object) -> None:
         if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size:
             found = f"{source} holds {images.dtype} values of shape {images.shape}"
             raise InputError(
                 f"{found}\n  hint: images are uint8, (count, height, width[, channels])"
             )
-        numbers, names = numbered(labels, len(images), names, source)
-        content = hashlib.sha256(repr(images.shape).encode() + numbers.tobytes())
+        self.array, self.path = images, None
         if isinstance(images, np.memmap) and images.flags.c_contiguous:
-            images = _OnDisk(Path(str(images.filename)), images.offset, images.shape)
-            for index in spot_checks(len(numbers)):
-                content.update(images[index].data)
-        else:
-            content.update(np.ascontiguousarray(images).data)
-        fingerprint = content.hexdigest()
-        return cls(
-            images=images, labels=numbers, class_names=names, fingerprint=fingerprint, may_flip=flip
-        )
+            self.path = Path(str(images.filename))
+            self._descriptor = os.open(self.path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
 
-    def unread_files(self) -> list[Path]:
-        return [self.images.path] if isinstance(self.images, _OnDisk) else []
+    def __len__(self) -> int:
+        return len(self.array)
 
-    def own_size(self) -> tuple[int, int]:
-        height, width, _ = self._channels_last(0, 3).shape
+    def __getitem__(self, index: int) -> Pixels:
+        if not self.path:
+            return self.array[index]
+        size = math.prod(self.array.shape[1:])
+        content = os.pread(self._descriptor, size, self.array.offset + int(index) * size)
+        if len(content) < size:
+            raise InputError(f"{self.path} ends before image {index}")
+        return np.frombuffer(content, np.uint8).reshape(self.array.shape[1:])
+
+    def size(self, index: int) -> tuple[int, int]:
+        height, width, _ = self._channels_last(index, 3).shape
         return height, width
 
     def pixels(self, index: int, shape: Image) -> Pixels:
         return from_array(self._channels_last(index, shape.channels), shape)
 
+    def content(self, without: int | None = None) -> str:
+        if self.path and self.path.suffix == ".npy":
+            return file_hash(self.path)
+        if self.path:  # one of the arrays in a .npz
+            return digest(file_hash(self.path), self.array.offset)
+        return digest(
+            self.array.shape, hashlib.sha256(np.ascontiguousarray(self.array)).hexdigest()
+        )
+
+    def first_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]]:
+        sample, path = hashlib.sha256(repr(self.array.shape).encode() + labels.tobytes()), self.path
+        for part in map(self.__getitem__, spot_checks(len(self))) if path else [self.array]:
+            sample.update(np.ascontiguousarray(part))
+        return (
+            sample.hexdigest(),
+            lambda: hashlib.sha256(bytes.fromhex(file_hash(path))).hexdigest() if path else "",
+        )
+
     def _channels_last(self, index: int, channels: int) -> Pixels:
-        pixels = np.atleast_3d(self.images[index])
+        pixels = np.atleast_3d(self[index])
         is_planar = pixels.shape[0] in (1, 3, 4, channels) and 4 < pixels.shape[2] != channels
         return pixels.transpose(1, 2, 0) if is_planar else pixels
 
 
-def npy(path: Path) -> Arrays:
-    """Its labels lie beside it, with `labels` in place of `images`, or `NAME_labels.npy`."""
-    names = [path.name.replace("images", "labels"), f"{path.stem}_labels.npy"]
-    beside = [path.with_name(name) for name in names if name != path.name]
-    labels = next((load_array(other) for other in beside if other.is_file()), None)
-    return filled(Arrays.of(load_array(path), labels, path, flip=True), path)
-
-
-def filled(data: Arrays, path: Path) -> Arrays:
+def check_filled(array: Any, path: Path) -> Any:
     """For a file with no checksum. A copy or a writer that stopped halfway leaves zeros."""
-    last = len(data) - 1
-    if last > 1 and data.images[0].any() and not any(data.images[last - n].any() for n in (0, 1)):
-        hint = "copy or write it again; if its last images really are black, save it as a .npz"
-        raise InputError(f"{path} ends in zeros, as a half-written file does\n  hint: {hint}")
-    return data
-
-
-def load_array(path: Path) -> Any:
-    with reading(path):
-        return np.load(path, mmap_mode="r")
-
-
-def npz(path: Path, split: Split) -> Arrays | None:
-    """Takes ADM's `arr_0` and `arr_1`, Keras's `x_train` and `y_train`, `images` and `labels`..."""
-    forms = [form for name in SPLIT_NAMES[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
-    with reading(path), np.load(path) as archive:
-        keys = {key.lower(): key for key in archive}
-        for form in [*forms, "{}"] if split == "train" else forms:
-            images, labels = (
-                next(
-                    (_member(archive, keys[key]) for key in map(form.format, known) if key in keys),
-                    None,
-                )
-                for known in (_IMAGE_KEYS, _LABEL_KEYS)
-            )
-            if images is not None:
-                names = archive[keys["class_names"]].tolist() if "class_names" in keys else ()
-                texts = (as_text(n if isinstance(n, bytes) else str(n)) for n in names)
-                return Arrays.of(images, labels, path, tuple(texts), flip=True)
-    if split == "train":
-        raise InputError(
-            f"{path} holds {', '.join(keys)}\n  hint: name the arrays images and labels"
+    if array.dtype.kind not in "iuf" or array.ndim == 0 or len(array) < 3:
+        return array
+    if array[0].size > 1:
+        is_blank = array.dtype == np.uint8 and array[0].any() and not array[-2:].any()
+    else:  # labels, which may be sorted; but shuffled ones do not end in a long run of 0
+        written = np.trim_zeros(array.ravel(), "b")
+        is_blank = (
+            len(array) - len(written) > 64
+            and 3 * np.count_nonzero(np.diff(written)) > len(written) > 0
         )
-    return None
+    if is_blank:
+        hint = "copy or write it again; if those zeros are meant, save it in a .npz"
+        raise InputError(f"{path} ends in zeros, as a half-written file does\n  hint: {hint}")
+    return array
 
 
-def _member(archive: Any, key: str) -> Any:
-    """A large array stays on disk: in the archive, or in a temporary file if it is compressed."""
-    entry = archive.zip.getinfo(f"{key}.npy")
-    if entry.file_size < LARGE_BYTES:
-        return archive[key]
-    if entry.compress_type != zipfile.ZIP_STORED:
-        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
-        return np.load(archive.zip.extract(entry, folder), mmap_mode="r")
-    with Path(archive.zip.filename).open("rb") as file:
-        file.seek(entry.header_offset + 26)  # where a zip entry says how long its header is
-        file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
-        np.lib.format.read_magic(file)
-        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
-        if dtype.hasobject:
-            raise ValueError("it holds Python objects")
-        return np.memmap(file.name, dtype, "r", file.tell(), shape, "F" if is_fortran else "C")
+def from_npy(path: Path, settings: Data) -> Found:
+    """With its labels: `y_train.npy` for `x_train.npy`, or `NAME_labels.npy` for any."""
+    words = "|".join((*_IMAGE_KEYS, *_LABEL_KEYS))
+    key = rf"(?i)images|(?<![a-z])({words})(?![a-z])"
+    named = {f"{path.stem}_labels.npy": "labels", path.name: "images"}
+    for word in _LABEL_KEYS:
+        for spelt in (word, word.upper()):
+            named.setdefault(re.sub(key, spelt, path.name, count=1), "labels")
+    files = {
+        title: path.with_name(n)
+        for n, title in reversed(named.items())
+        if path.with_name(n).is_file()
+    }
+    found = _by_split({title: partial(_npy, file) for title, file in files.items()}, path, settings)
+    for word in HELD_OUT:
+        other = path.with_name(re.sub(r"(?<![a-z])train(?![a-z])", word, path.name))
+        if other != path and other.is_file():
+            return Found(found | {"val": from_npy(other, settings).splits["train"]})
+    return Found(found)
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (
-        ValueError,
-        TypeError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        TokenError,
-        SyntaxError,
-    ) as error:
-        raise InputError(f"{path} is not a whole array file without pickles ({error})") from None
+def from_array_files(
+    root: Path, names: Sequence[str], settings: Data, passed_over: PassedOver
+) -> Found:
+    """Several `.npz` follow each other, as downsampled ImageNet's. Each `.npy` is a column."""
+    if not (archives := [name for name in names if name.lower().endswith(".npz")]):
+        loaders = {Path(name).stem.lower(): partial(_npy, root / name) for name in names}
+        if len(loaders) < len(names):
+            loaders = {
+                name[:-4].lower().replace("/", "_"): partial(_npy, root / name) for name in names
+            }
+        return Found(_by_split(loaders, root, settings), passed_over)
+    if len(archives) == 1:
+        note(passed_over, "beside a .npz", set(names) - {*archives})
+        return Found(from_npz(root / archives[0], settings).splits, passed_over)
+
+    def joined(parts: list[str]) -> Table:
+        tables: list[Any] = [from_npz(root / name, settings).splits["train"]() for name in parts]
+        columns: dict[str, Images | Cells] = {}
+        for title, first in tables[0].columns.items():
+            if lacking := [table.source for table in tables if title not in table.columns]:
+                raise InputError(f"{lacking[0]} lacks `{title}`, which {tables[0].source} has")
+            each = [table.columns[title] for table in tables]
+            if isinstance(first, Images):
+                columns[title] = Gathered(each)
+            elif any(column.names != first.names for column in each):
+                raise InputError(f"the files in {root} differ in their class_names")
+            else:
+                columns[title] = Cells.of(
+                    np.concatenate([column.whole for column in each]), first.names
+                )
+        return Table(str(root), sum(table.count for table in tables), columns)
+
+    splits = files_by_split(archives)
+    note(
+        passed_over,
+        "in neither the training nor the validation split",
+        sorted(set(names).difference(*splits.values())),
+    )
+    return Found({split: partial(joined, parts) for split, parts in splits.items()}, passed_over)
+
+
+def from_npz(path: Path, settings: Data) -> Found:
+    """Takes ADM's `arr_0` and `arr_1`, Keras's `x_train` and `y_train`, `images` and `labels`..."""
+
+    def load(key: str) -> Any:
+        with reading(path), np.load(path) as archive:
+            return npz_member(archive, key)
+
+    with reading(path), np.load(path) as archive:
+        return Found(
+            _by_split({key.lower(): partial(load, key) for key in archive}, path, settings)
+        )
+
+
+def _npy(path: Path) -> Any:
+    return check_filled(load_array(path), path)
+
+
+def _by_split(arrays: Loaders, source: Path, settings: Data) -> dict[Split, Any]:
+    groups: dict[str, dict[str, Callable[[], Any]]] = {}
+    for key, load in arrays.items():
+        found = re.fullmatch(rf"(?P<a>{_SPLIT})[_-](?P<x>.+)|(?P<y>.+)[_-](?P<b>{_SPLIT})", key)
+        word, title = (found["a"] or found["b"], found["x"] or found["y"]) if found else ("", key)
+        groups.setdefault(word, {})[title] = load
+    keys = [settings.image or "", *_IMAGE_KEYS]
+    words = [word for word, group in groups.items() if group.keys() & keys]
+    if not words:
+        hint = "name the arrays images and labels, or --set data.image=NAME"
+        raise InputError(f"{source} holds {', '.join(arrays)}\n  hint: {hint}")
+    names = arrays.get("class_names", tuple)
+    return {
+        split: partial(_table, groups[chosen[0]], names, keys, source)
+        for split, chosen in files_by_split(words).items()
+    }
+
+
+def _table(arrays: Loaders, class_names: Callable[[], Any], keys: list[str], source: Path) -> Table:
+    image = next(key for key in keys if key in arrays)
+    label = next((key for key in _LABEL_KEYS if key in arrays and key != image), None)
+    images = Arrays(_in_planes(arrays[image]()) if image == "data" else arrays[image](), source)
+    columns: dict[str, Images | Cells] = {image if image == keys[0] else "image": images}
+    for key in [key for key in arrays if key not in (image, "class_names", *_NOT_COLUMNS)]:
+        try:
+            array = arrays[key]()
+        except InputError:
+            if key == label:
+                raise
+            continue  # such as pickled notes
+        if array.shape[:1] != (len(images),):
+            if key == label:
+                raise InputError(
+                    f"{source} has {len(images)} images, but labels of shape {array.shape}"
+                )
+        elif array.dtype == np.uint8 and array.ndim in (3, 4):
+            columns[key] = Arrays(array, source)
+        elif key == label:
+            names = (n if isinstance(n, bytes) else str(n) for n in class_names())
+            columns["label"] = Cells.of(array, tuple(map(as_text, names)))
+        else:
+            columns.setdefault(key, Cells.of(array))
+    return Table(str(source), len(images), columns)
+
+
+def _in_planes(data: Any) -> Any:
+    """CIFAR and downsampled ImageNet keep each image as one row: all red, all green, all blue."""
+    side = math.isqrt(data.shape[1] // 3) if data.ndim == 2 else 0
+    return data.reshape(-1, 3, side, side) if side and data.shape[1] == 3 * side**2 else data

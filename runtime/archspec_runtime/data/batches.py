@@ -20,7 +20,7 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.spec.recipe import Train
-from archspec_runtime.data.dataset import Dataset, Pixels
+from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
 from archspec_runtime.progress import say
 from archspec_runtime.seeds import Stream, gaussian, shuffled, uniform, word, words
 
@@ -47,6 +47,12 @@ class Batch:
         )
 
 
+class Unreadable(InputError):
+    def __init__(self, message: str, index: int | None = None) -> None:
+        super().__init__(message)
+        self.index = index
+
+
 @dataclass(frozen=True)
 class Loaded:
     positions: range
@@ -59,6 +65,10 @@ class Examples:
         self.dataset, self.image, self.classes = dataset, spec.image, spec.classes
         self.recipe = recipe or spec.train
         self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
+
+    def try_some(self) -> None:
+        for index in spot_checks(len(self.dataset)):
+            self.read(index)
 
     def index_at(self, position: int) -> int:
         epoch, place = divmod(position, len(self.dataset))
@@ -73,7 +83,7 @@ class Examples:
             except InputError as error:
                 if not self.recipe.skip_unreadable:
                     hint = "replace it under the same name, or --set train.skip_unreadable=true"
-                    raise InputError(f"{error}\n  hint: {hint}") from None
+                    raise Unreadable(f"{error}\n  hint: {hint}", other) from None
                 say(f"Skipping {error}")
         raise InputError(f"{_MOST_SKIPPED} images in a row cannot be read")
 

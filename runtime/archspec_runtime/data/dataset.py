@@ -1,102 +1,103 @@
-"""What every source of images gives: a data set to index, or records to read in order."""
+"""A data set is named columns: the image, and any of a label, text, vectors and further images."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archspec import InputError
 from archspec.graph.types import Image
-from archspec_runtime.data.classes import as_text
 
 Pixels = NDArray[np.uint8]  # (height, width, channels), or a stack of those
 Labels = NDArray[np.int64]
 Split = Literal["train", "val"]
-Record = tuple[Callable[[Image], Pixels], int | str | None]  # an image yet to be read, its class
-
-# What folders, files and arrays of each split are called, the preferred name first.
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "validation", "valid", "test", "testing", "t10k"),
-}
-MAX_CLASSES = 1_000_000
+PassedOver = dict[str, list[str]]  # files, by the reason why they are not read
 
 
-@dataclass(kw_only=True)
-class Source(ABC):
-    class_names: tuple[str, ...]  # empty without classes, or where only the records can tell
-    may_flip: bool = True  # whether a mirror image is as good an example
+class Images(ABC):
+    """A column of images."""
+
+    kind = "image"
+    needs_decoding = False  # whether reading is worth many threads
 
     @abstractmethod
-    def records(self) -> Iterator[Record]: ...
-
-
-@dataclass(kw_only=True)
-class Dataset(Source):
-    labels: Labels  # all zero without classes
-    fingerprint: str  # of the content, wherever it is kept
-    needs_decoding: bool = False  # whether reading is worth many threads
-
-    def __len__(self) -> int:
-        return len(self.labels)
+    def __len__(self) -> int: ...
 
     @abstractmethod
     def pixels(self, index: int, shape: Image) -> Pixels:
         """An image, brought to this size and these channels."""
 
     @abstractmethod
-    def own_size(self) -> tuple[int, int]:
-        """The first image's height and width."""
+    def size(self, index: int) -> tuple[int, int]:
+        """Its own height and width."""
 
     @abstractmethod
-    def unread_files(self) -> list[Path]:
-        """Those whose content the fingerprint only samples."""
+    def content(self, without: int | None = None) -> str:
+        """A hash of every image, wherever it is kept. One in a file of its own can be left out."""
 
-    def records(self) -> Iterator[Record]:
-        for index, label in enumerate(self.labels):
-            yield partial(self.pixels, index), int(label) if self.class_names else None
+    def check(self) -> None:  # noqa: B027
+        """Raise what is wrong with the column as a whole."""
+
+    def first_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]] | None:
+        """What release 0.1.0 knew this data by, if it read it: a sample's hash, and the whole's."""
+        return None
 
 
-def numbered(
-    labels: NDArray[np.generic] | None, count: int, names: tuple[str, ...], source: object
-) -> tuple[Labels, tuple[str, ...]]:
-    """Labels as people store them, as numbers from 0 with a name for each."""
-    if labels is None:
-        return np.zeros(count, np.int64), ()
-    if labels.shape not in ((count,), (count, 1)):
-        message = f"{source} has {count} images, but labels of shape {labels.shape}"
-        raise InputError(f"{message}\n  hint: give each image one number or name, not one-hot")
-    labels = labels.ravel()
-    if labels.dtype.kind in "SU":
-        words = list(map(as_text, labels.tolist()))
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            message = f"{source} gives its labels by name, but several classes are `{twice[0]}`"
-            raise InputError(f"{message}\n  hint: give them by number")
-        names = tuple(in_order({*names, *words}))
-        numbers = {name: number for number, name in enumerate(names)}
-        return np.array([numbers[word] for word in words], np.int64), names
-    if labels.dtype.kind not in "biuf" or (labels != (whole := labels.astype(np.int64))).any():
-        raise InputError(f"{source}: labels must be whole numbers or names")
-    if (whole == -1).all():  # as test sets have it
-        return np.zeros(count, np.int64), ()
-    most = len(names) or MAX_CLASSES
-    if whole.min() < 0 or whole.max() >= most:
-        found = f"{source} has labels from {whole.min()} to {whole.max()}"
-        raise InputError(f"{found}\n  hint: they must be from 0 to {most - 1}")
-    return whole, names or tuple(map(str, range(whole.max() + 1)))
+@dataclass(frozen=True)
+class Values:
+    """A column of text or of vectors."""
+
+    kind: Literal["text", "vector"]
+    read: Callable[[int], Any]  # gives a str, or a float32 array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """One split."""
+
+    images: Images
+    labels: Labels  # all zero without classes
+    class_names: tuple[str, ...] = ()
+    others: dict[str, Images | Values] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)  # what the image and the label came from
+    has_numbers: bool = False  # whether the labels were numbers, which are now the classes' names
+    may_flip: bool = True  # whether a mirror image is as good an example
+    # The training split has these for the whole source.
+    open_held_out: Callable[[], Dataset | None] = lambda: None
+    passed_over: PassedOver = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def pixels(self, index: int, shape: Image) -> Pixels:
+        return self.images.pixels(index, shape)
+
+    @cached_property
+    def held_out(self) -> Dataset | None:
+        return self.open_held_out()
+
+    @property
+    def splits(self) -> dict[Split, Dataset]:
+        return {"train": self, "val": self.held_out} if self.held_out else {"train": self}
+
+    @property
+    def label_hash(self) -> str:
+        return hashlib.sha256(self.labels.tobytes()).hexdigest()
+
+    @cached_property
+    def by_number(self) -> Dataset:
+        """With each label as the number that the source has, and so maybe with empty classes."""
+        if not self.has_numbers or int(self.class_names[-1]) + 1 == len(self.class_names):
+            return self
+        numbers = np.array(self.class_names, np.int64)
+        names = tuple(map(str, range(numbers[-1] + 1)))
+        return replace(self, labels=numbers[self.labels], class_names=names)
 
 
 def spot_checks(count: int) -> range:
-    """The images that stand for a large set: they are hashed, and tried before training."""
+    """The rows that stand for a large set, and are tried before training."""
     return range(0, count, -(-count // 64))
-
-
-def in_order(names: set[str]) -> list[str]:
-    """By name, or by number if all are numbers."""
-    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)

@@ -1,53 +1,113 @@
-"""Hashes of whole files, which are read again only when a name, a size or a time has changed."""
+"""The SHA-256 of files. One is read again only when its size or its time of change is another."""
 
 import hashlib
-import re
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-lazy import xxhash
+import numpy as np
+from numpy.typing import NDArray
 
-from archspec.files import cache_folder, file_hash, locked, write_text
+from archspec import InputError
+from archspec.files import atomic, cache_folder, locked
+from archspec.outputs import is_signed
+from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.progress import progress
 
-
-def files_hash(files: list[Path]) -> str:
-    def of_content() -> str:
-        content = hashlib.sha256()
-        with progress("hashing", len(files)) if len(files) > 10_000 else nullcontext() as update:
-            for count, checksum in enumerate(threaded(file_hash, files), 1):
-                content.update(bytes.fromhex(checksum))
-                if update:
-                    update(count, "")
-        return content.hexdigest()
-
-    return _remembered("sha256", files, of_content) if files else ""
+# For each file: what stands for its state on the disk, its hash, and whether archspec drew it.
+SCAN = np.dtype([("stamp", "u8"), ("sha256", "V32"), ("is_ours", "?")])
+_SETTLED_NS = 2 * 10**9  # a clock may tick this slowly, and so miss a second change
+_SMALL = 2**14  # bytes: below this, threads only get in each other's way
+_BLOCK = 2**22
 
 
-def file_checksum(path: Path) -> str:
-    """XXH3, which keeps up with any disk."""
-
-    def of_content() -> str:
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
-
-    return _remembered("xxh3", [path], of_content)
+def file_hash(path: Path) -> str:
+    return bytes(scanned(path.parent, [path.name], path.name)["sha256"][0]).hex()
 
 
-def _remembered(kind: str, files: list[Path], compute: Callable[[], str]) -> str:
-    seen = hashlib.sha256(kind.encode())
-    for path in files:
-        status = path.stat()
-        seen.update(ascii((path.name, status.st_ino, status.st_size, status.st_ctime_ns)).encode())
-    memo = cache_folder("hashes") / seen.hexdigest()
+def combined(hashes: NDArray[np.void]) -> str:
+    return hashlib.sha256(hashes.tobytes()).hexdigest()
+
+
+def scanned(root: Path, names: Sequence[str | bytes], group: str) -> NDArray[np.void]:
+    """An entry of SCAN for each file. `group` names this list among those of its folder."""
+    start = os.fsencode(root) + b"/"
+    found = np.zeros(len(names), SCAN)
+    found["stamp"], sizes = stamps([start + os.fsencode(name) for name in names])
+    with cached("hashes", root, group) as memo:
+        missing = np.flatnonzero(~_recall(memo, found))
+        is_long = len(missing) > 10_000 or int(sizes[missing].sum()) > 2**31
+        mapped = threaded if sizes[missing].sum() > _SMALL * len(missing) else map
+        scans = mapped(_scan, (start + os.fsencode(names[index]) for index in missing.tolist()))
+        is_known = np.ones(len(names), bool)
+        is_known[missing] = False
+        try:
+            with progress("reading new files once", len(missing), is_shown=is_long) as update:
+                for count, (index, scan) in enumerate(zip(missing.tolist(), scans, strict=True)):
+                    found[index], is_known[index] = (found[index][0], *scan), True
+                    if count % 256 == 0:
+                        update(count, "")
+        finally:  # so that a stop loses none of it
+            if len(missing):
+                with suppress(OSError), atomic(memo) as partial, partial.open("wb") as stream:
+                    np.savez(stream, found[is_known & (found["stamp"] != 0)])
+    return found
+
+
+def stamps(paths: Sequence[bytes]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """A number that any change to the file changes, or 0 if it is too soon to tell; and sizes."""
+    settled = time.time_ns() - _SETTLED_NS
+    statuses = (value for path in paths for value in _status(path))
+    inodes, sizes, times = np.fromiter(statuses, np.uint64, 3 * len(paths)).reshape(-1, 3).T
+    mixed = (inodes * np.uint64(0x9E3779B97F4A7C15) + sizes) * np.uint64(0xD1B54A32D192ED03) + times
+    return np.where((times > 0) & (times < settled), mixed, 0), sizes
+
+
+@contextmanager
+def cached(kind: str, source: Path, group: str = "") -> Iterator[Path]:
+    """A place for what follows from `source`. One process has it at a time, and does the work."""
+    name = hashlib.sha256(os.fsencode(source.resolve() / group)).hexdigest()[:32]
     with ExitStack() as held:
         with suppress(OSError):  # a cache that cannot be written only costs time
-            held.enter_context(locked(memo.with_suffix(".lock")))
-            if whole := re.fullmatch(rb"([0-9a-f]+)\n", memo.read_bytes()):
-                return whole[1].decode()
-        found = compute()
-        with suppress(OSError):
-            write_text(memo, f"{found}\n")
-        return found
+            held.enter_context(locked(cache_folder(kind) / f"{name}.lock"))
+        yield cache_folder(kind) / name
+
+
+def _recall(memo: Path, found: NDArray[np.void]) -> NDArray[np.bool_]:
+    """Fill in what is remembered, and say which."""
+    known = np.zeros(0, SCAN)
+    with suppress(InputError, OSError), reading(memo), np.load(memo) as archive:
+        known = archive["arr_0"]
+    if not len(known):
+        return np.zeros(len(found), bool)
+    order = np.argsort(known["stamp"])
+    near = order[np.searchsorted(known["stamp"][order], found["stamp"]) % len(known)]
+    is_known = known["stamp"][near] == found["stamp"]
+    found[is_known] = known[near[is_known]]
+    return is_known
+
+
+def _status(path: bytes) -> tuple[int, int, int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116  (a Path for each would take seconds)
+    except FileNotFoundError:
+        return 0, 0, 0
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _scan(path: bytes) -> tuple[bytes, bool]:
+    """A file that cannot be opened is reported by whoever reads it, or is skipped."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError, PermissionError:
+        return bytes(32), False
+    try:
+        content = hashlib.sha256(head := os.read(descriptor, 2**16))
+        while len(head) == 2**16 and (block := os.read(descriptor, _BLOCK)):
+            content.update(block)
+    finally:
+        os.close(descriptor)
+    return content.digest(), is_signed(head)

@@ -3,26 +3,37 @@
 import gzip
 import math
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from archspec import InputError
-from archspec_runtime.data.arrays import Arrays, filled
-from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.data.arrays import Arrays, check_filled
+from archspec_runtime.data.dataset import Images, Pixels
+from archspec_runtime.data.layout import files_by_split
+from archspec_runtime.data.table import Cells, Found, Table
 
 
-def idx_image_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*images?idx3-ubyte*") if path.is_file())
+def from_idx(folder: Path, names: tuple[str, ...] = ()) -> Found | None:
+    files = sorted(p.name for p in folder.glob("[!.]*images?idx3-ubyte*") if p.is_file())
+    splits = files_by_split(files).items() if files else ()
+    return (
+        Found({s: partial(_table, folder / own[0], names) for s, own in splits}) if files else None
+    )
 
 
-def idx(path: Path, names: tuple[str, ...] = ()) -> Arrays:
+def _table(path: Path, names: tuple[str, ...]) -> Table:
     """An image file with the labels beside it. It may hold writing, so no flips."""
     stem = path.name.partition("images")[0]
     label_files = sorted(p for p in path.parent.iterdir() if p.name.startswith(f"{stem}labels"))
-    labels = _read(label_files[0], dimensions=1) if label_files else None
-    data = Arrays.of(_read(path, dimensions=3), labels, path, names, flip=False)
-    return data if path.suffix == ".gz" else filled(data, path)
+    images = Arrays(_read(path, dimensions=3), path)
+    columns: dict[str, Images | Cells] = {"image": images}
+    if label_files:
+        if len(labels := _read(label_files[0], dimensions=1)) != len(images):
+            raise InputError(f"{path} has {len(images)} images, but {len(labels)} labels")
+        columns["label"] = Cells.of(labels, names)
+    return Table(str(path), len(images), columns, may_flip=False)
 
 
 def _read(path: Path, dimensions: int) -> Pixels:
@@ -31,6 +42,7 @@ def _read(path: Path, dimensions: int) -> Pixels:
         shape = np.frombuffer(content, ">u4", dimensions, offset=4).tolist()
         if content[:4] != bytes([0, 0, 8, dimensions]) or not math.prod(shape):
             raise ValueError(f"it is not an array of bytes with {dimensions} dimensions")
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+        array = np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+        return array if path.suffix == ".gz" else check_filled(array, path)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: cannot read this IDX file ({error})") from None

@@ -1,19 +1,24 @@
-"""A packed set: images at a model's size in `SPLIT-images.npy`, their labels, and `pack.json`."""
+"""A packed set: `SPLIT-images.npy` at a model's size, the other columns, and `pack.json`."""
 
-from collections.abc import Mapping
-from functools import partial
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from archspec import InputError
 from archspec.files import atomic, refuse_newer, sole_writer, synced
 from archspec.graph.types import Image
-from archspec_runtime.data.arrays import Arrays, filled, load_array
-from archspec_runtime.data.dataset import Dataset, Labels, Pixels, Record, Source, Split, numbered
-from archspec_runtime.data.hashes import file_checksum
+from archspec_runtime.data.array_files import load_array, write_npy_header
+from archspec_runtime.data.arrays import Arrays, check_filled
+from archspec_runtime.data.classes import as_text
+from archspec_runtime.data.dataset import Dataset, Images, Split, Values
+from archspec_runtime.data.hashes import file_hash
+from archspec_runtime.data.table import Found
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.progress import progress, say
 
@@ -21,97 +26,151 @@ FORMAT = 1
 MANIFEST = "pack.json"
 
 
+class Column(BaseModel):
+    name: str
+    kind: Literal["image", "text", "vector"]
+    file: str = Field(pattern=r"^[\w-]+\.\w+$")
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     class_names: dict[Split, tuple[str, ...]]
     may_flip: bool
-    checksums: dict[str, str] = {}  # of each array's file; release 0.1.0 wrote none
+    # Release 0.1.0 wrote none of these.
+    has_numbers: bool = False
+    origins: dict[str, str] = {"image": "image", "label": "label"}
+    columns: dict[Split, list[Column]] = {}
+    checksums: dict[str, str] = {}  # the SHA-256 of each file
 
 
-def packed(folder: Path, split: Split) -> Arrays | None:
+def from_packed(folder: Path) -> Found:
     try:
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except ValidationError:
         raise InputError(f"{folder / MANIFEST} is damaged\n  hint: pack the data again") from None
     refuse_newer(folder, manifest.format, FORMAT)
-    if (names := manifest.class_names.get(split)) is None:
-        return None
-    images, labels = (folder / f"{split}-{kind}.npy" for kind in ("images", "labels"))
-    for path in (images, labels) if manifest.checksums else ():
-        if file_checksum(path) != manifest.checksums.get(path.name):
-            message = f"{path} is damaged: it is not the file that was packed"
+    return Found({split: partial(_read, folder, manifest, split) for split in manifest.class_names})
+
+
+def _read(folder: Path, manifest: Manifest, split: Split) -> Dataset:
+    def whole(name: str) -> Path:
+        if manifest.checksums and file_hash(folder / name) != manifest.checksums.get(name):
+            message = f"{folder / name} is damaged: it is not the file that was packed"
             raise InputError(f"{message}\n  hint: copy it again, or pack the data again")
-    arrays = load_array(images), load_array(labels) if names else None
-    data = Arrays.of(*arrays, folder, names, flip=manifest.may_flip)
-    return data if manifest.checksums else filled(data, images)
+        return folder / name
+
+    def array(name: str) -> Any:
+        found = load_array(whole(name))
+        return found if manifest.checksums else check_filled(found, folder / name)
+
+    def column(kind: Any, name: str) -> Images | Values:
+        if kind == "image":
+            return Arrays(array(name), folder)
+        load = cache(
+            lambda: array(name) if kind == "vector" else json.loads(whole(name).read_bytes())
+        )
+        return Values(kind, lambda index: load()[index])
+
+    images, names = Arrays(array(f"{split}-images.npy"), folder), manifest.class_names[split]
+    labels = np.array(array(f"{split}-labels.npy"))
+    if labels.shape != (len(images),):
+        raise InputError(f"{folder} has {len(images)} images, but labels of shape {labels.shape}")
+    return Dataset(
+        images=images,
+        labels=labels,
+        class_names=names,
+        others={c.name: column(c.kind, c.file) for c in manifest.columns.get(split, [])},
+        origins=manifest.origins,
+        has_numbers=manifest.has_numbers and bool(names) and all(map(str.isdecimal, names)),
+        may_flip=manifest.may_flip,
+    )
 
 
-def pack(splits: Mapping[Split, Source], out: Path, shape: Image, skip_unreadable: bool) -> None:
+def pack(data: Dataset, out: Path, shape: Image, skip_unreadable: bool) -> None:
     """`out` appears only once it is whole."""
-    class_names: dict[Split, tuple[str, ...]] = {}
+    splits = data.splits
+    manifest = Manifest(
+        class_names={split: part.class_names for split, part in splits.items()},
+        may_flip=data.may_flip,
+        has_numbers=data.has_numbers,
+        origins=data.origins,
+    )
     with sole_writer(out), atomic(out) as folder:
         folder.mkdir()
-        for split, source in splits.items():
-            with synced(folder / f"{split}-images.npy") as stream:
-                found = _write_images(source, stream, shape, split, skip_unreadable)
-            known = source.class_names or class_names.get("train", ())
-            labels, class_names[split] = _numbered(found, known, f"the {split} split")
-            with synced(folder / f"{split}-labels.npy") as stream:
-                np.save(stream, labels)
-            say(f"{split}: {len(labels):,} images, {len(class_names[split]) or 'no'} classes")
-        checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
-        may_flip = splits["train"].may_flip
-        manifest = Manifest(class_names=class_names, may_flip=may_flip, checksums=checksums)
+        for split, part in splits.items():
+            manifest.columns[split] = _write_split(part, folder, split, shape, skip_unreadable)
+        manifest.checksums = {path.name: file_hash(path) for path in sorted(folder.iterdir())}
         with synced(folder / MANIFEST) as stream:
             stream.write(manifest.model_dump_json(indent=1).encode())
 
 
-def write_npy_header(stream: IO[bytes], count: int, shape: tuple[int, ...]) -> None:
-    """numpy leaves room for the count to grow, so this can be written again over itself."""
-    header = {"descr": "|u1", "fortran_order": False, "shape": (count, *shape)}
-    np.lib.format.write_array_header_1_0(stream, header)
+def _write_split(
+    data: Dataset, folder: Path, split: Split, shape: Image, skip_unreadable: bool
+) -> list[Column]:
+    """Files are numbered, since a column's name may hold anything."""
+    columns = [
+        Column.model_validate(
+            {
+                "name": as_text(name),
+                "kind": c.kind,
+                "file": f"{split}-column{n}.{'json' if c.kind == 'text' else 'npy'}",
+            }
+        )
+        for n, (name, c) in enumerate(data.others.items(), 1)
+    ]
+    files = {folder / c.file: other for c, other in zip(columns, data.others.values(), strict=True)}
+    images = {path: other for path, other in files.items() if isinstance(other, Images)}
+    images = {folder / f"{split}-images.npy": data.images} | images
+    rows = _write_images(images, shape, split, skip_unreadable)
+    with synced(folder / f"{split}-labels.npy") as stream:
+        np.save(stream, data.labels[rows])
+    for path, other in files.items():
+        if isinstance(other, Values):
+            _write_values(other, rows, path)
+    return columns
 
 
 def _write_images(
-    source: Source, stream: IO[bytes], shape: Image, split: Split, skip_unreadable: bool
-) -> list[Any]:
-    """Gives the label of each image that was written."""
-    labels: list[Any] = []
-    size = shape.height, shape.width, shape.channels
-    write_npy_header(stream, 0, size)
-    with progress(
-        f"packing {split}", len(source) if isinstance(source, Dataset) else None
-    ) as update:
-        for pixels, label in threaded(partial(_attempt, shape), source.records()):
-            if not isinstance(pixels, InputError):
-                stream.write(np.ascontiguousarray(pixels).data)
-                labels.append(label)
-                if len(labels) % 64 == 0:
-                    update(len(labels), "")
+    columns: dict[Path, Images], shape: Image, split: Split, skip_unreadable: bool
+) -> list[int]:
+    """Gives the rows that were written."""
+
+    def attempt(row: int) -> Any:
+        try:
+            return [column.pixels(row, shape) for column in columns.values()]
+        except InputError as error:
+            return error
+
+    rows, size = [], (shape.height, shape.width, shape.channels)
+    count = len(next(iter(columns.values())))
+    with ExitStack() as held, progress(f"packing {split}", count) as update:
+        streams = [held.enter_context(synced(path)) for path in columns]
+        for stream in streams:
+            write_npy_header(stream, 0, size)
+        for row, found in enumerate(threaded(attempt, range(count))):
+            if not isinstance(found, InputError):
+                rows.append(row)
+                for stream, pixels in zip(streams, found, strict=True):
+                    stream.write(np.ascontiguousarray(pixels).data)
             elif skip_unreadable:
-                say(f"Leaving out {pixels}")
+                say(f"Leaving out {found}")
             else:
-                raise InputError(f"{pixels}\n  hint: --skip-unreadable leaves such images out")
-        update(len(labels), "")
-    if not labels:
-        raise InputError(f"the {split} split holds no images")
-    stream.seek(0)
-    write_npy_header(stream, len(labels), size)
-    return labels
+                raise InputError(f"{found}\n  hint: --skip-unreadable leaves such images out")
+            if row % 64 == 0 or row == count - 1:
+                update(row + 1, "")
+        for stream in streams:
+            stream.seek(0)
+            write_npy_header(stream, len(rows), size)
+    if not rows:
+        raise InputError(f"no image of the {split} split can be read")
+    return rows
 
 
-def _attempt(shape: Image, record: Record) -> tuple[Pixels | InputError, Any]:
-    try:
-        return record[0](shape), record[1]
-    except InputError as error:
-        return error, None
-
-
-def _numbered(
-    found: list[Any], names: tuple[str, ...], source: str
-) -> tuple[Labels, tuple[str, ...]]:
-    if 0 < (missing := found.count(None)) < len(found):
-        raise InputError(f"{missing:,} of the {len(found):,} images in {source} have no label")
-    if not all(isinstance(label, int | float | str | None) for label in found):
-        raise InputError(f"{source}: each image's label must be one number or one name")
-    return numbered(None if missing else np.array(found), len(found), names, source)
+def _write_values(column: Values, rows: Sequence[int], path: Path) -> None:
+    with synced(path) as stream:
+        if column.kind == "text":
+            stream.write(json.dumps(list(map(column.read, rows)), indent=0).encode())
+            return
+        write_npy_header(stream, len(rows), column.read(rows[0]).shape, "<f4")
+        for row in rows:
+            stream.write(column.read(row).tobytes())

@@ -5,9 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from archspec import InputError, load
-from archspec.graph.stored import training_identity
+from archspec_runtime.identity import Inputs, run_changes
 from archspec_runtime.interop.weights_file import Damaged, WeightsFile
 from archspec_runtime.progress import say
+from archspec_runtime.training.record import last_start
+from archspec_runtime.training.schedule import Schedule
 
 LOCK = ".lock"  # which a trainer holds
 
@@ -31,12 +33,13 @@ def is_run(folder: Path) -> bool:
 
 
 def has_checkpoint(run: Path) -> bool:
-    return bool(_newest_first(run))
+    return bool(checkpoints(run) or by_step(run))
 
 
 def newest_checkpoint(run: Path, verified: bool = True) -> WeightsFile | None:
     """The newest one that can be read. If there are some and none can, that is an error."""
-    paths = _newest_first(run)
+    steps = by_step(run)
+    paths = sorted(steps, key=lambda path: -steps[path])
     for path in paths:
         try:
             file = WeightsFile.open(path)
@@ -50,19 +53,21 @@ def newest_checkpoint(run: Path, verified: bool = True) -> WeightsFile | None:
     return None
 
 
-def _newest_first(run: Path) -> list[Path]:
-    """With those that a user has renamed or moved within the run, to keep them."""
+def by_step(run: Path) -> dict[Path, int]:
+    """Each checkpoint's step, also of those that a user has renamed or moved within the run."""
     steps = {path: step_of(path) for path in checkpoints(run)}
     if (run / "spec.yaml").is_file():
-        others = {*run.glob("checkpoints/[!.]*"), *run.glob("**/[!.]*.safetensors")} - steps.keys()
-        for path in sorted(others):
+        patterns = "checkpoints/[!.]*", "[!.]*.safetensors", "[!.]*/[!.]*.safetensors"
+        for path in sorted({*run.glob(pattern) for pattern in patterns} - steps.keys()):
             with suppress(InputError, OSError):
                 if (file := WeightsFile.open(path)).header.progress and _belongs(file, run):
                     steps[path] = file.step
-    return sorted(steps, key=lambda path: -steps[path])
+    return steps
 
 
 def _belongs(file: WeightsFile, run: Path) -> bool:
     """Another run's checkpoint may lie here too, such as the one that this run started from."""
-    theirs, ours = file.spec(), load(run / "spec.yaml")
-    return training_identity(theirs) == training_identity(ours)
+    ours, inputs = load(run / "spec.yaml"), Inputs.stored(last_start(run))
+    theirs = Inputs.stored(file.header.progress)
+    is_within = not inputs.count or file.step <= Schedule.of(ours.train, inputs.count).steps
+    return is_within and not run_changes(file.spec(), theirs, ours, inputs, file.step)

@@ -14,7 +14,7 @@ from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
 from archspec.graph.stored import digest
 from archspec.outputs import is_folder_name, refuse_existing
-from archspec.spec.recipe import HOW_IT_RUNS
+from archspec.spec.recipe import Role, Sample, fields_with
 from archspec_runtime.interop.checksums import checksum
 from archspec_runtime.interop.inline import Inlined
 from archspec_runtime.interop.model_file import save_model, spec_of
@@ -59,10 +59,10 @@ def _write_diffusers(model: Any, out: Path) -> None:
     with atomic(out) as folder:
         write_text(folder / "model_index.json", json.dumps(index, indent=2))
         write_text(folder / f"{pipeline}.py", sources["pipeline"])
-        config = {"_class_name": "Denoiser", "checksum": checksum(weights)}
+        file = folder / "denoiser" / "diffusion_pytorch_model.safetensors"
+        config = {"_class_name": "Denoiser", "checksums": {file.name: checksum(weights)}}
         write_text(folder / "denoiser" / "config.json", json.dumps(config))
         write_text(folder / "denoiser" / f"{modeling}.py", sources["modeling"])
-        file = folder / "denoiser" / "diffusion_pytorch_model.safetensors"
         save_file(weights, file, {"format": "pt"})
         file.chmod((folder / "model_index.json").stat().st_mode)
 
@@ -101,7 +101,7 @@ def _source(model: Any, template: str) -> str:
         model="\n".join(source.text.splitlines()[first_class.lineno - 1 :]),
         class_name=source.class_name,
         solvers=solvers,
-        sample=ascii(recipe.model_dump(exclude=HOW_IT_RUNS | {"precision"})),
+        sample=ascii(recipe.model_dump(exclude=fields_with(Sample, Role.NONE) | {"precision"})),
         train=ascii(spec.train.model_dump(include={"predict", "floor", "noise_scale"})),
         shape=spec.image.shape,
         classes=spec.classes,

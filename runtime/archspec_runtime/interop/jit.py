@@ -60,7 +60,8 @@ def import_jit(path: Path, ema: str = "1", overrides: Sequence[Override] = ()) -
         weights = _converted(theirs, sizes["heads"])
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not laid out like a JiT checkpoint (at {error})") from None
-    arguments = getattr(checkpoint.get("args"), "__dict__", {})
+    arguments = checkpoint.get("args")
+    arguments = arguments if isinstance(arguments, dict) else getattr(arguments, "__dict__", {})
     size = re.fullmatch(r"JiT-([BLHG])/\d+", str(arguments.get("model")))
     if sizes["context_tokens"] and not size and all(o.name != "context_start" for o in overrides):
         raise InputError(

@@ -67,7 +67,9 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
 
 
 def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[str, Tensor]:
-    name = weight_sets(file, [] if ema is None else [str(ema)])[0]
+    name, *others = weight_sets(file, [] if ema is None else [str(ema)])
+    if others:
+        raise InputError(f"only `score` takes all EMAs\n  hint: choose one, such as {name}")
     return file.read(ONLY_SET if name is None else name if name == "raw" else f"ema {name}")
 
 

@@ -89,8 +89,9 @@ def lpips_network(backbone: Any) -> nn.Module:
     model = {"vgg": "vgg16", "alex": "alexnet", "squeeze": "squeezenet1_1"}[backbone]
     url = get_model_weights(model).DEFAULT.url
     path = hub_file(url, url.removesuffix(".pth").rpartition("-")[2], "LPIPS's backbone")
+    kind = lpips._NoTrainLpips  # imported here, and not under that device
     with torch.device("meta"):  # its classifier, which is never used, takes seconds to draw
-        network = lpips._NoTrainLpips(pretrained=False, net=backbone, pnet_rand=True)
+        network = kind(pretrained=False, net=backbone, pnet_rand=True)
     network.scaling_layer = lpips.ScalingLayer()
     features = read_torch_file(path)
     linear = read_torch_file(Path(lpips.__file__).with_name("lpips_models") / f"{backbone}.pth")

@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -19,10 +19,10 @@ from torch import Tensor, nn
 
 from archspec import InputError
 from archspec.files import atomic
-from archspec.graph.stored import architecture, digest
-from archspec.spec.recipe import HOW_IT_RUNS, Sample
-from archspec_runtime.data.arrays import reading
+from archspec.spec.recipe import Sample
+from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.identity import sampling_inputs, score_identity
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.progress import progress, say
 from archspec_runtime.ranks import Ranks
@@ -53,14 +53,13 @@ class Job:
     seed: int
     batch_size: int | None = None
 
-    def identity(self) -> str:
-        """A hash of all that the images follow from."""
-        spec, weights = spec_of(self.model), hashlib.sha256()
+    def identity(self, protocol: object = None) -> str:
+        """A hash of all that the images follow from, and their score under `protocol`."""
+        spec, weights = replace(spec_of(self.model), sample=self.recipe), hashlib.sha256()
         for tensor in self.model.state_dict().values():
-            weights.update(tensor.cpu().contiguous().numpy().data)
-        training = spec.train.predict, spec.train.noise_scale, spec.train.floor
-        settings = self.recipe.model_dump(exclude=HOW_IT_RUNS), training, self.seed
-        return digest(architecture(spec.graph), weights.digest(), settings, list(self.labels))[:16]
+            weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        how = {"labels": list(self.labels), "seed": self.seed, **sampling_inputs(spec).hashes}
+        return score_identity(spec, weights.hexdigest(), [how, protocol])
 
     def in_memory(self, device: torch.device) -> Pixels:
         sampler = Sampler(self.model, self.recipe, device, len(self.labels), self.batch_size)

@@ -4,15 +4,17 @@ import math
 import shutil
 import zipfile
 from collections.abc import Callable, Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from archspec import InputError
 from archspec.files import atomic, sole_writer
-from archspec.outputs import is_folder_name, refuse_existing
-from archspec_runtime.data.packed import write_npy_header
+from archspec.outputs import is_folder_name, refuse_existing, signed
+from archspec_runtime.data.array_files import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
+from archspec_runtime.data.tree import OUR_MARK
 from archspec_runtime.interop.model_file import spec_of
 from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.shards import Images, Job
@@ -61,11 +63,13 @@ def _write_grid(path: Path, images: Images, labels: Sequence[int]) -> None:
     padding = (0, rows * columns - len(tiles)), (gap, 0), (gap, 0), (0, 0)
     tiles = np.pad(tiles, padding, constant_values=255)
     grid = np.concatenate([np.concatenate(row, axis=1) for row in np.split(tiles, rows)])
-    to_picture(grid[gap:, gap:]).save(path, "PNG")
+    to_picture(grid[gap:, gap:]).save(stream := BytesIO(), "PNG")
+    path.write_bytes(signed(stream.getvalue()))
 
 
 def _write_folder(path: Path, images: Images, labels: Sequence[int]) -> None:
     path.mkdir()
+    (path / OUR_MARK).touch()
     for index, label in enumerate(labels):
         to_picture(images[index]).save(path / f"{index:06d}_class{label}.png")
 

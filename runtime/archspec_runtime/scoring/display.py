@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from archspec.spec.recipe import Role, Sample, fields_with
+
 OFFICIAL = "official"
 NAMES = {"fid": "FID", "sfid": "sFID", "is": "IS", "precision": "precision", "recall": "recall"}
 NAMES["fd_dinov2"] = "FD-DINOv2"
@@ -23,6 +25,11 @@ def protocol_text(protocol: dict[str, Any]) -> str:
     parts.append(f"reference {protocol['reference']}")
     parts += [f"{protocol['inception']} Inception weights"] if "inception" in protocol else []
     return ", ".join(parts + [protocol[name] for name in ("dinov2",) if name in protocol])
+
+
+def sampler_of(recipe: Sample) -> dict[str, Any]:
+    """As a score says how its images were drawn."""
+    return recipe.model_dump(mode="json", exclude=fields_with(Sample, Role.NONE))
 
 
 def summary_line(result: dict[str, Any]) -> str:

@@ -10,14 +10,16 @@ from typing import Any
 from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.files import locked, read_rows, write_rows
-from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
-from archspec.spec.recipe import HOW_IT_RUNS
+from archspec_runtime.identity import sampling_inputs
 from archspec_runtime.interop.model_file import load_model
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
+from archspec_runtime.scoring.display import sampler_of
+from archspec_runtime.scoring.metrics import NEEDS
+from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
 
@@ -44,7 +46,10 @@ class ModelScores:
         spec, settings = self.spec, self.spec.score
         source = needed_reference(settings.reference or spec.train.data)
         enough(settings.samples, "samples")
-        return Scorer(settings, source, spec.image, self.ranks.device, spec.train.skip_unreadable)
+        reference = Reference.open(
+            source, settings.reference_images, spec.data, spec.train.skip_unreadable
+        )
+        return Scorer(settings, reference, spec.image, self.ranks.device)
 
     def check(self, with_statistics: bool = False) -> None:
         """Fail now, and not after the training or the sampling."""
@@ -60,15 +65,23 @@ class ModelScores:
         protocol = ranks.first(
             lambda: self.scorer.protocol(len(labels), "even" if is_even else "random")
         )
-        key = ranks.first(lambda: digest(job.identity(), protocol, self.scorer.metrics)[:16])
+        key = ranks.first(lambda: job.identity([protocol, self.scorer.metrics]))
+        how = {
+            "step": file.header.step,
+            "ema": ema,
+            **sampler_of(job.recipe),
+            "seed": settings.seed,
+        }
         work = self.folder / f".shards-{key}"
         with ranks.holding(locked(work / ".lock")):
-            if not (result := ranks.first(lambda: self._known(key))):
+            if not (
+                result := ranks.first(
+                    lambda: self._known(key) or self._known_before(file, how, protocol)
+                )
+            ):
                 self.check(with_statistics=True)
                 images = job.on_disk(work, ranks)
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
-                sampling = job.recipe.model_dump(mode="json", exclude=HOW_IT_RUNS)
-                how = {"step": file.header.step, "ema": ema, **sampling, "seed": settings.seed}
                 result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))
         if ranks.is_first:
@@ -77,6 +90,14 @@ class ModelScores:
 
     def _known(self, key: str) -> Result | None:
         return next((r for r in read_rows(self.folder / "scores.jsonl") if r["key"] == key), None)
+
+    def _known_before(self, file: WeightsFile, how: Result, protocol: Result) -> Result | None:
+        """Release 0.1.0's scores of its own checkpoints, by what they say. They knew no plugin."""
+        if file.header.checksums or not file.step or sampling_inputs(self.spec).hashes:
+            return None
+        rows = read_rows(self.folder / "scores.jsonl")
+        alike = (row for row in rows if (row["sampled"], row["protocol"]) == (how, protocol))
+        return next((row for row in alike if row.keys() & NEEDS == {*self.scorer.metrics}), None)
 
     def _record(self, result: Result) -> None:
         path = self.folder / "scores.jsonl"

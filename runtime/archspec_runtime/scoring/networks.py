@@ -14,8 +14,8 @@ lazy from torch_fidelity.feature_extractor_inceptionv3 import (
 )
 
 from archspec import InputError
-from archspec.files import file_hash
 from archspec.spec.recipe import Score
+from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.interop.pretrained import VisionTransformer, hub_file
 from archspec_runtime.interop.torch_files import read_torch_file
 from archspec_runtime.scoring.display import OFFICIAL

@@ -1,5 +1,6 @@
 """What generated images are compared with: real images, stored statistics, or both."""
 
+import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from archspec import InputError
 from archspec.files import atomic, cache_folder, locked
 from archspec.graph.stored import digest
 from archspec.graph.types import Image
-from archspec_runtime.data.arrays import reading
+from archspec.spec.recipe import Data
+from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Dataset, Pixels
-from archspec_runtime.data.hashes import files_hash
+from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.progress import say
 from archspec_runtime.scoring.metrics import NEEDS
@@ -43,7 +45,9 @@ class Reference:
     skip_unreadable: bool
 
     @classmethod
-    def open(cls, source: str, count: int | None, skip_unreadable: bool = False) -> Reference:
+    def open(
+        cls, source: str, count: int | None, settings: Data, skip_unreadable: bool = False
+    ) -> Reference:
         path, stored, has_images = Path(source).expanduser(), {}, True
         about: dict[str, Any] = {}
         if path.suffix.lower() == ".npz" and path.is_file():
@@ -51,13 +55,16 @@ class Reference:
                 stored = {key: archive[key] for key in archive if key in _STORED}
                 about = json.loads(str(archive["about"])) if "about" in archive else {}
                 has_images = "arr_0" in archive or not stored
-        images = open_data(source) if has_images else None
+        images = open_data(source, settings, is_strict=False) if has_images else None
         count = count if images and count and count < len(images) else None
         if about or stored:
-            identity = about.get("reference") or digest(files_hash([path]), count)[:12]
+            whole = hashlib.sha256(bytes.fromhex(file_hash(path))).hexdigest()
+            identity = about.get("reference") or _name([whole], count)
         else:
             assert images
-            identity = digest(images.fingerprint, files_hash(images.unread_files()), count)[:12]
+            first = images.images.first_hashes(images.by_number.labels)
+            hashes = [first[0], first[1]()] if first else [images.images.content()]
+            identity = _name(hashes + [f"{settings.white}"] * bool(settings.white), count)
         return cls(source, identity, stored, about, images, count, skip_unreadable)
 
     def supports(self, keys: tuple[str, ...]) -> bool:
@@ -103,7 +110,9 @@ class Reference:
                 say(f"Skipping {error}")
                 return None
 
-        key = digest(self.identity, self.count, network.identity, shape, self.skip_unreadable)[:24]
+        key = digest(
+            self.identity, self.count, network.identity, shape.shape, self.skip_unreadable
+        )[:24]
         path = cache_folder("statistics") / f"{key}.npz"
         with locked(path.with_suffix(".lock")):  # the rows of a study would all compute it
             with suppress(InputError, FileNotFoundError), reading(path), np.load(path) as archive:
@@ -113,6 +122,12 @@ class Reference:
             found = statistics_of(read, order, [network], device, {"pool"}, _FOR_PRECISION)
             save_statistics(path, found)
             return found
+
+
+def _name(hashes: list[str], count: int | None) -> str:
+    """Scores in users' tables carry it, so its spelling stays."""
+    text = f"({''.join(f"'{one}', " for one in hashes)}{count})"
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def save_statistics(path: Path, statistics: dict[str, Any]) -> None:

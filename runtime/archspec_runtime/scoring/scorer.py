@@ -30,19 +30,12 @@ class Scorer:
     """Making one checks the settings and loads the networks. Only `real` reads every image."""
 
     def __init__(
-        self,
-        settings: Score,
-        source: str,
-        shape: Image,
-        device: torch.device,
-        skip_unreadable: bool = False,
+        self, settings: Score, reference: Reference, shape: Image, device: torch.device
     ) -> None:
         if shape.channels not in MODES:
             raise InputError(f"only pictures can be scored, not {shape}")
         self.settings, self.shape, self.device = settings, shape, device
-        self.reference = reference = Reference.open(
-            source, settings.reference_images, skip_unreadable
-        )
+        self.reference, source = reference, reference.name
         is_jits = not reference.images and not reference.about and "mu_s" not in reference.stored
         self.name = (
             settings.protocol if settings.protocol != "auto" else "jit" if is_jits else "adm"

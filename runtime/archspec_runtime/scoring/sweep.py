@@ -6,20 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from archspec import InputError
+from archspec import InputError, Spec
 from archspec.api import load_with, overrides_of
 from archspec.files import cache_folder
 from archspec.graph.types import Image
 from archspec.outputs import refuse_existing
 from archspec.spec.overrides import Override, section_with
-from archspec.spec.recipe import Score
+from archspec.spec.recipe import Data, Score
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.identity import IMAGES, Inputs
 from archspec_runtime.interop.checkpoints import is_run
 from archspec_runtime.interop.model_file import open_model, weight_sets
+from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.scoring.model_scores import ModelScores, Result, needed_reference
+from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
+from archspec_runtime.training.inputs import training_data
 
 
 def score(
@@ -51,7 +55,11 @@ def score_with(
     if save_reference:
         ranks.first(lambda: refuse_existing(save_reference, force=False, can_force=False))
     if path.suffix != ".safetensors" and not is_run(path):
-        if emas or cfgs or any(not change.name.startswith("score.") for change in changes):
+        if (
+            emas
+            or cfgs
+            or any(not change.name.startswith(("score.", "data.")) for change in changes)
+        ):
             raise ranks.error(f"{source} is not a model, so it takes no settings for sampling")
         return [ranks.first(lambda: _score_images(source, changes, ranks, save_reference))]
     file = ranks.first(lambda: open_model(path))
@@ -61,23 +69,43 @@ def score_with(
     for sweep in sweeps:
         ranks.each(partial(load_with, spec, sweep))
     scores = ModelScores(spec, ranks, path if path.is_dir() else cache_folder("scores"))
+    if not spec.score.reference and file.header.progress:
+        ranks.first(lambda: _check_own_data(spec, file))
     if save_reference:
         ranks.first(lambda: scores.scorer.save_reference(save_reference))
     return [scores.of(file, ema, sweep) for ema in sets for sweep in sweeps]
 
 
+def _check_own_data(spec: Spec, file: WeightsFile) -> None:
+    """From another folder, the path that a run has stored may name other images."""
+    then, now = Inputs.stored(file.header.progress), Inputs.of(spec, training_data(spec))
+    if IMAGES in now.changed_since(then):
+        message = f"the images in {spec.train.data} are not those that {file.path} was trained on"
+        raise InputError(f"{message}\n  hint: say what to compare with: --reference DATA")
+
+
+def _of(section: str, changes: list[Override]) -> list[Override]:
+    return [change for change in changes if change.name.partition(".")[0] == section]
+
+
 def _score_images(
     source: str, changes: list[Override], ranks: Ranks, save_reference: Path | None
 ) -> Result:
-    settings, images = section_with(Score, changes), open_data(source)
+    settings, reading = (
+        section_with(Score, _of("score", changes)),
+        section_with(Data, _of("data", changes)),
+    )
+    images = open_data(source, reading, is_strict=False)
     reference = needed_reference(settings.reference)
     if "samples" in settings.model_fields_set and settings.samples != len(images):
         raise InputError(
             f"--n is for a model; {source} is scored on all its {len(images):,} images"
         )
     count = enough(len(images), "samples")
-    shape = Image(3, *images.own_size())
-    scorer = Scorer(settings, reference, shape, ranks.device)
+    shape = Image(3, *images.images.size(0))
+    scorer = Scorer(
+        settings, Reference.open(reference, settings.reference_images, reading), shape, ranks.device
+    )
     if save_reference:
         scorer.save_reference(save_reference)
     values = scorer(lambda index: images.pixels(index, shape), count)

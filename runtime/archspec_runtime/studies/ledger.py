@@ -1,98 +1,190 @@
-"""What has become of each trial. With a file for each, many jobs can write at once."""
+"""What has become of each trial. With a file for each, many jobs can write at once.
+
+A file is named by its trial's identity, so that it is found at once. Under any other name it is
+found by what it holds.
+"""
 
 import json
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from archspec import load
-from archspec.files import locked, read_rows, write_text
+from archspec import InputError, Spec, load
+from archspec.api import load_stored
+from archspec.files import locked, read_rows, refuse_newer, write_text
+from archspec.graph.stored import digest, stored_text
+from archspec.spec.recipe import Role, fields_with
+from archspec_runtime.identity import IMAGES, changed_text
+from archspec_runtime.studies.entries import FORMAT, Entry, Sources, trial_identity
 from archspec_runtime.studies.plan import Plan, Row, Trial
-
-_FORMER_FLOORS = 0.05, 0.03  # release 0.1.0's default, and PixSGR's
-
-
-class Entry(BaseModel):
-    run: str = ""  # its folder's name, once it has started
-    steps: int = 0
-    classes: int = 0
-    inputs: str = ""  # a hash of the data and the reference
-    score: dict[str, Any] | None = None
-    error: str = ""
+from archspec_runtime.studies.released import Released
+from archspec_runtime.training.inputs import has_free_classes, with_classes
 
 
-@dataclass(frozen=True)
 class Ledger:
-    runs: Path
+    def __init__(self, runs: Path) -> None:
+        self.runs, self.sources = runs, Sources()
+        self._today = cache(lambda trial: self.sources.of(trial.spec))
+        self._found: dict[Trial, tuple[Entry, Path]] = {}
 
     def read(self, trial: Trial) -> Entry:
-        path = self._found(trial)
-        try:
-            return Entry.model_validate_json(path.read_bytes()) if path.exists() else Entry()
-        except ValidationError:
-            return Entry(error=f"{path} is damaged; `study run` makes it again from the run")
+        return self._find(trial)[0]
 
-    def with_stored_floors(self, plan: Plan) -> Plan:
-        """Release 0.1.0 sampled every model with a floor. A study that it began keeps its own."""
-        rows = [
-            row
-            for row in plan.rows
-            if not (row.spec.sample.floor or row.spec.states("sample", "floor"))
-        ]
-        floors = {
-            row: floor
-            for row in rows
-            for trial in plan.trials(row)
-            for floor in _FORMER_FLOORS
-            if self._former_path(trial, floor).exists()
-        }
+    def samples(self, trial: Trial) -> Path:
+        return self._find(trial)[1].with_suffix(".png")
 
-        def kept(row: Row) -> Row:
-            floor = floors.get(row, max(floors.values()))
-            note = ", ".join(
-                filter(None, [row.note, f"sample.floor={floor}, as in the stored results"])
-            )
-            return replace(row, spec=load(row.spec, sample={"floor": floor}), note=note)
+    def new_samples(self, trial: Trial) -> Path:
+        return self._path(trial).with_suffix(".png")
 
-        return replace(plan, rows=[kept(r) if floors and r in rows else r for r in plan.rows])
+    def begun(self, trial: Trial) -> Entry:
+        """An entry with today's inputs, and no result."""
+        spec, inputs = self._today(trial)
+        own = spec.graph.cost.macs, trial.seed
+        return Entry(classes=spec.classes, spec=stored_text(spec), macs_and_seed=own, inputs=inputs)
 
     def write(self, trial: Trial, entry: Entry) -> None:
         write_text(self._path(trial), json.dumps(entry.model_dump(), indent=1))
+        self._found.pop(trial, None)
 
     def fail(self, trial: Trial, error: str) -> None:
-        self.write(trial, self.read(trial).model_copy(update={"score": None, "error": error}))
+        """A result that the trial already had stays."""
+        if not (entry := self.read(trial)).score:
+            kept = entry.model_dump(include={"run", "steps"})
+            self.write(trial, self.begun(trial).model_copy(update={**kept, "error": error}))
+
+    def refresh(self) -> None:
+        """After other processes have written."""
+        self._found.clear()
+        vars(self).pop("_stored", None)
 
     def turn_at(self, run: str) -> AbstractContextManager[None]:
         """Wait until no other study's task is at work in this run."""
         return locked(self.runs / "studies" / f".{run}.lock")
 
-    def samples(self, trial: Trial) -> Path:
-        return self._found(trial).with_suffix(".png")
-
     def metrics(self, entry: Entry) -> list[dict[str, Any]]:
-        return read_rows(self.runs / entry.run / "metrics.jsonl") if entry.run else []
+        """Up to the study's last step, though the run may have been trained further."""
+        rows = read_rows(self.runs / entry.run / "metrics.jsonl") if entry.run else []
+        return [row for row in rows if row["step"] <= entry.steps]
 
     def state(self, trial: Trial) -> str:
         entry = self.read(trial)
         if entry.score:
             return "done"
-        if entry.error:
-            return f"failed: {entry.error.splitlines()[0]}"
+        if entry.error or entry.stale:
+            return (
+                f"failed: {entry.error.splitlines()[0]}" if entry.error else f"stale: {entry.stale}"
+            )
         if not (rows := self.metrics(entry)):
             return "waiting"
         step = rows[-1]["step"]
         return "trained" if step >= entry.steps else f"at step {step:,} of {entry.steps:,}"
 
-    def _found(self, trial: Trial) -> Path:
-        own, former = self._path(trial), self._former_path(trial, trial.row.spec.sample.floor)
-        return former if former.exists() and not own.exists() else own
+    def with_stored_floors(self, plan: Plan) -> Plan:
+        """Release 0.1.0 sampled every model with a floor. A study that it began keeps its own."""
+        rows = [
+            r for r in plan.rows if not (r.spec.sample.floor or r.spec.states("sample", "floor"))
+        ]
+        floors = {
+            row: stored.floor
+            for stored in self._stored.values()
+            if isinstance(stored, Released) and stored.floor
+            for row in rows
+            if any(stored.is_of(trial.spec) for trial in plan.trials(row))
+        }
 
-    def _former_path(self, trial: Trial, floor: float) -> Path:
-        key = trial.key_with({} if floor == _FORMER_FLOORS[0] else {"floor": floor})
-        return self.runs / "studies" / f"{key}.json"
+        def kept(row: Row) -> Row:
+            floor = floors.get(row, max(floors.values()))
+            notes = row.note, f"sample.floor={floor}, as in the stored results"
+            return replace(
+                row,
+                spec=load(row.spec, sample={"floor": floor}),
+                note=", ".join(filter(None, notes)),
+            )
+
+        return replace(plan, rows=[kept(r) if floors and r in rows else r for r in plan.rows])
+
+    def _find(self, trial: Trial) -> tuple[Entry, Path]:
+        if trial not in self._found:
+            own = self._path(trial)
+            found = [(stored, own)] if isinstance(stored := self._load(own), Entry) else []
+            if not (found and found[0][0].score):
+                others = (
+                    (self._as_entry(other, trial), path)
+                    for path, other in self._stored.items()
+                    if path != own
+                )
+                found += [(entry, path) for entry, path in others if entry]
+            # A result, or else what is under way, or else the reason why none counts.
+            best = min(
+                found,
+                key=lambda item: (not item[0].score, bool(item[0].stale), -item[0].format),
+                default=None,
+            )
+            self._found[trial] = best or (Entry(), own)
+        return self._found[trial]
+
+    def _as_entry(self, stored: Entry | Released | None, trial: Trial) -> Entry | None:
+        """What this stored result is to the trial: its own, a stale one, or nothing."""
+        spec, now = self._today(trial)
+        if isinstance(stored, Released):
+            is_its = stored.floor == spec.sample.floor and stored.is_of(trial.spec)
+            return stored.entry(trial.spec, self.sources) if is_its else None
+        if (
+            not stored
+            or not stored.score
+            or stored.macs_and_seed != (spec.graph.cost.macs, trial.seed)
+        ):
+            return None
+        with suppress(InputError):  # such as a result whose plugin is not loaded
+            old, then = _spec(stored.spec), stored.inputs
+            new = with_classes(trial.spec, stored.classes) if has_free_classes(trial.spec) else spec
+            if trial_identity(new, then) != trial_identity(old, then):
+                return None
+            # What cannot be read now must at least be named as it was.
+            unseen, changed = then.hashes.keys() - now.hashes, now.changed_since(then)
+            if not changed and (not unseen or _paths(old) == _paths(new)):
+                return stored
+            if changed and all(now.places.get(name) == then.places.get(name) for name in changed):
+                return Entry(stale=changed_text(changed[0], now))
+        return None
+
+    @cached_property
+    def _stored(self) -> dict[Path, Entry | Released | None]:
+        """The newest first."""
+        paths = sorted(
+            (self.runs / "studies").glob("[!.]*.json"), key=lambda p: -p.stat().st_mtime_ns
+        )
+        return {path: self._load(path) for path in paths}
+
+    def _load(self, path: Path) -> Entry | Released | None:
+        try:
+            content = json.loads(path.read_bytes())
+            if "format" not in content:
+                return Released.read(content, self.runs)
+            refuse_newer(path, content["format"], FORMAT)
+            return Entry.model_validate(content)
+        except FileNotFoundError:
+            return None
+        except ValueError, TypeError:
+            return Entry(error=f"{path} is damaged; `study run` makes it again from the run")
 
     def _path(self, trial: Trial) -> Path:
-        return self.runs / "studies" / f"{trial.key}.json"
+        spec, inputs = self._today(trial)
+        unseen = None if IMAGES in inputs.hashes else _paths(spec)
+        return self.runs / "studies" / f"{digest(trial_identity(spec, inputs), unseen)[:16]}.json"
+
+
+@cache
+def _spec(text: str) -> Spec:
+    return load_stored(text, "a study's result")
+
+
+def _paths(spec: Spec) -> list[object]:
+    teachers = [getattr(loss, "weights_file", None) for loss in spec.losses.values()]
+    sections = spec.data, spec.train, spec.score
+    named = [
+        section.model_dump(include=fields_with(type(section), Role.CONTENT)) for section in sections
+    ]
+    return [*named, spec.train.val_data, *teachers]

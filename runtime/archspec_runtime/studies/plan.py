@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from archspec import Spec
-from archspec.graph.stored import architecture, digest
+from archspec.api import load_with
+from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
-from archspec.spec.recipe import HARMLESS, HOW_IT_RUNS, Sample
-from archspec.spec.source import PATHS
-
-VALIDATION = {"val_data", "val_images"}  # a table shows the loss that these define
+from archspec_runtime.identity import Inputs, run_identity, score_identity
+from archspec_runtime.training.inputs import has_free_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,16 +24,11 @@ class Row:
 
     @cached_property
     def training(self) -> str:
-        """Equal for rows that train alike from the same seed, also once recipes gain a field."""
-        telling = {"steps", "epochs", "data", *VALIDATION}
-        recipe = self.spec.train.model_dump(
-            exclude=HARMLESS - telling | {"seed"}, exclude_defaults=True
-        )
-        return digest(
-            architecture(self.spec.graph),
-            _plain_paths(recipe),
-            "classes" in self.spec.document.changed,
-        )
+        """Equal for rows that train alike from the same seed, as far as shows without the data."""
+        identity, data = run_identity(self.spec, Inputs()), self.spec.train.data
+        identity["train"].pop("seed", None)
+        source = data and os.path.relpath(Path(data).expanduser()), self.spec.data.model_dump()
+        return digest(identity, source, has_free_classes(self.spec))
 
 
 @dataclass(frozen=True)
@@ -50,20 +43,9 @@ class Trial:
         """Equal for trials that one training run serves."""
         return digest(self.row.training, self.seed)[:12]
 
-    @property
-    def key(self) -> str:
-        return self.key_with({"floor": self.row.spec.sample.floor}, "with its floor")
-
-    def key_with(self, floor: dict[str, float], *rest: str) -> str:
-        spec = self.row.spec
-        changed = spec.sample.model_dump(exclude=HOW_IT_RUNS | {"floor"}, exclude_defaults=True)
-        sample = {
-            name: value
-            for name in Sample.model_fields
-            if (value := (changed | floor).get(name)) is not None
-        }
-        score = _plain_paths(spec.score.model_dump(exclude_defaults=True))
-        return digest(self.task, sample, score, *rest)[:16]
+    @cached_property
+    def spec(self) -> Spec:
+        return load_with(self.row.spec, [Override.of("train.seed", self.seed)])
 
 
 @dataclass(frozen=True)
@@ -91,20 +73,19 @@ class Plan:
         notes = [f"{row.name}: {row.note}." for row in self.rows if row.note]
         first: dict[str, Row] = {}
         for row in self.rows:
-            if (twin := first.setdefault(self.trials(row)[0].key, row)) is not row:
+            if (twin := first.setdefault(self._result_of(row), row)) is not row:
                 notes.append(
                     f"With these settings, `{row.name}` is no different from `{twin.name}`."
                 )
         return notes
+
+    def _result_of(self, row: Row) -> str:
+        spec = row.spec
+        protocol = spec.score.model_dump(), spec.train.val_data, spec.train.val_images
+        return score_identity(spec, self.trials(row)[0].task, protocol)
 
     def training_flops(self, row: Row) -> float | None:
         """For one seed, with a backward pass as two forward ones. Teachers are not counted."""
         recipe = row.spec.train
         seen = (recipe.steps or 0) * recipe.batch_size or (recipe.epochs or 0) * (self.images or 0)
         return 6 * row.spec.graph.cost.macs * seen or None
-
-
-def _plain_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    """So that `photos`, `./photos/` and its full path are one."""
-    paths = {key: value for key, value in fields.items() if key in PATHS and value}
-    return fields | {key: os.path.relpath(Path(value).expanduser()) for key, value in paths.items()}

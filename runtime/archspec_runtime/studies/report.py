@@ -110,7 +110,8 @@ def _curves(results: Results) -> Any:
             lw=1,
             marker="." if len(points) < 20 else "",
         )
-    axes.set(xlabel="step", ylabel="validation loss" if is_validated else "training loss")
+    kind = "validation" if is_validated else "training"
+    axes.set(xlabel="step", ylabel=f"{kind} loss, by each row's own objective")
     axes.grid(alpha=0.25)
     _legend(axes, handles)
     return figure

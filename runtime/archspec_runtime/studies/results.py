@@ -1,14 +1,15 @@
 """A study's table: each row's cost and scores over its seeds, beside the published figures."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from archspec import Spec, load
 from archspec.graph.summary import figures, rounded
 from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
-from archspec_runtime.studies.ledger import Entry, Ledger
+from archspec_runtime.studies.entries import Entry
+from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Plan, Row
 
 COSTS = {
@@ -61,6 +62,10 @@ def _published(rows: list[Row], name: str, title: str) -> list[list[str]]:
 class Results:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self.plan, self.ledger = plan, ledger
+        entries = [ledger.read(trial) for row in plan.rows for trial in plan.trials(row)]
+        self.yardsticks = Counter(
+            entry.yardstick for entry in entries if entry.val_loss is not None
+        )
         self.lines = [line for row in plan.rows for line in self._lines(row)]
         found = {
             protocol_text(line.protocol): line.protocol for line in self.lines if line.protocol
@@ -79,10 +84,13 @@ class Results:
         for entries in groups.values():
             values: dict[str, list[float]] = defaultdict(list)
             for entry in entries:
-                last = self.ledger.metrics(entry)[-1:] or [{}]
-                for name, value in {**last[0], **(entry.score or {})}.items():
-                    if name in (*NAMES, "val_loss"):
-                        values[name].append(value)
+                for name in NAMES.keys() & (entry.score or {}):
+                    values[name].append((entry.score or {})[name])
+                if (
+                    entry.val_loss is not None
+                    and entry.yardstick == self.yardsticks.most_common(1)[0][0]
+                ):
+                    values["val_loss"].append(entry.val_loss)
             trained = (
                 load(row.spec, classes=entry.classes)
                 if entry.classes != row.spec.classes
@@ -117,6 +125,8 @@ class Results:
             notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
         if several:
             notes.append("Scores under different protocols cannot be compared.")
+        if len(self.yardsticks) > 1:
+            notes.append("Validation losses that were measured unlike the most are left out.")
         if any(row.published for row in self.plan.rows):
             notes.append("The paper's figures are from its own data, sizes and protocol.")
         if changes := [str(change.place) for change in self.plan.changes]:

@@ -36,6 +36,7 @@ def run_here(
     for number, (key, trials) in enumerate(tasks.items(), 1):
         say(f"\nRun {number} of {len(tasks)}: {trials[0].row.name}, seed {trials[0].seed}")
         status = launch([*arguments, "--task", key], devices)
+        ledger.refresh()
         if status == STOPPED:
             say("The study has stopped. The same command carries on from there.")
             return STOPPED

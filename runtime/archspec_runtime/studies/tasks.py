@@ -2,49 +2,63 @@
 
 import time
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
-from archspec import InputError, Spec
-from archspec.api import load_with
+from archspec import InputError
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
-from archspec.spec.overrides import Override
-from archspec.spec.recipe import Train
-from archspec_runtime.data.hashes import files_hash
-from archspec_runtime.data.sources import open_data
-from archspec_runtime.interop.checkpoints import newest_checkpoint
-from archspec_runtime.interop.model_file import load_model, open_model, weight_sets
+from archspec_runtime.identity import run_identity
+from archspec_runtime.interop.checkpoints import by_step, has_checkpoint
+from archspec_runtime.interop.model_file import load_model, weight_sets
+from archspec_runtime.interop.weights_file import Damaged, WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.stopping import Stopped
-from archspec_runtime.studies.ledger import Entry, Ledger
-from archspec_runtime.studies.plan import VALIDATION, Plan, Trial
+from archspec_runtime.studies.entries import Entry, yardstick_of
+from archspec_runtime.studies.ledger import Ledger
+from archspec_runtime.studies.plan import Plan, Trial
 from archspec_runtime.training.evaluation import write_grid
-from archspec_runtime.training.inputs import with_data
-from archspec_runtime.training.run import Run, run_identity
-from archspec_runtime.training.schedule import Schedule
+from archspec_runtime.training.finding import held_in, in_folder, readings, steps_of
+from archspec_runtime.training.inputs import training_data
+from archspec_runtime.training.run import Run
 from archspec_runtime.training.setup import carry_out
+from archspec_runtime.training.validation import common_loss
 
 
 def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
-    """A result is dropped once its run is gone, or once a file that it came from has changed."""
+    """The tasks with work left. It changes nothing."""
     for trial in (trial for trials in plan.tasks().values() for trial in trials):
-        entry = ledger.read(trial)
-        with suppress(InputError, OSError):  # what cannot be read now is not known to differ
-            is_there = (ledger.runs / entry.run).is_dir()
-            if entry.score and not (is_there and entry.inputs == _inputs(trial.row.spec)):
-                say(f"{trial.row.name}, seed {trial.seed}: its run or its inputs have changed.")
-                ledger.write(trial, Entry())
-    _content.cache_clear()
-    tasks = plan.tasks().items()
-    left = {key: trials for key, trials in tasks if not all(ledger.read(t).score for t in trials)}
-    if len(sources := {str(trials[0].row.spec.train.data) for trials in left.values()}) == 1:
-        open_data(*sources)  # or every run would fail alike
+        if reason := ledger.read(trial).stale:
+            say(f"{trial.row.name}, seed {trial.seed} is stale: {reason}.")
+    entries = {key: list(map(ledger.read, trials)) for key, trials in plan.tasks().items()}
+    every = [*own for own in entries.values()]
+    is_mixed = (
+        len({entry.yardstick for entry in every if entry.val_loss is not None or not entry.score})
+        > 1
+    )
+    left = {
+        key: trials
+        for key, trials in plan.tasks().items()
+        if any(not e.score or (is_mixed and _can_validate_again(e, ledger)) for e in entries[key])
+    }
+    if (
+        len(sources := {(s.train.data, s.data): s for s in (t[0].row.spec for t in left.values())})
+        == 1
+    ):
+        [spec] = sources.values()
+        if not ledger.sources.data(spec.train.data, spec.data):
+            training_data(spec)  # for its error, or every run would fail alike
     return left
+
+
+def _can_validate_again(entry: Entry, ledger: Ledger) -> bool:
+    """Release 0.1.0 measured each row's validation loss by a yardstick of its own."""
+    is_former = entry.format == 1 and entry.val_loss is not None
+    return is_former and entry.steps in by_step(ledger.runs / entry.run).values()
 
 
 def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
@@ -53,7 +67,7 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
     with joined(device) as ranks:
         for trial in trials:
             try:
-                if not ranks.first(partial(ledger.read, trial)).score:
+                if ranks.first(partial(_has_work, trial, ledger)):
                     _run_trial(trial, ledger, ranks)
             except Stopped:
                 raise
@@ -67,48 +81,55 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
         raise errors[0]
 
 
+def _has_work(trial: Trial, ledger: Ledger) -> bool:
+    return not (entry := ledger.read(trial)).score or _can_validate_again(entry, ledger)
+
+
 def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
-    seeded = load_with(trial.row.spec, [Override.of("train.seed", trial.seed)])
-    spec, dataset = ranks.each(lambda: with_data(seeded))
-    steps = ranks.each(lambda: Schedule.of(spec.train, len(dataset)).steps)
-    # By content alone, so that other studies find it. A longer run is another run.
-    validation = spec.train.model_dump(include=VALIDATION, exclude_defaults=True).items()
-    weights = ranks.first(lambda: _weights(spec.train))
-    name = f"row-{digest(run_identity(spec, dataset), steps, *validation, *weights)[:12]}"
-    folder, inputs = ledger.runs / name, ranks.first(lambda: _inputs(spec))
-    entry = Entry(run=name, steps=steps, classes=spec.classes, inputs=inputs)
+    spec = trial.spec
+    dataset = ranks.each(
+        lambda: ledger.sources.data(spec.train.data, spec.data) or training_data(spec)
+    )
+    runs, steps = ranks.each(lambda: (readings(spec, dataset), steps_of(spec, dataset)))
+    name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
     with ranks.holding(ledger.turn_at(name)):
+        folder = ranks.first(lambda: _folder(ledger.runs / name, runs, steps))
+        run, entry = in_folder(folder, runs), ranks.first(lambda: ledger.begun(trial))
+        entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
         ranks.first(lambda: ledger.write(trial, entry))
-        scores = ModelScores(spec, ranks, folder)
+        scores = ModelScores(run.spec, ranks, folder)
         scores.check(with_statistics=True)
-        newest = ranks.first(lambda: newest_checkpoint(folder))
-        if not newest or newest.step < steps:
-            carry_out(Run(folder, spec, dataset), ranks, time.monotonic())
-        file = ranks.first(lambda: open_model(folder))
+        if not ranks.first(lambda: _checkpoint_at(folder, steps)):
+            carry_out(run, ranks, time.monotonic())
+        file = ranks.first(lambda: _checkpoint_at(folder, steps))
+        assert file
         entry.score = scores.of(file, weight_sets(file, [])[0])
         say(f"{trial.row.name}, seed {trial.seed}: {summary_line(entry.score)}")
-        grid = ledger.samples(trial)
+        if spec.train.val_every:
+            loss = partial(common_loss, spec=run.spec, training=run.dataset, device=ranks.device)
+            entry.val_loss = ranks.first(lambda: loss(load_model(file.path, "raw")))
+            entry.yardstick = yardstick_of(spec, entry.inputs)
+        grid = ranks.first(lambda: ledger.new_samples(trial))
         ranks.first(lambda: write_grid(load_model(file.path), spec.sample, grid, ranks.device))
         ranks.first(lambda: ledger.write(trial, entry))
 
 
-def _inputs(spec: Spec) -> str:
-    data, score = str(spec.train.data), spec.score
-    networks = [_file(name) for name in (score.inception_weights, score.dinov2_weights) if name]
-    return digest(_content(data, score.reference or data), _weights(spec.train), networks)
+def _folder(named: Path, runs: list[Run], steps: int) -> Path:
+    """One that holds this run's last step, or is on its way there; or else a new one."""
+    others = sorted(named.parent.glob("row-*"))
+    for run, newest in held_in(dict.fromkeys([named, *others]), runs):
+        is_under_way = newest.step < steps == steps_of(newest.spec(), run.dataset)
+        if is_under_way or steps in by_step(run.folder).values():
+            return run.folder
+    names = chain([named], (named.with_name(f"{named.name}-{number}") for number in count(2)))
+    return next(
+        path for path in names if not has_checkpoint(path) and not (path / "loss.png").exists()
+    )
 
 
-@cache
-def _content(data: str, reference: str) -> tuple[str, str]:
-    return open_data(data).fingerprint, Reference.open(reference, None).identity
-
-
-def _weights(recipe: Train) -> list[str]:
-    """The content of the files that training takes weights from."""
-    teachers = [getattr(loss, "weights_file", None) for loss in recipe.losses.values()]
-    start = recipe.init and str(open_model(Path(recipe.init).expanduser()).path)
-    return [_file(name) for name in (start, *teachers) if name]
-
-
-def _file(name: str) -> str:
-    return files_hash([Path(name).expanduser()])
+def _checkpoint_at(folder: Path, step: int) -> WeightsFile | None:
+    for path in [path for path, own in by_step(folder).items() if own == step]:
+        with suppress(Damaged):  # training says so, and goes on from the one before
+            (file := WeightsFile.open(path)).verify()
+            return file
+    return None

@@ -12,7 +12,7 @@ from archspec.files import atomic, read_rows
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.interop.checkpoints import checkpoints, step_of
+from archspec_runtime.interop.checkpoints import by_step
 from archspec_runtime.interop.model_file import load_model, weight_sets
 from archspec_runtime.interop.weights_file import WeightsFile
 from archspec_runtime.progress import say
@@ -30,7 +30,7 @@ _SPARE_MACS = 2e12  # a few seconds of a CPU
 
 
 class Evaluation:
-    """What a stop has interrupted is made after the next checkpoint, so that training gets on."""
+    """What a stop has interrupted is made along with the next one, so that training gets on."""
 
     def __init__(self, run: Run, schedule: Schedule, ranks: Ranks) -> None:
         self.run, self.schedule, self.ranks = run, schedule, ranks
@@ -41,7 +41,7 @@ class Evaluation:
         return self._is_previewed(step) or self._is_scored(step)
 
     def catch_up(self, stop: StopRequest) -> None:
-        ranks = replace(self.ranks, around_tasks=stop.at_once)
+        ranks = self.scores.ranks = replace(self.ranks, around_tasks=stop.at_once)
         for step, path in sorted(self.waiting.items()):
             if self._is_previewed(step):
                 _attempt(f"sample step {step}", partial(ranks.first, partial(self._preview, path)))
@@ -57,11 +57,16 @@ class Evaluation:
         return every > 0 and self.schedule.is_due(step, every)
 
     def _unfinished(self) -> dict[int, Path]:
-        rows, samples = read_rows(self.run.folder / "scores.jsonl"), self.run.spec.score.samples
-        scored = {row["sampled"]["step"] for row in rows if row["protocol"]["samples"] == samples}
+        spec, rows = self.run.spec, read_rows(self.run.folder / "scores.jsonl")
+        how = str([*spec.train.ema, "raw"][0]), spec.sample.cfg, spec.score.samples
+        scored = {
+            row["sampled"]["step"]
+            for row in rows
+            if (row["sampled"]["ema"], row["sampled"]["cfg"], row["protocol"]["samples"]) == how
+        }
         return {
             step: path
-            for step, path in ((step_of(path), path) for path in checkpoints(self.run.folder))
+            for path, step in by_step(self.run.folder).items()
             if (self._is_scored(step) and step not in scored)
             or (self._is_previewed(step) and not self._grid_path(step).exists())
         }
@@ -80,7 +85,7 @@ class Evaluation:
             say(f"Wrote {path}")
 
     def _score(self, checkpoint: Path, ranks: Ranks) -> None:
-        file, self.scores.ranks = ranks.first(lambda: WeightsFile.open(checkpoint)), ranks
+        file = ranks.first(lambda: WeightsFile.open(checkpoint))
         say(f"step {file.step}: {summary_line(self.scores.of(file, weight_sets(file, [])[0]))}")
 
 
@@ -103,4 +108,4 @@ def _attempt(what: str, task: Callable[[], None]) -> None:
         raise
     except Exception as error:
         say(f"Cannot {what}: {explained(error) or repr(error)}")
-        say("The run is not affected, and its next start tries again.")
+        say("The run is not affected, and a later start tries again if that checkpoint is kept.")

@@ -4,29 +4,35 @@ from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
-from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.dataset import Dataset, spot_checks
+from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.progress import say
 
 
-def with_data(spec: Spec, keeps_classes: bool = False) -> tuple[Spec, Dataset]:
-    """The data sets `classes`, unless an override does, or the model has no labels."""
+def training_data(spec: Spec) -> Dataset:
     if spec.train.data is None:
         raise InputError(
             f"{spec.name} needs data to train on\n"
             "  hint: add --data FOLDER, or try `archspec train pixelu_tiny` on the embedded digits"
         )
-    dataset = open_data(spec.train.data)
-    examples = Examples(dataset, spec)
-    for index in spot_checks(len(dataset)):
-        examples.read(index)
+    return open_data(spec.train.data, spec.data)
+
+
+def held_out_data(spec: Spec, training: Dataset) -> Dataset | None:
+    if spec.train.val_data is not None:
+        return open_data(spec.train.val_data, spec.data, is_strict=False)
+    return training.held_out if spec.train.val_every else None
+
+
+def with_data(spec: Spec, dataset: Dataset, keeps_classes: bool = False) -> tuple[Spec, Dataset]:
+    """The data sets `classes`, unless an override does, or the model has no labels.
+
+    Labels that are numbers stay those numbers where the classes are fixed and enough for them.
+    """
+    is_free = has_free_classes(spec) and not keeps_classes
+    if not is_free and spec.classes >= len(dataset.by_number.class_names):
+        dataset = dataset.by_number
     classes = len(dataset.class_names)
-    is_free = "classes" in spec.document.params.keys() - spec.document.changed and not keeps_classes
-    if spec.classes not in (0, classes) and is_free:
-        found = f"The data has {classes or 'no'} classes"
-        say(f"{found}, so `classes` is {classes}, not {spec.classes}.")
-        spec = load_with(spec, [Override("classes", classes, Place(spec.train.data))])
+    spec = with_classes(spec, classes) if is_free else spec
     if 0 < spec.classes < classes:
         raise InputError(
             f"the model has {spec.classes} classes, but {spec.train.data} has {classes}\n"
@@ -36,3 +42,13 @@ def with_data(spec: Spec, keeps_classes: bool = False) -> tuple[Spec, Dataset]:
         message = f"the model has {spec.classes} classes, but {spec.train.data} has no labels"
         raise InputError(f"{message}\n  hint: put each class in a subfolder, or set classes to 0")
     return spec, dataset
+
+
+def has_free_classes(spec: Spec) -> bool:
+    return bool(spec.classes) and "classes" in spec.document.params.keys() - spec.document.changed
+
+
+def with_classes(spec: Spec, classes: int) -> Spec:
+    if classes == spec.classes:
+        return spec
+    return load_with(spec, [Override("classes", classes, Place(str(spec.train.data)))])

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from archspec import InputError
 from archspec.launch import cores, ranks_on_node
-from archspec_runtime.data.batches import Batch, Examples
+from archspec_runtime.data.batches import Batch, Examples, Unreadable
 from archspec_runtime.interop.checkpoints import checkpoint_path
 from archspec_runtime.progress import progress
 from archspec_runtime.stopping import Stopped, StopRequest
@@ -67,9 +67,10 @@ class Loop:
         step, evaluation = self.trainer.step, self.evaluation
         if evaluation.is_due(step):
             evaluation.waiting[step] = checkpoint_path(self.run.folder, step)
-        if evaluation.is_due(step) or self._is_due(self.recipe.checkpoint_every):
-            self._save(wait=bool(evaluation.waiting))
+            self._save(wait=True)
             evaluation.catch_up(stop)
+        elif self._is_due(self.recipe.checkpoint_every):
+            self._save(wait=False)
 
     def _is_due(self, every: int) -> bool:
         return self.trainer.schedule.is_due(self.trainer.step, every)
@@ -83,6 +84,9 @@ class Loop:
         except InputError as caught:
             error = caught
         if self.ranks.any(batch is None):
+            bad = self.ranks.gathered(error.index if isinstance(error, Unreadable) else None)
+            if indices := [index for index in bad if index is not None]:
+                self.ranks.first(lambda: self.run.note_unreadable(indices[0]))
             self._end(error)
         assert batch is not None
         return batch
@@ -123,5 +127,7 @@ class Loop:
     def _workers(self) -> int:
         if self.recipe.workers is not None:
             return self.recipe.workers
-        helpful = 16 if self.run.dataset.needs_decoding else 2 * (self.ranks.device.type != "cpu")
+        helpful = (
+            16 if self.run.dataset.images.needs_decoding else 2 * (self.ranks.device.type != "cpu")
+        )
         return max(0, min(helpful, cores() // ranks_on_node() - 1))

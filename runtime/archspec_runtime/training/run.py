@@ -1,6 +1,5 @@
-"""A run folder: what identifies a run, and what it holds."""
+"""A run folder: whether it holds this run, and what is written into it."""
 
-import json
 import platform
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,43 +13,23 @@ import torch
 
 from archspec import InputError, Spec, load
 from archspec.files import locked, read_rows, set_aside, write_text
-from archspec.graph.compare import differences
-from archspec.graph.stored import architecture, digest, stored_text, training_identity
-from archspec.outputs import file_stem
-from archspec.spec.diagnostics import explained
-from archspec.spec.recipe import HARMLESS
+from archspec.graph.stored import stored_text
+from archspec.spec.diagnostics import explained, listing
 from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.identity import IMAGES, Inputs, run_changes
 from archspec_runtime.interop.checkpoints import (
     LOCK,
     checkpoint_path,
     checkpoints,
     has_checkpoint,
     is_run,
-    newest_checkpoint,
     step_of,
 )
 from archspec_runtime.interop.weights_file import Header, Weights, WeightsFile
 from archspec_runtime.progress import say
 from archspec_runtime.training.metrics import Row, plot_loss
-from archspec_runtime.training.schedule import Schedule
+from archspec_runtime.training.record import add_start, amend_start, last_start
 from archspec_runtime.training.trainer import Trainer
-
-
-def run_identity(spec: Spec, dataset: Dataset) -> str:
-    """A hash of all that a step computes from."""
-    return digest(*training_identity(spec), dataset.fingerprint)
-
-
-def default_folder(spec: Spec, dataset: Dataset) -> Path:
-    """Where the rates depend on the length, a second length gets a folder of its own."""
-    folder = Path("runs", f"{file_stem(spec.name)}-{run_identity(spec, dataset)[:8]}")
-    schedule = Schedule.of(spec.train, len(dataset))
-    if (own := folder.with_name(f"{folder.name}-{schedule.steps}")).exists():
-        return own
-    if not (file := newest_checkpoint(folder, verified=False)):
-        return folder
-    is_ours = schedule.continues(Schedule.of(file.spec().train, len(dataset)), file.step)
-    return folder if is_ours else own
 
 
 @dataclass
@@ -58,8 +37,9 @@ class Run:
     folder: Path
     spec: Spec
     dataset: Dataset
-    _writer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
-    _saving: Future[None] | None = None
+    inputs: Inputs
+    _writer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1), init=False)
+    _saving: Future[None] | None = field(default=None, init=False)
 
     @contextmanager
     def claimed(self, is_new: bool = False) -> Iterator[None]:
@@ -80,31 +60,39 @@ class Run:
 
     def _start_over(self) -> None:
         """The run has a log and no checkpoint: it ended before its first save, or they are gone."""
-        folder, starts = self.folder, self._starts()
-        fingerprint = starts[-1]["data"]["fingerprint"] if starts else self.dataset.fingerprint
-        self.check_resumes(load(folder / "spec.yaml"), fingerprint, step=0)
+        folder = self.folder
+        self.check_resumes(None)
         if not (folder / "loss.png").exists():  # which each save draws
             return
         if (place := folder / "checkpoints").exists():
             hint = "put one back to carry on; to start from nothing, delete that folder"
             raise InputError(f"{place} has lost this run's checkpoints\n  hint: {hint}")
-        say(f"Starting from nothing. The log so far is now {set_aside(folder / 'metrics.jsonl')}.")
+        earlier = [folder / name for name in ("metrics.jsonl", "scores.jsonl", "samples")]
+        names = [set_aside(path).name for path in earlier if path.exists()]
+        say(f"Starting from nothing. What {folder} held so far is now {listing(names)}.")
 
-    def check_resumes(self, old: Spec, fingerprint: str, step: int) -> None:
+    def changes(self, checkpoint: WeightsFile | None) -> list[str]:
+        """How this run differs from the one in its folder, up to that checkpoint."""
+        start = last_start(self.folder)
+        if checkpoint:
+            old, header = checkpoint.spec(), checkpoint.header
+            then = Inputs.stored(header.progress, header.class_names)
+        else:
+            old, then = load(self.folder / "spec.yaml"), Inputs.stored(start)
+        now, bad = self.inputs, start.get("unreadable")
+        is_due = bad and bad["all"] == then.hashes.get(IMAGES) and then.count == now.count
+        if bad and is_due and self.dataset.images.content(bad["index"]) == bad["others"]:
+            now = now.model_copy(update={"hashes": now.hashes | {IMAGES: bad["all"]}})
+        return run_changes(old, then, self.spec, now, checkpoint.step if checkpoint else 0)
+
+    def note_unreadable(self, index: int) -> None:
+        """So that this one image may be replaced."""
+        hashes = {"all": self.inputs.hashes[IMAGES], "others": self.dataset.images.content(index)}
+        amend_start(self.folder, {"unreadable": {"index": index, **hashes}})
+
+    def check_resumes(self, checkpoint: WeightsFile | None) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
-        new = self.spec
-        before, after = ({"train": spec.train.model_dump(exclude=HARMLESS)} for spec in (old, new))
-        changes = _changes(before, after)
-        if (was := architecture(old.graph)) != (now := architecture(new.graph)):
-            node = min(set(was) ^ set(now), key=[*was, *now].index).partition(" ")[0]
-            changes += _changes(old.graph.params, new.graph.params) or [f"the model, at {node}"]
-        if fingerprint != self.dataset.fingerprint:
-            changes.append(f"the images: those in {new.train.data} are not those it was trained on")
-        then, to_be = (Schedule.of(spec.train, len(self.dataset)) for spec in (old, new))
-        if not changes and not to_be.continues(then, step):
-            changes.append(f"its length: {then.steps:,} steps then, {to_be.steps:,} now")
-            changes.append("(a cosine's rates follow from it; train.schedule=constant can go on)")
-        if changes:
+        if changes := self.changes(checkpoint):
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
             hint = (
                 f"hint: choose another --out to start anew, with --init {self.folder} to fine-tune"
@@ -129,20 +117,11 @@ class Run:
                 "sparse_attention": trainer.execution.kernels,
                 "cpu": torch.backends.cpu.get_cpu_capability(),
             },
-            "data": {"images": len(self.dataset), "fingerprint": self.dataset.fingerprint},
+            "inputs": self.inputs.model_dump(),
         }
-        write_text(
-            self.folder / "record.json", json.dumps([*self._starts(), start], indent=2) + "\n"
-        )
-
-    def _starts(self) -> list[dict[str, Any]]:
-        if not (path := self.folder / "record.json").exists():
-            return []
-        try:
-            return json.loads(path.read_bytes())
-        except ValueError:
-            say(f"{path} is damaged, and is begun anew. What is left of it is {set_aside(path)}.")
-            return []
+        if bad := last_start(self.folder).get("unreadable"):
+            start["unreadable"] = bad
+        add_start(self.folder, start)
 
     def save(
         self,
@@ -157,7 +136,7 @@ class Run:
             spec=stored_text(self.spec),
             class_names=list(self.dataset.class_names[: self.spec.classes]),
             step=trainer.step,
-            progress={**progress, **_choices(trainer), "data": self.dataset.fingerprint},
+            progress={**progress, **_choices(trainer), "inputs": self.inputs.model_dump()},
         )
         path = checkpoint_path(self.folder, trainer.step)
         self._saving = self._writer.submit(self._write, path, state, header, list(rows), kept)
@@ -200,7 +179,3 @@ def _hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [f"{name}: {was} then, {now} now" for name, (was, now) in differences(old, new).items()]

@@ -9,20 +9,25 @@ from typing import Any
 
 from archspec import InputError, Spec
 from archspec.api import SpecLike, load
+from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.summary import brief
 from archspec_runtime.devices import explaining_memory
 from archspec_runtime.execution import Execution, can_compile
+from archspec_runtime.identity import Inputs
 from archspec_runtime.interop.checkpoints import has_checkpoint, newest_checkpoint
 from archspec_runtime.interop.weights_file import WeightsFile, check_path
 from archspec_runtime.progress import say
 from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.stopping import Stopped, stop_requests
 from archspec_runtime.training.evaluation import Evaluation
-from archspec_runtime.training.inputs import with_data
+from archspec_runtime.training.finding import in_default_folder, in_folder, readings
+from archspec_runtime.training.inputs import training_data
 from archspec_runtime.training.loop import Loop
 from archspec_runtime.training.memory import check_memory, remedies
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.run import Run, default_folder
+from archspec_runtime.training.record import last_start
+from archspec_runtime.training.run import Run
 from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.start import starting_model
 from archspec_runtime.training.trainer import Trainer
@@ -43,11 +48,23 @@ def train(
     source = Path(checked.document.place.source).resolve()
     is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
     with joined(device) as ranks:
-        checked, dataset = ranks.each(lambda: with_data(checked, is_its_own))
-        folder = Path(out) if out else ranks.first(lambda: default_folder(checked, dataset))
-        run = Run(folder, checked, dataset)
+        run = ranks.each(lambda: _run(checked, out, is_its_own))
+        run.folder = ranks.first(lambda: run.folder)  # in case a run began meanwhile
+        if run.spec.classes != checked.classes:
+            found = f"The data has {run.spec.classes or 'no'} classes"
+            say(f"{found}, so `classes` is {run.spec.classes}, not {checked.classes}.")
         carry_out(run, ranks, started)
     return run.folder
+
+
+def _run(spec: Spec, out: str | os.PathLike[str] | None, is_its_own: bool) -> Run:
+    runs = readings(spec, training_data(spec), is_its_own)
+    run = in_folder(Path(out), runs) if out else in_default_folder(runs)
+    if is_its_own and has_checkpoint(run.folder):  # `init` then names what was, not what is
+        then = Inputs.stored(last_start(run.folder)).hashes
+        run.inputs.hashes.pop("train.init", None)
+        run.inputs.hashes |= {name: value for name, value in then.items() if name == "train.init"}
+    return run
 
 
 def carry_out(run: Run, ranks: Ranks, started: float) -> None:
@@ -82,11 +99,7 @@ def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None
     held.enter_context(ranks.holding(run.claimed()))
     checkpoint = ranks.first(lambda: newest_checkpoint(run.folder))
     assert checkpoint
-    ranks.each(
-        lambda: run.check_resumes(
-            checkpoint.spec(), checkpoint.header.progress["data"], checkpoint.step
-        )
-    )
+    ranks.each(lambda: run.check_resumes(checkpoint))
     return checkpoint
 
 
@@ -101,6 +114,7 @@ def _prepared(
     spec, ranks, is_resumed = run.spec, evaluation.ranks, checkpoint is not None
     if spec.train.score_every and not is_resumed:
         evaluation.scores.check()
+    ranks.each(Examples(run.dataset, spec).try_some)
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
@@ -131,12 +145,12 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     share = f" ({trained:,} trained)" if trained < params else ""
     devices = f", {spec.train.parallel} on {size} ranks" if size > 1 else ""
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
-    height, width = run.dataset.own_size()
-    is_small = height < spec.image.height and not run.dataset.needs_decoding
-    scaled = f" scaled up from {height}x{width}" if is_small else ""
-    validated = f"; validation on {validation.description}" if spec.train.val_every else ""
-    images = f"{len(run.dataset):,} images{scaled}, {spec.classes or 'no'} classes"
-    say(f"{spec.train.data}: {images}{validated}")
+    say(brief(str(spec.train.data), run.dataset))
+    images = run.dataset.images
+    if not images.needs_decoding and (own := images.size(0))[0] < spec.image.height:
+        say(f"  scaled up from {own[0]}x{own[1]}")
+    if spec.train.val_every:
+        say(f"  validation on {validation.description}")
     for name in spec.graph.outputs.keys() - trainer.objective.outputs:
         say(f"No loss reads the output `{name}`, so it is left out of training.")
     start = f"resuming from step {trainer.step} of" if trainer.step else "training for"

@@ -2,28 +2,33 @@
 
 import math
 from dataclasses import replace
+from itertools import batched
 
 import numpy as np
 import torch
+from torch import nn
 
 from archspec import InputError, Spec
+from archspec.graph.ir import PREDICTION
+from archspec.spec.recipe import Train
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.classes import matched
-from archspec_runtime.data.dataset import Dataset, Source
-from archspec_runtime.data.sources import open_data, open_source
+from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.execution import Execution
+from archspec_runtime.flow import clean, noised, outputs_of
+from archspec_runtime.training.inputs import held_out_data
+from archspec_runtime.training.terms import velocity_error
 from archspec_runtime.training.trainer import Trainer
+
+_MOST_IMAGES = 512
 
 
 class Validation:
     def __init__(self, spec: Spec, training: Dataset) -> None:
         recipe = spec.train
-        found: Source | None = None
-        if recipe.val_data is not None:
-            found = open_data(recipe.val_data)
-        elif recipe.val_every:
-            found = open_source(str(recipe.data), "val")
+        found = held_out_data(spec, training)
         held_out, self.description = training, "training images"
-        if isinstance(found, Dataset):
+        if found:
             names = found.class_names or ("no class",)
             numbers = matched(found.class_names, training.class_names)
             others = [names[label] for label in np.unique(found.labels) if label not in numbers]
@@ -41,8 +46,10 @@ class Validation:
         # The same for every seed, so that runs can be compared; but not what seed 0 trains on.
         fixed = recipe.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
         self.examples = Examples(held_out, spec, fixed)
-        self.count = recipe.val_images or min(512, 8 * recipe.batch_size)
-        for position in range(self.count if recipe.val_every and held_out.needs_decoding else 0):
+        self.count = recipe.val_images or min(_MOST_IMAGES, 8 * recipe.batch_size)
+        for position in range(
+            self.count if recipe.val_every and held_out.images.needs_decoding else 0
+        ):
             self.examples.read(self.examples.index_at(position))  # fail now, not in an hour
 
     @torch.no_grad()
@@ -60,3 +67,27 @@ class Validation:
         with trainer.evaluating():
             losses = [trainer.objective.total(trainer.objective(trainer.model, b)) for b in batches]
         return float(ranks.summed(torch.cat(losses).sum())) / count
+
+
+@torch.no_grad()
+def common_loss(model: nn.Module, spec: Spec, training: Dataset, device: torch.device) -> float:
+    """One yardstick for any recipe: the velocity's square error at the default times and floor.
+
+    A model with another scale of noise sees the same noisy image, at the time that has its ratio.
+    """
+    usual, own = Train(), Validation(spec, training).examples
+    times = usual.model_dump(include={"time_mean", "time_std"})
+    examples = Examples(own.dataset, spec, own.recipe.model_copy(update=times))
+    scale = spec.train.noise_scale / max(1, min(spec.image.shape[1:]) / 256)
+    execution = Execution.choose(
+        spec.graph, device, spec.train.model_copy(update={"compile": False}), 0
+    )
+    model, count, total = model.to(device), spec.train.val_images or _MOST_IMAGES, 0.0
+    spans = (range(part[0], part[-1] + 1) for part in batched(range(count), 16, strict=False))
+    for batch in examples.batches(spans, device):
+        t = torch.sigmoid(batch.t.logit() + math.log(scale))
+        z = noised(batch.x, batch.noise, t)
+        with execution.autocast():
+            x = clean(outputs_of(model, z, t, batch.y, [PREDICTION])[PREDICTION], z, t, spec.train)
+        total += velocity_error(x, batch, usual.floor).square().flatten(1).mean(1).sum().item()
+    return total / count

@@ -1,0 +1,141 @@
+"""What Hugging Face `datasets` reads: parquet, its own Arrow files, and data sets on the Hub."""
+
+import glob
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+lazy import datasets
+lazy import pyarrow.parquet
+
+from archspec import InputError
+from archspec.files import cache_folder
+from archspec.graph.stored import digest
+from archspec.spec.recipe import Data
+from archspec_runtime.data.dataset import Images, PassedOver
+from archspec_runtime.data.encoded import Encoded
+from archspec_runtime.data.hashes import file_hash
+from archspec_runtime.data.layout import files_by_split
+from archspec_runtime.data.table import LABEL_NAMES, Cells, Found, Table
+from archspec_runtime.data.tree import note
+from archspec_runtime.progress import console
+
+SUFFIXES = (".parquet", ".arrow")
+
+
+class _InCells(Encoded):
+    def __init__(
+        self, cells: Any, source: str, files: Sequence[Path], title: str, white: float | None
+    ) -> None:
+        super().__init__(white)
+        self.cells, self.source, self.files, self.title = cells, source, files, title
+        self.is_from_hub = not Path(source).exists()
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def file(self, index: int) -> tuple[bytes, str]:
+        cell, name = self.cells[int(index)].as_py(), f"{self.source}, row {index}"
+        content = cell.get("bytes") if isinstance(cell, dict) else cell
+        if not content and isinstance(cell, dict) and self.is_from_hub and cell["path"]:
+            with datasets.utils.file_utils.xopen(cell["path"], "rb") as stream:
+                content = stream.read()  # the library's own download
+        if not content:
+            raise InputError(f"{name}: the table does not hold this image itself")
+        return content, name
+
+    def content(self, without: int | None = None) -> str:
+        return digest(list(map(file_hash, self.files)), self.title)
+
+
+def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: PassedOver) -> Found:
+    def read(parts: list[str]) -> Table:
+        files = [root / name for name in parts]
+        source = str(files[0] if len(files) == 1 else root)
+        # By content: `datasets` itself would know a file by its name and time alone.
+        cache = cache_folder("tables") / digest(list(map(file_hash, files)))[:24]
+        features = [_features(file) for file in files if file.suffix != ".arrow"]
+        for file, own in zip(files, features, strict=False):
+            if own != features[0]:
+                raise InputError(f"{file} has other columns or classes than {files[0]}")
+        with _reading(source):
+            if not features:
+                data = datasets.concatenate_datasets(
+                    [datasets.Dataset.from_file(str(f)) for f in files]
+                )
+            else:
+                paths = [glob.escape(str(file.absolute())) for file in files]
+                data = datasets.Dataset.from_parquet(
+                    paths, features=features[0], cache_dir=str(cache)
+                )
+        return _table(data, source, files, settings)
+
+    splits = files_by_split(names)
+    if len(homes := {Path(name).parent for name in splits["train"]}) > 1 and len(
+        splits["train"]
+    ) > len({Path(n).name for n in splits["train"]}):
+        message = f"{root} holds several sets of tables: {', '.join(sorted(map(str, homes)))}"
+        raise InputError(f"{message}\n  hint: give --data one of those folders")
+    note(
+        passed_over,
+        "in neither the training nor the validation split",
+        sorted(set(names).difference(*splits.values())),
+    )
+    return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
+
+
+def from_hub(name: str, settings: Data) -> Found:
+    """`OWNER/NAME`, or `OWNER/NAME:CONFIG`. The library keeps its own cache of these."""
+    with _reading(name):
+        found = datasets.load_dataset(*name.split(":", 1))
+
+    def read(parts: list[str]) -> Table:
+        data = datasets.concatenate_datasets([found[part] for part in parts])
+        return _table(data, name, [Path(file["filename"]) for file in data.cache_files], settings)
+
+    return Found(
+        {split: partial(read, parts) for split, parts in files_by_split(list(found)).items()}
+    )
+
+
+def _table(data: Any, source: str, files: Sequence[Path], settings: Data) -> Table:
+    columns: dict[str, Images | Cells] = {}
+    for title, feature in data.features.items():
+        cells = data.data.column(title)
+        if isinstance(feature, datasets.Image) or "binary" in str(cells.type):
+            columns[title] = _InCells(cells, source, files, title, settings.white)
+        else:
+            names = tuple(map(str, getattr(feature, "names", ())))
+            whole = cells.to_pylist() if names or title in LABEL_NAMES else None
+            columns[title] = Cells(partial(_cell, cells), whole, names)
+    return Table(source, len(data), columns)
+
+
+def _cell(cells: Any, index: int) -> Any:
+    return cells[int(index)].as_py()
+
+
+def _features(file: Path) -> Any:
+    """Each file's are read, since the library's error would not say which one is cut short."""
+    with _reading(str(file)):
+        schema = pyarrow.parquet.read_schema(file)
+        features = datasets.Features.from_arrow_schema(schema.remove_metadata())
+        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        for title, kind in about.get("info", {}).get("features", {}).items():
+            if title in features and isinstance(kind, dict) and "names" in kind:
+                features[title] = datasets.ClassLabel(names=kind["names"])
+        return features
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    if not console.is_terminal:
+        datasets.disable_progress_bars()
+    try:
+        yield
+    except Exception as error:  # from the network, the cache or the files: each has its own
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise InputError(f"{source}: cannot read this data set ({reason})") from None

@@ -1,0 +1,137 @@
+"""Tables of images: `metadata.csv`, `.jsonl` or `.parquet`, and StyleGAN's `dataset.json`."""
+
+import csv
+import json
+import posixpath
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from io import BytesIO, StringIO
+from typing import Any
+
+lazy import pyarrow.parquet
+
+from archspec import InputError
+from archspec_runtime.data.table import column_name
+from archspec_runtime.data.tree import Tree
+
+Row = dict[str, Any]
+
+NAMES = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet", "dataset.json")
+_FILE_KEYS = ("file_name", "filename", "file", "file_path", "image_path", "path", "image")
+IMAGE_KEY = "_file_name"  # ends the key of each column of images
+
+
+def is_metadata(name: str) -> bool:
+    return posixpath.basename(name).lower() in NAMES
+
+
+def described(tree: Tree, name: str, images: Collection[str]) -> list[Row] | None:
+    """Its rows, if it has any. Keys that end in `_file_name` hold names in the tree."""
+    path, folder = tree.root / name, posixpath.dirname(name)
+    try:
+        rows = list(_rows(tree.read(name), name.lower()))
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: byte {error.start} is not UTF-8\n  hint: save it as UTF-8"
+        ) from None
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
+    for place, row in rows:
+        for key in [key for key in row if key.endswith(IMAGE_KEY)]:
+            row[key] = _file(row[key], folder, images)
+            if row[key] not in images:
+                hint = "name each image by its path from this file's folder"
+                raise InputError(f"{path}, {place}: there is no image `{row[key]}`\n  hint: {hint}")
+    return [row for _, row in rows] if rows or not name.lower().endswith(".json") else None
+
+
+def _file(written: Any, folder: str, images: Collection[str]) -> str:
+    name = posixpath.normpath(posixpath.join(folder, str(written or "").strip().replace("\\", "/")))
+    if name in images:
+        return name
+    forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    return next((form for form in forms if form in images), name)
+
+
+def _rows(content: bytes, name: str) -> Iterator[tuple[str, Row]]:
+    rows: Iterator[tuple[str, Row]]
+    if name.endswith(".parquet"):
+        records = enumerate(pyarrow.parquet.read_table(BytesIO(content)).to_pylist())
+        rows = ((f"row {number}", row) for number, row in records)
+    else:
+        read = {"csv": _csv, "tsv": _csv, "jsonl": _json_lines, "json": _stylegan}
+        rows = read[name.rpartition(".")[2]](content.decode("utf-8-sig"))
+    renamed: dict[tuple[str, ...], list[str]] = {}
+    for place, row in rows:
+        if (keys := tuple(row)) not in renamed:
+            renamed[keys] = _keys(keys)
+            if not any(key.endswith(IMAGE_KEY) for key in renamed[keys]):
+                raise ValueError(f"{place} has no `file_name`, only {', '.join(keys)}")
+            if len(set(renamed[keys])) < len(keys):
+                raise ValueError(f"{place} has two columns of one name: {', '.join(keys)}")
+        yield place, dict(zip(renamed[keys], row.values(), strict=True))
+
+
+def _keys(written: Collection[str]) -> list[str]:
+    keys = list(map(column_name, written))
+    has_others = any(key.endswith(IMAGE_KEY) for key in keys)
+    main = next((key for key in _FILE_KEYS[: 1 if has_others else None] if key in keys), None)
+    return [f"image{IMAGE_KEY}" if key == main else key for key in keys]
+
+
+def _csv(text: str) -> Iterator[tuple[str, Row]]:
+    """The heading is the first row that names the files' column, and shows the delimiter."""
+    lines = list(StringIO(text, newline=""))
+    headings = (
+        (number, delimiter, cells)
+        for number, line in enumerate(lines[:20])
+        for delimiter in ",;\t|"
+        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        if any(re.fullmatch(rf"\w+{IMAGE_KEY}", key) for key in _keys(cells))
+    )
+    if not (first := next(headings, None)):
+        raise ValueError("no heading names a column `file_name`")
+    start, delimiter, heading = first
+    if len(named := [name for name in heading if name.strip()]) > len(set(named)):
+        raise ValueError(f"line {start + 1} has two columns of one name")
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            place = f"line {start + 1 + reader.line_num}"
+            if any(cell.strip() for cell in cells[len(heading) :]):
+                raise ValueError(
+                    f"{place} has more cells than the heading; quote text with a `{delimiter}`"
+                )
+            if any(cell.strip() for cell in cells) and cells != heading:
+                yield (
+                    place,
+                    {key: cell for key, cell in zip(heading, cells, strict=False) if key.strip()},
+                )
+    except csv.Error as error:
+        raise ValueError(f"line {start + 1 + reader.line_num}: {error}") from None
+
+
+def _json_lines(text: str) -> Iterator[tuple[str, Row]]:
+    """Objects one after another, however they are spread over lines; or one list of them."""
+    decoder, gap, at, line = json.JSONDecoder(), re.compile(r"[\s\ufeff\x1a]*"), 0, 1
+    while (found := gap.match(text, at)) and found.end() < len(text):
+        value, end = decoder.raw_decode(text, found.end())
+        place = f"line {line + found[0].count('\n')}"
+        for row in value if isinstance(value, list) else [value]:
+            if not isinstance(row, dict):
+                raise ValueError(f"{place} is not an object")
+            yield place, row
+        at, line = end, line + text.count("\n", at, end)
+
+
+def _stylegan(text: str) -> Iterator[tuple[str, Row]]:
+    content = json.loads(text)
+    labels = content.get("labels") if isinstance(content, dict) else None
+    for number, entry in enumerate(labels if isinstance(labels, list) else []):
+        if not isinstance(entry, list) or len(entry) != 2:
+            raise ValueError(f"label {number} is not a file's name with its label")
+        yield (
+            f"label {number}",
+            {"file_name": entry[0], "vector" if isinstance(entry[1], list) else "label": entry[1]},
+        )

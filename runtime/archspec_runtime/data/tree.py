@@ -1,0 +1,87 @@
+"""The files of a data set by name, whether they lie in a folder or in archives."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archspec import InputError
+from archspec_runtime.data.archives import Member, is_litter, members
+from archspec_runtime.data.dataset import PassedOver
+from archspec_runtime.data.hashes import scanned
+from archspec_runtime.progress import progress
+
+OUR_MARK = ".archspec"  # a file in each folder of pictures that archspec writes
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    inside: dict[str, Member] = field(default_factory=dict)  # empty for plain files
+
+    def read(self, name: str) -> bytes:
+        try:
+            return self.inside[name].read() if self.inside else (self.root / name).read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"{self.root / name}: cannot read this file ({error.strerror})"
+            ) from None
+
+    def hashes(self, names: Sequence[bytes], group: str) -> NDArray[np.void]:
+        if not self.inside:
+            return scanned(self.root, names, group)["sha256"]
+        content = "".join(self.inside[os.fsdecode(name)].sha256 for name in names)
+        return np.frombuffer(bytes.fromhex(content), "V32")
+
+
+def unpacked(root: Path, archives: Sequence[str]) -> Tree:
+    """Each archive stands in the names like a folder."""
+    inside: dict[str, Member] = {}
+    with progress("reading archives", len(archives), is_shown=len(archives) > 1) as update:
+        for count, archive in enumerate(archives, 1):
+            inside |= {f"{archive}/{n}": member for n, member in members(root / archive).items()}
+            update(count, "")
+    return Tree(root, inside)
+
+
+def files_in(root: Path, passed_over: PassedOver) -> list[str]:
+    """Relative paths, sorted."""
+    found = []
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
+        real, prefix = (
+            Path(folder).resolve(),
+            f"{os.path.relpath(folder, root)}/".removeprefix("./"),
+        )
+        if prefix and _is_our_output(real, names, subfolders):
+            note(passed_over, "written by archspec", [prefix])
+            subfolders.clear()
+            continue
+        subfolders[:] = [
+            n for n in subfolders if not is_litter(n) and not _leads_up(real / n, real)
+        ]
+        found += [prefix + name for name in names if name[0] != "."]
+    return sorted(found)
+
+
+def note(passed_over: PassedOver, reason: str, names: Iterable[str]) -> None:
+    if listed := list(names):
+        passed_over.setdefault(reason, []).extend(listed)
+
+
+def _is_our_output(folder: Path, names: list[str], subfolders: list[str]) -> bool:
+    """Samples, a packed set, a run, or the results of studies."""
+    if OUR_MARK in names or "pack.json" in names:
+        return True
+    is_run = "spec.yaml" in names and (".lock" in names or "checkpoints" in subfolders)
+    return is_run or (folder.name == "studies" and any(name.startswith(".row-") for name in names))
+
+
+def _leads_up(path: Path, real: Path) -> bool:
+    return path.is_symlink() and real.is_relative_to(path.resolve())
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,95 @@
+"""A trial's result as it is stored, and all that such a result depends on."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from archspec import InputError, Spec
+from archspec.graph.stored import digest
+from archspec.spec.recipe import Data, Role, Score, fields_with
+from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.identity import IMAGES, Inputs, run_identity, sampling_inputs, score_identity
+from archspec_runtime.training.inputs import with_data
+
+FORMAT = 2
+VALIDATION = "the validation set"
+
+
+class Entry(BaseModel):
+    """It holds all that its row of the table needs, and so outlives its run."""
+
+    format: int = FORMAT
+    run: str = ""  # its folder's name, once it has started
+    steps: int = 0
+    classes: int = 0
+    spec: str = ""  # as it was trained and scored
+    macs_and_seed: tuple[int, int] = (0, 0)  # which spare loading most other specs
+    inputs: Inputs = Inputs()
+    score: dict[str, Any] | None = None
+    val_loss: float | None = None
+    yardstick: str = ""  # validation losses can be compared if this is the same
+    error: str = ""
+    stale: str = ""  # why a stored result no longer counts
+
+
+class Sources:
+    """Today's inputs of trials. Each data set is opened once."""
+
+    def __init__(self) -> None:
+        self._opened: dict[tuple[str, Data, bool], Dataset | None] = {}
+
+    def data(self, source: str | None, settings: Data, is_strict: bool = True) -> Dataset | None:
+        """None if it cannot be read now, and so is not known to differ."""
+        if source is not None and (key := (source, settings, is_strict)) not in self._opened:
+            self._opened[key] = None
+            with suppress(InputError, OSError):
+                self._opened[key] = open_data(source, settings, is_strict)
+        return None if source is None else self._opened[source, settings, is_strict]
+
+    def of(self, spec: Spec) -> tuple[Spec, Inputs]:
+        """With the classes of its data."""
+        with suppress(InputError, OSError):
+            if dataset := self.data(spec.train.data, spec.data):
+                spec, dataset = with_data(spec, dataset)
+                return spec, self.inputs(spec, dataset)
+        return spec, self.inputs(spec, None)
+
+    def inputs(self, spec: Spec, dataset: Dataset | None) -> Inputs:
+        inputs, score, sampling = Inputs.of(spec, dataset), spec.score, sampling_inputs(spec)
+        inputs.hashes |= sampling.hashes
+        inputs.places |= sampling.places
+        for field in ("inception_weights", "dinov2_weights"):
+            inputs.add_file(f"score.{field}", getattr(score, field))
+        if str(score.reference).lower().endswith(".npz"):
+            inputs.add_file("the reference", score.reference)
+        elif reference := self.data(score.reference, spec.data, is_strict=False):
+            inputs.add("the reference", reference.images.content(), score.reference)
+        if dataset and spec.train.val_every:
+            own = self.data(spec.train.val_data, spec.data, is_strict=False)
+            held_out = dataset.held_out if spec.train.val_data is None else own
+            if held_out or spec.train.val_data is None:
+                content = held_out and [
+                    held_out.images.content(),
+                    held_out.label_hash,
+                    held_out.class_names,
+                ]
+                inputs.add(VALIDATION, digest(content), spec.train.val_data or spec.train.data)
+        return inputs
+
+
+def trial_identity(spec: Spec, inputs: Inputs) -> str:
+    """Of its run at the last step, its score and its validation loss."""
+    paths = fields_with(Score, Role.CONTENT)
+    settings = spec.score.model_dump(mode="json", exclude=paths, exclude_defaults=True)
+    given = sorted(name for name in paths if getattr(spec.score, name) is not None)
+    validation = bool(spec.train.val_every) and [spec.train.val_images, bool(spec.train.val_data)]
+    return score_identity(spec, run_identity(spec, inputs), [settings, given, validation])
+
+
+def yardstick_of(spec: Spec, inputs: Inputs) -> str:
+    """The images of the validation loss. Its times, noise and weighting are the same for all."""
+    images = inputs.hashes.get(VALIDATION), spec.train.val_images
+    is_held_out = images[0] != digest(None)
+    return digest(images, None if is_held_out else inputs.hashes.get(IMAGES))[:12]
