@@ -245,6 +245,8 @@ def test_two_image_columns_need_a_choice_and_both_are_packed(cli, make):
         ("metadata.csv", "file_name,label\na.png,1\nc.png,2", "line 3: there is no image `c.png`"),
         ("metadata.csv", "file_name,text\na.png,red, round", "line 2 has more cells"),
         ("metadata.csv", "file_name,label\na.png,1\nb.png,", "1 of the 2 images"),
+        ("metadata.csv", "file_name,label\na.png,cat\nb.png,Cat", "`Cat` and `cat`"),
+        ("metadata.jsonl", "", "lists no image"),
         ("metadata.csv", "name,label\na.png,1", "no heading names a column `file_name`"),
         ("metadata.csv", "file_name,text\na.png,caf\xe9".encode("latin-1"), "save it as UTF-8"),
         ("metadata.jsonl", '{"file_name": "a.png"}\n{"file_name": "b.p', "line 2"),
@@ -256,6 +258,11 @@ def test_a_mistake_in_metadata_is_named(cli, name, text, message):
         "data", write_files("data", {"a.png": grey(0), "b.png": grey(1), name: text})
     )
     assert status == 1 and message in err, err
+
+
+def test_a_spreadsheets_decimal_commas():
+    files = {"a.png": grey(0), "metadata.csv": "file_name;age\r\na.png;1,5\r\n;\r\n"}
+    assert open_data(write_files("data", files)).others["age"].read(0).tolist() == [1.5]
 
 
 def test_deep_images_have_their_true_levels(cli):

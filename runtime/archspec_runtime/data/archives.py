@@ -42,7 +42,7 @@ class Member(NamedTuple):
 
 def members(path: Path) -> dict[str, Member]:
     """By name. A tar inside a tar stands in the names like a folder."""
-    [stamp] = stamps([os.fsencode(path)])[0].tolist()
+    [stamp] = stamps(path.parent, [os.fsencode(path.name)])[0].tolist()
     with cached("archives", path) as memo, _reading(path):
         index: dict[str, Any] = {}
         with suppress(OSError, ValueError):

@@ -99,6 +99,12 @@ def _as_array(cells: Sequence[Any], source: object) -> NDArray[Any]:
         return np.array([numbers[cell] for cell in cells], np.int64)
     if any(isinstance(cell, float) for cell in texts):
         raise InputError(f"{source}: labels must be whole numbers or names\n  {_NO_LABELS}")
+    spellings: dict[str, str] = {}
+    for text in sorted(text for text in texts.values() if len(text) > 2):  # `A` and `a` may be two
+        loose = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (other := spellings.setdefault(loose, text)) != text:
+            hint = "spell one class in one way, or give the labels as numbers"
+            raise InputError(f"{source} has the labels `{other}` and `{text}`\n  hint: {hint}")
     return np.array([texts[cell] for cell in cells])
 
 

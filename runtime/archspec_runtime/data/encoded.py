@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from archspec import InputError
 from archspec.graph.types import Image
 from archspec_runtime.data.dataset import Images, Labels, Pixels, spot_checks
-from archspec_runtime.data.hashes import combined
+from archspec_runtime.data.hashes import as_bytes, combined
 from archspec_runtime.data.pictures import check_levels, decoded, opened
 from archspec_runtime.data.tree import Tree
 
@@ -52,7 +52,7 @@ class Files(Encoded):
         """A name is empty where a row has no such image."""
         super().__init__(white)
         self.tree, self.group = tree, group
-        self.names = np.array(list(map(os.fsencode, names)))  # far smaller than a list
+        self.names = np.array(as_bytes(names))  # far smaller than a list
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,6 +1,7 @@
 """From a tree of image files to its splits and columns."""
 
 import posixpath
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,9 +41,9 @@ Columns = dict[str, list[str]]  # of files' names
 def from_tree(
     tree: Tree, images: list[str], others: list[str], settings: Data, passed_over: PassedOver
 ) -> Found:
-    if heic := next((name for name in images if name[-5:].lower() in (".heic", ".heif")), None):
-        read_heic(str(tree.root / heic))
-    homes = [name.rpartition("/")[0] for name in images]
+    if heic := [name for name in images if name[-4] in "hH"]:  # no other image's extension has it
+        read_heic(str(tree.root / heic[0]))
+    homes = _homes(images)
     counts = {tuple(home.split("/")) if home else (): n for home, n in Counter(homes).items()}
     splits, unread = {}, set(others)
     rows = _metadata(tree, images, others, unread)
@@ -138,7 +139,7 @@ class _Split:
         return self._with_classes(table, files, cells)
 
     def _with_classes(self, table: Table, files: Columns, cells: dict[str, Cells]) -> Table:
-        homes = [name.rpartition("/")[0] for name in _some_file(files)]
+        homes = _homes(_some_file(files))
         is_asked = self.settings.label == FOLDER
         folders = {home: self.folders[home] for home in set(homes)}
         by_home = classes_of(folders, False if is_asked else bool(cells) or None)
@@ -148,7 +149,7 @@ class _Split:
             return table
         numbers = {name: number for number, name in enumerate(names)}
         of_home = {home: numbers.get(name, -1) for home, name in by_home.items()}
-        labels = np.array([of_home[home] for home in homes], np.int64)
+        labels = np.fromiter(map(of_home.__getitem__, homes), np.int64, len(homes))
         if loose := int((labels < 0).sum()):
             if (nested := len(labels) - loose) <= loose * len(names) or len(names) < 2:
                 message = f"{table.source} has {loose} images of its own and {nested} in subfolders"
@@ -187,6 +188,11 @@ class _Split:
             "image" if title == "images" else title: [column.get(key, "") for key in keys]
             for title, column in found.items()
         }
+
+
+def _homes(names: list[str]) -> list[str]:
+    """Each file's folder, with one string for all the files of a folder."""
+    return [sys.intern(name.rpartition("/")[0]) for name in names]
 
 
 def _first_file(row: Row) -> str:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -25,29 +26,34 @@ _BLOCK = 2**22
 
 
 def file_hash(path: Path) -> str:
-    return bytes(scanned(path.parent, [path.name], path.name)["sha256"][0]).hex()
+    return bytes(scanned(path.parent, [os.fsencode(path.name)], path.name)["sha256"][0]).hex()
 
 
 def combined(hashes: NDArray[np.void]) -> str:
     return hashlib.sha256(hashes.tobytes()).hexdigest()
 
 
-def scanned(root: Path, names: Sequence[str | bytes], group: str) -> NDArray[np.void]:
+def as_bytes(names: Sequence[str]) -> list[bytes]:
+    return os.fsencode("\0".join(names)).split(b"\0")
+
+
+def scanned(root: Path, names: Sequence[bytes], group: str) -> NDArray[np.void]:
     """An entry of SCAN for each file. `group` names this list among those of its folder."""
     start = os.fsencode(root) + b"/"
     found = np.zeros(len(names), SCAN)
-    found["stamp"], sizes = stamps([start + os.fsencode(name) for name in names])
+    found["stamp"], sizes = stamps(root, names)
     with cached("hashes", root, group) as memo:
         missing = np.flatnonzero(~_recall(memo, found))
         is_long = len(missing) > 10_000 or int(sizes[missing].sum()) > 2**31
         mapped = threaded if sizes[missing].sum() > _SMALL * len(missing) else map
-        scans = mapped(_scan, (start + os.fsencode(names[index]) for index in missing.tolist()))
+        scans = mapped(_scan, (start + names[index] for index in missing.tolist()))
         is_known = np.ones(len(names), bool)
-        is_known[missing] = False
+        is_known[missing], hashes, are_ours = False, found["sha256"], found["is_ours"]
         try:
             with progress("reading new files once", len(missing), is_shown=is_long) as update:
                 for count, (index, scan) in enumerate(zip(missing.tolist(), scans, strict=True)):
-                    found[index], is_known[index] = (found[index][0], *scan), True
+                    hashes[index], are_ours[index] = scan
+                    is_known[index] = True
                     if count % 256 == 0:
                         update(count, "")
         finally:  # so that a stop loses none of it
@@ -57,11 +63,23 @@ def scanned(root: Path, names: Sequence[str | bytes], group: str) -> NDArray[np.
     return found
 
 
-def stamps(paths: Sequence[bytes]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+def stamps(root: Path, names: Sequence[bytes]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """A number that any change to the file changes, or 0 if it is too soon to tell; and sizes."""
     settled = time.time_ns() - _SETTLED_NS
-    statuses = (value for path in paths for value in _status(path))
-    inodes, sizes, times = np.fromiter(statuses, np.uint64, 3 * len(paths)).reshape(-1, 3).T
+    folder = os.open(root, os.O_RDONLY)
+
+    def status(name: bytes) -> tuple[int, int, int]:
+        try:
+            found = os.stat(name, dir_fd=folder)
+        except FileNotFoundError:
+            return 0, 0, 0
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+    try:
+        values = np.fromiter(chain.from_iterable(map(status, names)), np.uint64, 3 * len(names))
+    finally:
+        os.close(folder)
+    inodes, sizes, times = values.reshape(-1, 3).T
     mixed = (inodes * np.uint64(0x9E3779B97F4A7C15) + sizes) * np.uint64(0xD1B54A32D192ED03) + times
     return np.where((times > 0) & (times < settled), mixed, 0), sizes
 
@@ -83,19 +101,14 @@ def _recall(memo: Path, found: NDArray[np.void]) -> NDArray[np.bool_]:
         known = archive["arr_0"]
     if not len(known):
         return np.zeros(len(found), bool)
+    if np.array_equal(known["stamp"], found["stamp"]):
+        found[:] = known
+        return np.ones(len(found), bool)
     order = np.argsort(known["stamp"])
     near = order[np.searchsorted(known["stamp"][order], found["stamp"]) % len(known)]
     is_known = known["stamp"][near] == found["stamp"]
     found[is_known] = known[near[is_known]]
     return is_known
-
-
-def _status(path: bytes) -> tuple[int, int, int]:
-    try:
-        status = os.stat(path)  # noqa: PTH116  (a Path for each would take seconds)
-    except FileNotFoundError:
-        return 0, 0, 0
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _scan(path: bytes) -> tuple[bytes, bool]:

@@ -37,13 +37,15 @@ def described(tree: Tree, name: str, images: Collection[str]) -> list[Row] | Non
         ) from None
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
+    if not rows and not name.lower().endswith(".json"):
+        raise InputError(f"{path} lists no image\n  hint: fill it, or remove it")
     for place, row in rows:
         for key in [key for key in row if key.endswith(IMAGE_KEY)]:
             row[key] = _file(row[key], folder, images)
             if row[key] not in images:
                 hint = "name each image by its path from this file's folder"
                 raise InputError(f"{path}, {place}: there is no image `{row[key]}`\n  hint: {hint}")
-    return [row for _, row in rows] if rows or not name.lower().endswith(".json") else None
+    return [row for _, row in rows] or None
 
 
 def _file(written: Any, folder: str, images: Collection[str]) -> str:
@@ -103,6 +105,8 @@ def _csv(text: str) -> Iterator[tuple[str, Row]]:
                 raise ValueError(
                     f"{place} has more cells than the heading; quote text with a `{delimiter}`"
                 )
+            if delimiter == ";":  # where a spreadsheet writes these, its decimals have a comma
+                cells = [c.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", c) else c for c in cells]
             if any(cell.strip() for cell in cells) and cells != heading:
                 yield (
                     place,

@@ -2,6 +2,7 @@
 
 import re
 from difflib import get_close_matches
+from itertools import filterfalse
 from pathlib import Path
 
 from archspec import InputError
@@ -10,7 +11,7 @@ from archspec_runtime.data import hugging_face
 from archspec_runtime.data.arrays import from_array_files, from_npy, from_npz
 from archspec_runtime.data.dataset import Dataset, PassedOver
 from archspec_runtime.data.folders import from_tree
-from archspec_runtime.data.hashes import scanned
+from archspec_runtime.data.hashes import as_bytes, scanned
 from archspec_runtime.data.idx import from_idx
 from archspec_runtime.data.layout import is_archive
 from archspec_runtime.data.metadata import is_metadata
@@ -70,8 +71,10 @@ def _is_on_hub(source: str) -> bool:
 def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedOver) -> Found:
     """Images, archives, tables or arrays. Beside more images, one of the others is a stray."""
     images, others = _images_and_others(names)
-    if pngs := [name for name in images if name.endswith(".png")]:
-        ours = {pngs[index] for index in scanned(root, pngs, "png")["is_ours"].nonzero()[0]}
+    if pngs := [name for name in images if name[-4:] == ".png"]:
+        ours = {
+            pngs[index] for index in scanned(root, as_bytes(pngs), "png")["is_ours"].nonzero()[0]
+        }
         note(passed_over, "written by archspec", sorted(ours))
         images = [name for name in images if name not in ours] if ours else images
     archives = list(filter(is_archive, others))
@@ -95,8 +98,5 @@ def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedO
 
 
 def _images_and_others(names: list[str]) -> tuple[list[str], list[str]]:
-    images: list[str] = []
-    others: list[str] = []
-    for name in names:
-        (images if name.lower().endswith(EXTENSIONS) else others).append(name)
-    return images, others
+    others = [name for name in names if not name.lower().endswith(EXTENSIONS)]
+    return list(filterfalse(set(others).__contains__, names)) if others else names, others

@@ -30,7 +30,7 @@ class Tree:
                 f"{self.root / name}: cannot read this file ({error.strerror})"
             ) from None
 
-    def hashes(self, names: Sequence[bytes], group: str) -> NDArray[np.void]:
+    def hashes(self, names: list[bytes], group: str) -> NDArray[np.void]:
         if not self.inside:
             return scanned(self.root, names, group)["sha256"]
         content = "".join(self.inside[os.fsdecode(name)].sha256 for name in names)
@@ -49,20 +49,21 @@ def unpacked(root: Path, archives: Sequence[str]) -> Tree:
 
 def files_in(root: Path, passed_over: PassedOver) -> list[str]:
     """Relative paths, sorted."""
-    found = []
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
-        real, prefix = (
-            Path(folder).resolve(),
-            f"{os.path.relpath(folder, root)}/".removeprefix("./"),
+    found, folders = [], [""]
+    while folders:
+        real = (root / (prefix := folders.pop())).resolve()
+        entries = list(os.scandir(root / prefix))  # os.walk takes twice as long
+        names, inner = (
+            [entry.name for entry in entries],
+            {e.name for e in filter(os.DirEntry.is_dir, entries)},
         )
-        if prefix and _is_our_output(real, names, subfolders):
+        if prefix and _is_our_output(real, set(names)):
             note(passed_over, "written by archspec", [prefix])
-            subfolders.clear()
             continue
-        subfolders[:] = [
-            n for n in subfolders if not is_litter(n) and not _leads_up(real / n, real)
+        folders += [
+            f"{prefix}{n}/" for n in inner if not is_litter(n) and not _leads_up(real / n, real)
         ]
-        found += [prefix + name for name in names if name[0] != "."]
+        found += [prefix + name for name in names if name[0] != "." and name not in inner]
     return sorted(found)
 
 
@@ -71,17 +72,13 @@ def note(passed_over: PassedOver, reason: str, names: Iterable[str]) -> None:
         passed_over.setdefault(reason, []).extend(listed)
 
 
-def _is_our_output(folder: Path, names: list[str], subfolders: list[str]) -> bool:
+def _is_our_output(folder: Path, names: set[str]) -> bool:
     """Samples, a packed set, a run, or the results of studies."""
     if OUR_MARK in names or "pack.json" in names:
         return True
-    is_run = "spec.yaml" in names and (".lock" in names or "checkpoints" in subfolders)
+    is_run = "spec.yaml" in names and (".lock" in names or "checkpoints" in names)
     return is_run or (folder.name == "studies" and any(name.startswith(".row-") for name in names))
 
 
 def _leads_up(path: Path, real: Path) -> bool:
     return path.is_symlink() and real.is_relative_to(path.resolve())
-
-
-def _raise(error: OSError) -> None:
-    raise error
