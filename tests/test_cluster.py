@@ -145,7 +145,7 @@ def large_photos():
     """Decoding one takes longer than a step of the smallest model."""
     for index in range(8):
         Path(f"photos/{index % 2}").mkdir(parents=True, exist_ok=True)
-        Pillow.effect_noise((1200, 900), 20 + index).save(f"photos/{index % 2}/{index}.jpg")
+        Pillow.effect_noise((2400, 1800), 20 + index).save(f"photos/{index % 2}/{index}.jpg")
     return "photos"
 
 
@@ -180,8 +180,8 @@ def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(sta
         if not is_kill:
             assert f"Saved step {rows_in('run')}." in err and "Traceback" not in err
             assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
-    waited = sum(column("run", "data_wait_seconds"))
-    assert waited > 0.5 * sum(7 / rate for rate in column("run", "images_per_second"))
+    waits = zip(column("run", "data_wait_seconds"), column("run", "images_per_second"), strict=True)
+    assert np.median([seconds * rate / 7 for seconds, rate in waits]) > 0.5  # of each step
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A stored result is reused exactly when nothing that it depends on has changed."""
 
+import importlib
 import json
 import os
 import shutil
@@ -17,11 +18,13 @@ from small_runs import photos, run, state
 from support import MICRO, ROOT, randomised
 
 import archspec
-from archspec.spec.recipe import Train
+from archspec.spec.recipe import Sample, Train
 from archspec_runtime import save_model, train
 from archspec_runtime.data import hashes
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.identity import run_identity
+from archspec_runtime.plugin_sources import source_of
+from archspec_runtime.sampling.shards import Job
 from archspec_runtime.training.finding import readings
 from archspec_runtime.training.inputs import training_data
 
@@ -172,6 +175,48 @@ def test_the_same_for_every_change(lab, start, subtests):
     for change in CHANGES:
         with subtests.test(str(change)):
             assert_changes_together(before, outcome(start, change))
+
+
+SAMPLER = {"solver": "heun", "steps": 3, "cfg": 3, "cfg_interval": (0.3, 1), "internal": 0.5}
+SAMPLER |= {"internal_interval": (0.5, 1), "internal_output": "prediction", "floor": 0.6}
+SAMPLER |= {"precision": "bf16", "compile": False, "kernels": "torch"}
+
+
+@pytest.mark.parametrize("field", Sample.model_fields)
+def test_a_scores_identity_changes_exactly_when_the_samples_do(field):
+    start = {"steps": 4, "precision": "fp32", "internal_interval": (0, 1)}
+    model = randomised(archspec.build("pixsgr_tiny", image_size=16, sample=start))
+    recipes = model.spec.sample, archspec.load(model.spec, sample={field: SAMPLER[field]}).sample
+    a, b = (Job(model, recipe, [0, 1], 0) for recipe in recipes)
+    is_same = (a.in_memory(torch.device("cpu")) == b.in_memory(torch.device("cpu"))).all()
+    assert (a.identity() == b.identity()) == is_same
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "counts"),
+    [
+        ("def f():\n    from NAME_helper import g\n    return g()", "return 1", "return 2", True),
+        (
+            "lazy import NAME_helper\ndef f():\n    return NAME_helper.g()",
+            "return 1",
+            "return 2",
+            True,
+        ),
+        ("found = []\nfound.insert(0, lambda x: x**2)\n[f] = found", "**2", "**3", True),
+        ("def f(spec):\n    return spec\nspec = 100", "100", "200", False),
+        ("TABLE = {}\nTABLE[0] = 100\ndef f():\n    return TABLE", "100", "200", True),
+    ],
+)
+def test_what_counts_as_a_plugins_code(monkeypatch, text, old, new, counts):
+    name, found = f"plugin_{abs(hash(text))}", []
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for change in (old, new):
+        for file, content in {name: text, f"{name}_helper": "def g():\n    return 1"}.items():
+            Path(f"{file}.py").write_text(content.replace(old, change).replace("NAME", name))
+        monkeypatch.syspath_prepend(Path.cwd())
+        sys.modules.pop(name, None)
+        found.append(source_of(importlib.import_module(name).f))
+    assert (found[0] != found[1]) == counts
 
 
 @settings(max_examples=10)

@@ -122,6 +122,16 @@ def test_kaggles_test_images_are_passed_over_and_named(cli):
         (["train2017", "val2017", "test2017"], (), [3, 3]),
         (["bus", "car", "ship", "test", "train"], ("bus", "car", "ship", "test", "train"), [15]),
         (["bullet_train", "cat", "test_tube"], ("bullet_train", "cat", "test_tube"), [9]),
+        (["train/a", "valid/a", "train_valid/a", "train_backup/a"], ("a",), [3, 3]),
+        (["train2017", "val2017", "test2017", "unlabeled2017"], (), [3, 3]),
+        (["set/training_set/a", "set/test_set/a", "set/single_prediction"], ("a",), [3, 3]),
+        (["trainval", "test"], (), [3, 3]),
+        (["train/train/a", "train/train/b", "train/val/a"], ("a", "b"), [6, 3]),
+        (["bullet_train", "test_tube"], ("bullet_train", "test_tube"), [6]),
+        (["images/train", "images/val", "masks/train", "masks/val"], (), [3, 3]),
+        (["a/images", "a/masks", "b/images", "b/masks"], ("a", "b"), [6]),
+        (["train_images", "train_masks"], (), [3]),
+        (["mask", "no_mask"], ("mask", "no_mask"), [6]),
         (["train/a/images", "train/b/images"], ("a", "b"), [6]),
     ],
 )
@@ -263,6 +273,46 @@ def test_a_mistake_in_metadata_is_named(cli, name, text, message):
 def test_a_spreadsheets_decimal_commas():
     files = {"a.png": grey(0), "metadata.csv": "file_name;age\r\na.png;1,5\r\n;\r\n"}
     assert open_data(write_files("data", files)).others["age"].read(0).tolist() == [1.5]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"dataset.json": '{"labels": {"a": 0}}'},
+        {"dataset.json": '{"labels": ["a", "b"]}'},
+        {"a/0.json": '{"category": "photo"}'},
+        {"a/metadata.csv": "file_name,text,label\n0.png,x,\n1.png,y,\n2.png,z,"},
+        {
+            "metadata.csv": "file_name,split\n"
+            + "".join(f"{c}/{n}.png,train\n" for c in "ab" for n in range(3))
+        },
+        {"code.zip": ""},
+    ],
+)
+def test_other_files_leave_the_classes_of_folders_alone(files):
+    data = open_data(write_files(photos("data", "ab"), files))
+    assert (data.class_names, data.labels.tolist()) == (("a", "b"), [0, 0, 0, 1, 1, 1])
+
+
+def test_a_preview_beside_arrays_and_metadata_beside_a_zip():
+    write_files("arrays", {"preview.png": grey(9)})
+    np.save("arrays/my_data_images.npy", np.ones((5, 6, 6), np.uint8))
+    np.save("arrays/my_data_labels.npy", np.arange(5))
+    assert len(open_data("arrays/my_data_images.npy").class_names) == 5
+    assert len(open_data("arrays").class_names) == 5
+    write_files("zipped", {"metadata.csv": "file_name,label\na.png,cat\nb.png,dog"})
+    write_zip("zipped/images.zip", {"a.png": grey(0), "b.png": grey(1)})
+    assert open_data("zipped").class_names == ("cat", "dog")
+
+
+def test_a_held_out_row_is_no_part_of_the_training_images():
+    files = {
+        "a.png": grey(0),
+        "b.png": grey(1),
+        "metadata.csv": "file_name,split\na.png,train\nb.png,val",
+    }
+    before = open_data(write_files("data", files)).images.content()
+    assert open_data(write_files("data", {"b.png": grey(2)})).images.content() == before
 
 
 def test_deep_images_have_their_true_levels(cli):

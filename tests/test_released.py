@@ -82,6 +82,30 @@ def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
     assert "done" not in cli("study", "run", "study.yaml", "--set=sample.floor=0", "--dry-run")[1]
 
 
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_its_results_outlive_their_runs(lab, cli, is_adopted):
+    if is_adopted:
+        cli("study", "run", "study.yaml")
+    for folder in Path("runs").glob("row-*"):
+        shutil.rmtree(folder)
+    assert cli("study", "run", "study.yaml", "--slurm", "--dry-run")[1].count("done") == 3
+    assert "519.89" in cli("study", "report", "study.yaml")[1]
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_they_are_held_to_every_input_from_then_on(lab, cli, split):
+    cli("study", "run", "study.yaml")
+    Pillow.new("RGB", (10, 8)).save(f"photos/{split}/cat/1.png")
+    assert cli("study", "report", "study.yaml")[1].count("stale") == 3
+
+
+@pytest.mark.slow
+def test_two_checkpoints_of_one_step_have_their_own_scores(lab, cli):
+    files = sorted(Path("runs").glob("row-*/checkpoints/*"))
+    found = [json.loads(cli("score", file, "--json")[1])["fd_dinov2"] for file in files]
+    assert found == pytest.approx([519.89, 823.80], rel=0.02)
+
+
 def test_its_results_go_stale_like_any_others(lab, cli):
     Pillow.new("RGB", (10, 8)).save("photos/train/cat/3.png")
     assert cli("study", "report", "study.yaml")[1].count("stale") == 3

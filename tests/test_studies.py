@@ -328,9 +328,15 @@ def test_a_row_that_was_trained_further_by_hand(finished, cli):
 def test_one_replaced_image_makes_a_result_stale(finished, trained, split, steps):
     [before] = table(finished)
     Pillow.new("RGB", (14, 9)).save(f"photos/{split}/b/1.png")
-    assert "stale: the " in finished("report", "--out=stale")
+    assert "stale: the " in finished("report")
     assert "done" in finished("run") and len(trained) == steps
     assert table(finished)[0]["val_loss"] != before["val_loss"]
+
+
+def test_data_that_no_longer_fits_is_not_taken_for_unchanged(finished):
+    finished("run", "--set=classes=2")
+    photos("photos/train", "c")
+    assert "stale: the images" in finished("report", "--set=classes=2")
 
 
 def test_results_are_found_from_elsewhere_and_after_the_data_has_moved(finished, monkeypatch):

@@ -105,6 +105,8 @@ def run(
     if any(row.spec.train.data is None for row in study.rows):
         raise InputError(f"{study.name} needs data to train on\n  hint: add --data DATA")
     missing = tasks.unfinished(study, ledger)
+    for trial in [] if dry_run else [t for trials in study.tasks().values() for t in trials]:
+        ledger.adopt(trial)
     print(f"{len(missing)} of {len(study.tasks())} runs have work left.", file=sys.stderr)
     if missing and (slurm or sbatch):
         script, logs = (

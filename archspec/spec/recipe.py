@@ -187,7 +187,7 @@ class Train(Checked):
 class Sample(Checked):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
     """`adams`, `euler`, `heun`, or your own. The papers' specs have 50 steps of `heun`."""
-    steps: Annotated[Count, Role.LENGTH] = 30
+    steps: Count = 30
     """Even steps from t = 0 to 1. Each is one evaluation; Heun's are two, but for its last."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""

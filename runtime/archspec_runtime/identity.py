@@ -46,7 +46,9 @@ class Inputs(BaseModel):
         if dataset:
             inputs.count, inputs.may_flip = len(dataset), dataset.may_flip
             inputs.add(IMAGES, dataset.images.content(), spec.train.data)
-            inputs.add(LABELS, dataset.label_hash if spec.classes else "", spec.train.data)
+            names = dataset.class_names if spec.train.init else ()  # which choose their first rows
+            labels = digest(dataset.label_hash, names) if spec.classes else ""
+            inputs.add(LABELS, labels, spec.train.data)
             first = dataset.images.first_hashes(dataset.by_number.labels)
             inputs.first_hash = first[0] if first else ""
             inputs.class_names = digest(dataset.class_names[: spec.classes])
@@ -165,7 +167,7 @@ def run_changes(old: Spec, then: Inputs, new: Spec, now: Inputs, step: int) -> l
         written = [{section: getattr(s, section).model_dump(include=fields)} for s in (old, new)]
         changes += _in_words(*written) or [f"{section}.{name}" for name in sorted(fields)]
     if before["train"].get("steps") != after["train"].get("steps"):
-        changes.append("a cosine's rates follow from its length; train.schedule=constant can go on")
+        changes.append("a cosine's length is fixed; only a run begun with a constant rate can grow")
     return changes + [changed_text(name, now) for name in now.changed_since(then)]
 
 
@@ -177,7 +179,7 @@ def without_length(identity: dict[str, Any]) -> dict[str, Any]:
 def changed_text(name: str, now: Inputs) -> str:
     place = now.places.get(name)
     if name in (IMAGES, LABELS):
-        return f"{name}: those in {place} are not those it was trained on"
+        return f"{name} in {place} are not those it was trained on"
     return f"{name}, in {place}, has changed"
 
 

@@ -5,14 +5,14 @@ docstrings, layout and the file's other definitions do not count.
 """
 
 import ast
-import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from symtable import SymbolTable, symtable
 from typing import Any
 
 from archspec.graph.stored import digest
@@ -33,7 +33,7 @@ def source_of(definition: Any) -> tuple[str, str] | None:
     package, seen, texts = module.partition(".")[0], set(), set()
     if not _statements(module):
         return None
-    pending = [(module, name if name.isidentifier() else _EVERYTHING)]
+    pending = [(module, name)]
     while pending:
         module, name = wanted = pending.pop()
         if wanted in seen or not _is_users(module, package):
@@ -58,23 +58,38 @@ def source_of(definition: Any) -> tuple[str, str] | None:
 
 
 def _is_users(module: str, package: str) -> bool:
-    file, top = getattr(sys.modules.get(module), "__file__", None), module.partition(".")[0]
-    is_library = not file or top in _OURS or any(map(Path(file).is_relative_to, _LIBRARIES))
+    top = module.partition(".")[0]
+    file = _file_of(top)
+    is_library = (
+        top in _OURS
+        or top in sys.stdlib_module_names
+        or any(map(Path(file or "").is_relative_to, _LIBRARIES))
+    )
     return top == package or not is_library
 
 
+def _file_of(module: str) -> str | None:
+    """Also of one that is only imported once it is needed."""
+    if module in sys.modules:
+        return getattr(sys.modules[module], "__file__", None)
+    with suppress(ImportError, ValueError, AttributeError):
+        return getattr(find_spec(module), "origin", None)
+    return None
+
+
 def _statements(module: str) -> list[ast.stmt]:
-    with suppress(OSError, TypeError, KeyError, SyntaxError):
-        return _parsed(inspect.getsource(sys.modules[module]))
+    with suppress(OSError, TypeError, SyntaxError, ValueError):
+        return _parsed(Path(_file_of(module)).read_bytes())  # type: ignore[arg-type]
     return []
 
 
 @cache
-def _parsed(text: str) -> list[ast.stmt]:
+def _parsed(text: bytes) -> list[ast.stmt]:
     tree = ast.parse(text)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [s for s in body if not isinstance(s, ast.Pass) and not _is_docstring(s)]
+            kept = [s for s in body if not isinstance(s, ast.Pass) and not _is_docstring(s)]
+            body[:] = kept or [ast.Pass()]
     return [
         s for s in tree.body if not (isinstance(s, ast.If) and "__name__" in ast.unparse(s.test))
     ]
@@ -92,6 +107,8 @@ def _affects(statement: ast.stmt, name: str) -> bool:
         return name in (statement.name, _EVERYTHING)
     for node in ast.walk(statement):
         match node:
+            case ast.Lambda():
+                found = "<lambda>"
             case ast.Name(found, ast.Store()) | ast.FunctionDef(found) | ast.ClassDef(found):
                 pass
             case ast.Attribute(ast.Name(found), ctx=ast.Store()) | ast.Subscript(
@@ -108,15 +125,25 @@ def _affects(statement: ast.stmt, name: str) -> bool:
 
 
 def _uses(statement: ast.stmt, module: str) -> Iterator[tuple[str, str]]:
+    yield from (
+        (module, name) for name in _globals(symtable(ast.unparse(statement), module, "exec"))
+    )
     for node in ast.walk(statement):
-        if isinstance(node, ast.Name):
-            yield module, node.id
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value:
             home, _, name = node.value.rpartition(".")  # as in Layer("my_plugin.MyLayer")
             if home in sys.modules:
                 yield home, name
         elif isinstance(node, ast.stmt):
             yield from ((home, name) for _, home, name in _imports(node, module))
+
+
+def _globals(table: SymbolTable) -> set[str]:
+    own = {
+        symbol.get_name()
+        for symbol in table.get_symbols()
+        if symbol.is_global() and symbol.is_referenced()
+    }
+    return own.union(*map(_globals, table.get_children()))
 
 
 def _imports(statement: ast.stmt, module: str) -> Iterator[tuple[str, str, str]]:
@@ -125,8 +152,9 @@ def _imports(statement: ast.stmt, module: str) -> Iterator[tuple[str, str, str]]
         for alias in statement.names:
             yield alias.asname or alias.name.partition(".")[0], alias.name, _EVERYTHING
     elif isinstance(statement, ast.ImportFrom):
+        is_package = str(_file_of(module)).endswith("__init__.py")
         written = "." * statement.level + (statement.module or "")
-        home = resolve_name(written, sys.modules[module].__package__)
+        home = resolve_name(written, module if is_package else module.rpartition(".")[0])
         for alias in statement.names:
             yield alias.asname or alias.name, home, alias.name
             yield alias.asname or alias.name, f"{home}.{alias.name}", _EVERYTHING

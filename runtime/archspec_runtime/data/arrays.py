@@ -23,7 +23,7 @@ from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.layout import HELD_OUT, TRAINING, files_by_split
 from archspec_runtime.data.pictures import from_array
 from archspec_runtime.data.table import Cells, Found, Gathered, Table
-from archspec_runtime.data.tree import note
+from archspec_runtime.data.tree import OTHER_SPLIT, note
 
 _IMAGE_KEYS = ("images", "image", "x", "arr_0", "data", "imgs")
 _LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class", "fine_labels")
@@ -37,7 +37,8 @@ class Arrays(Images):
     """A memory map's images are read one by one: mapped pages would count as our memory."""
 
     def __init__(self, images: Any, source: object) -> None:
-        if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size:
+        is_one = images.ndim == 3 and images.shape[2] in (3, 4) and min(images.shape[:2]) > 4
+        if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size or is_one:
             found = f"{source} holds {images.dtype} values of shape {images.shape}"
             raise InputError(
                 f"{found}\n  hint: images are uint8, (count, height, width[, channels])"
@@ -111,12 +112,11 @@ def check_filled(array: Any, path: Path) -> Any:
 
 def from_npy(path: Path, settings: Data) -> Found:
     """With its labels: `y_train.npy` for `x_train.npy`, or `NAME_labels.npy` for any."""
-    words = "|".join((*_IMAGE_KEYS, *_LABEL_KEYS))
-    key = rf"(?i)images|(?<![a-z])({words})(?![a-z])"
+    words = "|".join(_IMAGE_KEYS)
     named = {f"{path.stem}_labels.npy": "labels", path.name: "images"}
-    for word in _LABEL_KEYS:
-        for spelt in (word, word.upper()):
-            named.setdefault(re.sub(key, spelt, path.name, count=1), "labels")
+    for part in [*re.finditer(rf"(?i:images|(?<![a-z])({words})(?![a-z]))|X", path.stem)][::-1]:
+        for word in (w for key in _LABEL_KEYS for w in (key, key.upper(), key.title())):
+            named.setdefault(path.name[: part.start()] + word + path.name[part.end() :], "labels")
     files = {
         title: path.with_name(n)
         for n, title in reversed(named.items())
@@ -136,6 +136,14 @@ def from_array_files(
     """Several `.npz` follow each other, as downsampled ImageNet's. Each `.npy` is a column."""
     if not (archives := [name for name in names if name.lower().endswith(".npz")]):
         loaders = {Path(name).stem.lower(): partial(_npy, root / name) for name in names}
+        start = os.path.commonpath([key.replace("_", "/") for key in loaders]).replace("/", "_")
+        if (
+            len(loaders) > 1
+            and start not in loaders
+            and not loaders.keys() & _IMAGE_KEYS
+            and start not in _IMAGE_KEYS
+        ):
+            loaders = {key.removeprefix(f"{start}_"): load for key, load in loaders.items()}
         if len(loaders) < len(names):
             loaders = {
                 name[:-4].lower().replace("/", "_"): partial(_npy, root / name) for name in names
@@ -165,7 +173,7 @@ def from_array_files(
     splits = files_by_split(archives)
     note(
         passed_over,
-        "in neither the training nor the validation split",
+        OTHER_SPLIT,
         sorted(set(names).difference(*splits.values())),
     )
     return Found({split: partial(joined, parts) for split, parts in splits.items()}, passed_over)
@@ -226,7 +234,7 @@ def _table(arrays: Loaders, class_names: Callable[[], Any], keys: list[str], sou
         elif array.dtype == np.uint8 and array.ndim in (3, 4):
             columns[key] = Arrays(array, source)
         elif key == label:
-            names = (n if isinstance(n, bytes) else str(n) for n in class_names())
+            names = (n if isinstance(n, bytes) else str(n) for n in np.atleast_1d(class_names()))
             columns["label"] = Cells.of(array, tuple(map(as_text, names)))
         else:
             columns.setdefault(key, Cells.of(array))
@@ -236,4 +244,9 @@ def _table(arrays: Loaders, class_names: Callable[[], Any], keys: list[str], sou
 def _in_planes(data: Any) -> Any:
     """CIFAR and downsampled ImageNet keep each image as one row: all red, all green, all blue."""
     side = math.isqrt(data.shape[1] // 3) if data.ndim == 2 else 0
-    return data.reshape(-1, 3, side, side) if side and data.shape[1] == 3 * side**2 else data
+    if not side or data.shape[1] != 3 * side**2:
+        return data
+    some = data[:64].astype(int)
+    next_to, three_on = (np.abs(some[:, gap:] - some[:, :-gap]).mean() for gap in (1, 3))
+    is_interleaved = side > 1 and three_on < 0.8 * next_to  # then neighbours are other colours
+    return data.reshape(-1, side, side, 3) if is_interleaved else data.reshape(-1, 3, side, side)

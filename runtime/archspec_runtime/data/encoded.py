@@ -62,6 +62,10 @@ class Files(Encoded):
             raise InputError(f"{self.tree.root}: row {index} has no image for {self.group}")
         return self.tree.read(name), f"{self.tree.root / name}"
 
+    def rows(self, chosen: Sequence[int]) -> Files:
+        names = [os.fsdecode(self.names[row]) for row in chosen]
+        return Files(self.tree, names, f"{self.group} from {chosen[0]}", self.white)
+
     @cached_property
     def _hashes(self) -> NDArray[np.void]:
         return self.tree.hashes(self.names[self.names != b""].tolist(), self.group)

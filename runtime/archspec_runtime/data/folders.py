@@ -1,6 +1,6 @@
 """From a tree of image files to its splits and columns."""
 
-import posixpath
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -13,27 +13,15 @@ import numpy as np
 from archspec import InputError
 from archspec.spec.recipe import Data
 from archspec_runtime.data.classes import as_text, in_order
-from archspec_runtime.data.dataset import Images, PassedOver, Split
+from archspec_runtime.data.dataset import Images, PassedOver, Split, spot_checks
 from archspec_runtime.data.encoded import Files
 from archspec_runtime.data.layout import Folder, classes_of, folders_by_split
 from archspec_runtime.data.metadata import IMAGE_KEY, Row, described, is_metadata
+from archspec_runtime.data.pairs import Pairs, paired
 from archspec_runtime.data.pictures import read_heic
 from archspec_runtime.data.samples import images_by_field, sidecar_columns
 from archspec_runtime.data.table import FOLDER, LABEL_NAMES, Cells, Found, Table
-from archspec_runtime.data.tree import Tree, note
-
-# Folders of these names, with the same files in each, are columns and not classes.
-_ROLES = {
-    "gt",
-    "hr",
-    "label",
-    "labels",
-    "mask",
-    "masks",
-    "target",
-    "targets",
-    "conditioning_images",
-}
+from archspec_runtime.data.tree import OTHER_SPLIT, Tree, note
 
 Columns = dict[str, list[str]]  # of files' names
 
@@ -43,22 +31,25 @@ def from_tree(
 ) -> Found:
     if heic := [name for name in images if name[-4] in "hH"]:  # no other image's extension has it
         read_heic(str(tree.root / heic[0]))
-    homes = _homes(images)
-    counts = {tuple(home.split("/")) if home else (): n for home, n in Counter(homes).items()}
-    splits, unread = {}, set(others)
-    rows = _metadata(tree, images, others, unread)
-    for split, folders in folders_by_split(counts).items():
-        own = {"/".join(folder): rest for folder, rest in folders.items()}
+    splits, unread, homes = {}, set(others), _homes(images)
+    others = [] if settings.image == "all" else others
+    pairs, rows = Pairs(images), _metadata(tree, images, others, unread)
+    if not rows and (pairs := paired(images, set(homes), settings, tree.root)).depth is not None:
+        images, homes = pairs.images, _homes(pairs.images)
+        note(passed_over, "in another column, and not one for each image", pairs.unpaired)
+    counts = Counter(homes)
+    for split, folders in folders_by_split({pairs.plain(h): n for h, n in counts.items()}).items():
+        own = {home: folders[pairs.plain(home)] for home in counts if pairs.plain(home) in folders}
         names = (
             images
             if len(own) == len(counts)
             else [n for n, home in zip(images, homes, strict=True) if home in own]
         )
-        splits[split] = _Split(tree, split, names, own, settings, passed_over)
+        splits[split] = _Split(tree, split, names, own, pairs, settings, passed_over)
     taken = {*split.folders for split in splits.values()}
     if len(taken) < len(counts):
         left = (name for name, home in zip(images, homes, strict=True) if home not in taken)
-        note(passed_over, "in neither the training nor the validation split", left)
+        note(passed_over, OTHER_SPLIT, left)
     tables: dict[Split, Callable[[], Any]] = {}
     for split, part in splits.items():
         tables[split] = partial(part.table, *part.columns(rows, others, unread))
@@ -74,7 +65,9 @@ def _metadata(
     known, found = set(images) if files else set(), {}
     for name in files:
         rows = described(tree, name, known)
-        if rows is None and b'"labels"' not in tree.read(name):  # a dataset.json of another kind
+        if rows is None and not re.search(
+            rb'"labels":\s*null', tree.read(name)
+        ):  # a dataset.json of another kind
             continue
         if (folder := name.rpartition("/")[0]) in found:
             raise InputError(
@@ -94,6 +87,7 @@ class _Split:
     name: str
     images: list[str]
     folders: dict[str, Folder]  # with what is left of each to tell the class
+    pairs: Pairs
     settings: Data
     passed_over: PassedOver
 
@@ -103,6 +97,17 @@ class _Split:
         rows = [row for rows in metadata.values() for row in rows if self._has(_first_file(row))]
         cells: dict[str, Cells] = {}
         if rows:
+            covered = tuple(f"{folder}/" if folder else "" for folder in metadata)
+            listed = {name for row in rows for key, name in row.items() if key.endswith(IMAGE_KEY)}
+            unlisted = [name for name in self.images if name not in listed]
+            note(
+                self.passed_over,
+                "not in the metadata",
+                (n for n in unlisted if n.startswith(covered)),
+            )
+            rows += [
+                {f"image{IMAGE_KEY}": name} for name in unlisted if not name.startswith(covered)
+            ]
             rows.sort(key=_first_file)
             keys = list({**row for row in rows})
             files = {
@@ -113,14 +118,13 @@ class _Split:
             cells = {
                 k: Cells.of([row.get(k) for row in rows]) for k in keys if not k.endswith(IMAGE_KEY)
             }
-            listed = {*names for names in files.values()}
-            note(
-                self.passed_over, "not in the metadata", (n for n in self.images if n not in listed)
-            )
+        elif self.pairs.depth is not None:
+            files = {t: [column[n] for n in self.images] for t, column in self.pairs.others.items()}
+            files = {self.pairs.title: self.images, **files}
         elif self.settings.image == "all":
             files = {"image": self.images}
         else:
-            files = self._paired_folders() or images_by_field(self.images)
+            files = images_by_field(self.images)
         beside, used = sidecar_columns(self.tree, _some_file(files), others)
         unread -= used
         return files, beside | cells
@@ -132,9 +136,16 @@ class _Split:
             for title, column in files.items()
         }
         table = Table(str(self.tree.root), len(names), {**cells, **columns})
-        is_labelled = label in (*cells, "none") or (not label and cells.keys() & LABEL_NAMES)
-        is_apart = len({names[0].rpartition("/")[0] for names in files.values() if names[0]}) > 1
-        if is_labelled or (is_apart and label != FOLDER):
+        usual = [cells[name] for name in LABEL_NAMES if name in cells and not label]
+        has_labels = any(
+            c.read(row) not in (None, "") for c in usual for row in spot_checks(len(names))
+        )
+        is_apart = len({name.rpartition("/")[0] for name, *_ in files.values() if name}) > 1
+        if (
+            label in (*cells, "none")
+            or has_labels
+            or (is_apart and self.pairs.depth is None and label != FOLDER)
+        ):
             return table
         return self._with_classes(table, files, cells)
 
@@ -145,7 +156,12 @@ class _Split:
         by_home = classes_of(folders, False if is_asked else bool(cells) or None)
         names = in_order(set(by_home.values()) - {""})
         are_shards = all(len(name) == 5 and name.isdecimal() for name in names)  # img2dataset's
-        if not names or (cells and (are_shards or len(names) == 1) and not is_asked):
+        is_ffhq = are_shards and all(name.endswith("000") for name in names) and len(names) > 1
+        if (
+            not names
+            or (is_ffhq and not is_asked)
+            or (cells and (are_shards or len(names) == 1) and not is_asked)
+        ):
             return table
         numbers = {name: number for number, name in enumerate(names)}
         of_home = {home: numbers.get(name, -1) for home, name in by_home.items()}
@@ -169,25 +185,6 @@ class _Split:
 
     def _has(self, name: str) -> bool:
         return name.rpartition("/")[0] in self.folders
-
-    def _paired_folders(self) -> Columns:
-        """`images/7.jpg` with `masks/7.png`."""
-        titles = {home: home.rpartition("/")[2] for home in self.folders}
-        words = {title.lower() for title in titles.values()}
-        is_meant = words & _ROLES or self.settings.image in titles.values()
-        if not is_meant or not 1 < len(words) == len(titles) or self.settings.label == FOLDER:
-            return {}
-        found: dict[str, dict[str, str]] = {title: {} for title in titles.values()}
-        for name in self.images:
-            home, _, own = name.rpartition("/")
-            found[titles[home]][posixpath.splitext(own)[0]] = name
-        keys = sorted({*column for column in found.values()})
-        if 2 * len(set.intersection(*map(set, found.values()))) <= len(keys):
-            return {}
-        return {
-            "image" if title == "images" else title: [column.get(key, "") for key in keys]
-            for title, column in found.items()
-        }
 
 
 def _homes(names: list[str]) -> list[str]:

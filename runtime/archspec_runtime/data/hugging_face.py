@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,12 +16,12 @@ from archspec import InputError
 from archspec.files import cache_folder
 from archspec.graph.stored import digest
 from archspec.spec.recipe import Data
-from archspec_runtime.data.dataset import Images, PassedOver
+from archspec_runtime.data.dataset import Images, PassedOver, spot_checks
 from archspec_runtime.data.encoded import Encoded
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.layout import files_by_split
-from archspec_runtime.data.table import LABEL_NAMES, Cells, Found, Table
-from archspec_runtime.data.tree import note
+from archspec_runtime.data.table import LABEL_NAMES, Cells, Found, Table, column_name
+from archspec_runtime.data.tree import OTHER_SPLIT, note
 from archspec_runtime.progress import console
 
 SUFFIXES = (".parquet", ".arrow")
@@ -74,14 +75,13 @@ def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: P
         return _table(data, source, files, settings)
 
     splits = files_by_split(names)
-    if len(homes := {Path(name).parent for name in splits["train"]}) > 1 and len(
-        splits["train"]
-    ) > len({Path(n).name for n in splits["train"]}):
+    firsts = [Path(name) for name in splits["train"] if re.search(r"-0+-of-|/train\.", name)]
+    if len(homes := {path.parent for path in firsts}) > 1:
         message = f"{root} holds several sets of tables: {', '.join(sorted(map(str, homes)))}"
         raise InputError(f"{message}\n  hint: give --data one of those folders")
     note(
         passed_over,
-        "in neither the training nor the validation split",
+        OTHER_SPLIT,
         sorted(set(names).difference(*splits.values())),
     )
     return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
@@ -104,14 +104,28 @@ def from_hub(name: str, settings: Data) -> Found:
 def _table(data: Any, source: str, files: Sequence[Path], settings: Data) -> Table:
     columns: dict[str, Images | Cells] = {}
     for title, feature in data.features.items():
-        cells = data.data.column(title)
-        if isinstance(feature, datasets.Image) or "binary" in str(cells.type):
+        cells, title = data.data.column(title), column_name(title)
+        if isinstance(feature, datasets.Image) or _holds_pictures(cells):
             columns[title] = _InCells(cells, source, files, title, settings.white)
         else:
             names = tuple(map(str, getattr(feature, "names", ())))
             whole = cells.to_pylist() if names or title in LABEL_NAMES else None
             columns[title] = Cells(partial(_cell, cells), whole, names)
     return Table(source, len(data), columns)
+
+
+def _holds_pictures(cells: Any) -> bool:
+    """Other bytes, such as checksums, are too short to be one."""
+    first = next(
+        (
+            cell
+            for index in spot_checks(len(cells) or 1)[: len(cells)]
+            if (cell := _cell(cells, index))
+        ),
+        None,
+    )
+    content = first.get("bytes") if isinstance(first, dict) else first
+    return isinstance(content, bytes) and len(content) > 32
 
 
 def _cell(cells: Any, index: int) -> Any:

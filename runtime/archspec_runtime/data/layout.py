@@ -5,7 +5,7 @@ A folder is the tuple of its names from the root. An archive stands in it like a
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from archspec import InputError
 from archspec_runtime.data.dataset import Split
@@ -13,9 +13,10 @@ from archspec_runtime.data.dataset import Split
 Folder = tuple[str, ...]
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-TRAINING = ("train", "training")
+TRAINING = ("train", "training", "trainval")
 HELD_OUT = ("val", "validation", "valid", "test", "testing", "t10k", "dev", "eval")  # best first
-_SHARD_WORDS = {"shard", "shards", "part", "chunk", "batch", "data", "dataset", "images"}
+_SHARD_WORDS = {"shard", "shards", "part", "chunk", "batch"}
+_FILLERS = {"set", "data", "images", "seg", "a", "b"}  # which leave `train` a split's name
 
 
 def split_word(name: str) -> str | None:
@@ -30,10 +31,17 @@ def held_out_word(words: Collection[str | None]) -> str | None:
 def files_by_split(names: Collection[str]) -> dict[Split, list[str]]:
     """Those that are named for each split. If none is named for training, the unnamed ones."""
     words = {name: split_word(name) for name in names}
-    training = [n for n in names if words[n] in TRAINING] or [n for n in names if not words[n]]
+    training = [name for name in names if words[name] in TRAINING]
+    training = _plainest([n for n in training if not held_out_word(_words(n))] or training)
+    training = training or [name for name in names if not words[name]]
     if not training or not (word := held_out_word(words.values())):
         return {"train": training or list(names)}
-    return {"train": training, "val": [name for name in names if words[name] == word]}
+    return {"train": training, "val": _plainest([name for name in names if words[name] == word])}
+
+
+def _plainest(names: list[str]) -> list[str]:
+    """Beside `train` itself, `train_backup` is something else."""
+    return [name for name in names if len(_words(stem(name))) == 1] or names
 
 
 def folders_by_split(counts: Mapping[Folder, int]) -> dict[Split, dict[Folder, Folder]]:
@@ -59,22 +67,25 @@ def _names_splits(counts: Mapping[Folder, int], depth: int) -> bool:
     rest = words.keys() - training - held_out
     if depth and 2 * sum(counts[f] for f in deep if f[depth] not in rest) < sum(counts.values()):
         return False
+    if len(words) == 1 and _has_both(f[depth + 1] for f in deep if len(f) > depth + 1):
+        return False  # it only wraps them
     if all(map(is_archive, words)) and not training:
         return bool(held_out) and len(set(map(_pattern, rest))) == 1
     if not training:  # a folder `val` beside the classes, with those classes in it
         inside = {f[depth + 1] for f in deep if f[depth] in held_out and len(f) > depth + 1}
         return bool(inside) and inside <= rest
     exact = {name.lower() for name in words} & {*TRAINING}
-    if held_out and len(rest) <= (2 if exact else _count_alike(rest, training)):
+    others = {*_words(stem(name)) for name in training} - {*TRAINING}
+    is_plain = others <= _FILLERS or others & {*_words(stem(name)) for name in held_out}
+    if held_out and (exact or is_plain) and len(rest) <= 2:
         return True
     flat = {folder[depth] for folder in deep if len(folder) == depth + 1}
     return bool(exact) and not (training <= flat and rest & flat)
 
 
-def _count_alike(names: Collection[str], others: Collection[str]) -> int:
-    """Those that share a word with the others, as `seg_pred` does with `seg_train`."""
-    known = {*_words(other) for other in others}
-    return sum(bool(known & {*_words(name)}) for name in names)
+def _has_both(names: Iterable[str]) -> bool:
+    plain = {name.lower() for name in names}
+    return len(plain) <= 3 and bool(plain & {*TRAINING}) and bool(plain & {*HELD_OUT})
 
 
 def _below_split(folder: Folder, is_one_of_several: bool) -> Folder:
@@ -90,7 +101,7 @@ def _below_split(folder: Folder, is_one_of_several: bool) -> Folder:
 def classes_of(folders: Mapping[str, Folder], are_shards: bool | None) -> dict[str, str]:
     """Each folder's class, or "". A folder that only wraps all the others is no class.
 
-    `are_shards` says what several archives are, where that is known from elsewhere.
+    `are_shards` is False if archives are said to be classes, and True if they look like WebDataset.
     """
     parts, is_unpacked = dict(folders), False
     while True:
@@ -106,15 +117,15 @@ def classes_of(folders: Mapping[str, Folder], are_shards: bool | None) -> dict[s
 def _are_shards(parts: Collection[Folder], known: bool | None) -> bool:
     names = sorted({part[0] for part in parts if part})
     inside = {part[: 2 + _repeats_name(part)] for part in parts if part}
-    if len(names) == 1 or max(Counter(part[0] for part in inside).values()) > 1:
-        return True
-    if known is not None:
-        return known
+    has_folders = max(Counter(part[0] for part in inside).values()) > 1
+    if len(names) == 1 or known is False:
+        return len(names) == 1
     if all(_SHARD_WORDS & {*_words(stem(name))} for name in names):
         return True
     if len(set(map(_pattern, names))) > 1 or re.fullmatch(r"n\d{8}", stem(names[0])):  # WordNet's
-        return False
-    if split_word(names[0]) or re.search(r"(?<!\d)0\d\d", names[0]):
+        if not has_folders:
+            return False
+    elif has_folders or known or split_word(names[0]) or re.search(r"(?<!\d)0\d\d", names[0]):
         return True
     hint = "--set data.label=folder makes each a class, and --set data.label=none does not"
     raise InputError(

@@ -12,6 +12,7 @@ from typing import Any
 lazy import pyarrow.parquet
 
 from archspec import InputError
+from archspec_runtime.data.layout import is_archive
 from archspec_runtime.data.table import column_name
 from archspec_runtime.data.tree import Tree
 
@@ -19,6 +20,7 @@ Row = dict[str, Any]
 
 NAMES = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet", "dataset.json")
 _FILE_KEYS = ("file_name", "filename", "file", "file_path", "image_path", "path", "image")
+IGNORING = "--set data.image=all reads the images alone"
 IMAGE_KEY = "_file_name"  # ends the key of each column of images
 
 
@@ -36,24 +38,29 @@ def described(tree: Tree, name: str, images: Collection[str]) -> list[Row] | Non
             f"{path}: byte {error.start} is not UTF-8\n  hint: save it as UTF-8"
         ) from None
     except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}\n  hint: {IGNORING}") from None
     if not rows and not name.lower().endswith(".json"):
         raise InputError(f"{path} lists no image\n  hint: fill it, or remove it")
+    beside = {name.removeprefix(f"{folder}/").partition("/")[0] for name in tree.inside}
+    folders = [
+        folder,
+        *(posixpath.join(folder, name) for name in sorted(filter(is_archive, beside))),
+    ]
     for place, row in rows:
         for key in [key for key in row if key.endswith(IMAGE_KEY)]:
-            row[key] = _file(row[key], folder, images)
+            row[key] = _file(row[key], folders, images)
             if row[key] not in images:
-                hint = "name each image by its path from this file's folder"
+                hint = f"give each image's path from this file's folder; {IGNORING}"
                 raise InputError(f"{path}, {place}: there is no image `{row[key]}`\n  hint: {hint}")
     return [row for _, row in rows] or None
 
 
-def _file(written: Any, folder: str, images: Collection[str]) -> str:
-    name = posixpath.normpath(posixpath.join(folder, str(written or "").strip().replace("\\", "/")))
-    if name in images:
-        return name
-    forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
-    return next((form for form in forms if form in images), name)
+def _file(written: Any, folders: list[str], images: Collection[str]) -> str:
+    """A metadata file may also name what is in the archives beside it."""
+    text = str(written or "").strip().replace("\\", "/")
+    spellings = text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
+    names = (posixpath.normpath(posixpath.join(f, name)) for f in folders for name in spellings)
+    return next((name for name in names if name in images), posixpath.join(folders[0], text))
 
 
 def _rows(content: bytes, name: str) -> Iterator[tuple[str, Row]]:
@@ -132,7 +139,8 @@ def _json_lines(text: str) -> Iterator[tuple[str, Row]]:
 def _stylegan(text: str) -> Iterator[tuple[str, Row]]:
     content = json.loads(text)
     labels = content.get("labels") if isinstance(content, dict) else None
-    for number, entry in enumerate(labels if isinstance(labels, list) else []):
+    is_its = isinstance(labels, list) and any(isinstance(entry, list) for entry in labels)
+    for number, entry in enumerate(labels if labels and is_its else []):
         if not isinstance(entry, list) or len(entry) != 2:
             raise ValueError(f"label {number} is not a file's name with its label")
         yield (

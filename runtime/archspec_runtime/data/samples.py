@@ -13,6 +13,7 @@ import numpy as np
 from archspec import InputError
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import spot_checks
+from archspec_runtime.data.metadata import IGNORING
 from archspec_runtime.data.table import Cells, column_name
 from archspec_runtime.data.tree import Tree
 
@@ -91,7 +92,9 @@ def _content(tree: Tree, name: str) -> Any:
             return text.strip()
         return value if isinstance(value := json.loads(text), dict) else {"json": value}
     except ValueError as error:
-        raise InputError(f"{path}: cannot read this as UTF-8 text or JSON ({error})") from None
+        raise InputError(
+            f"{path} is not UTF-8 text or JSON ({error})\n  hint: {IGNORING}"
+        ) from None
 
 
 def _parted(name: str) -> tuple[str, str]:

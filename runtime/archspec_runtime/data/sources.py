@@ -1,6 +1,8 @@
 """Which data a name or a path stands for."""
 
 import re
+import zipfile
+from contextlib import suppress
 from difflib import get_close_matches
 from itertools import filterfalse
 from pathlib import Path
@@ -13,15 +15,16 @@ from archspec_runtime.data.dataset import Dataset, PassedOver
 from archspec_runtime.data.folders import from_tree
 from archspec_runtime.data.hashes import as_bytes, scanned
 from archspec_runtime.data.idx import from_idx
-from archspec_runtime.data.layout import is_archive
+from archspec_runtime.data.layout import ARCHIVES, is_archive, stem
 from archspec_runtime.data.metadata import is_metadata
 from archspec_runtime.data.named import NAMES, named
 from archspec_runtime.data.packed import MANIFEST, from_packed
 from archspec_runtime.data.pictures import EXTENSIONS
 from archspec_runtime.data.table import Found, understood
-from archspec_runtime.data.tree import Tree, files_in, note, unpacked
+from archspec_runtime.data.tree import OUR_MARK, Tree, files_in, note, unpacked
 
 HUB = "hf:"
+_FEW = 4  # pictures, such as previews, that may lie beside a data set
 _KINDS = (
     f"data is a folder, a tar or zip, a .npz, a .npy, parquet, {HUB}OWNER/NAME on the Hugging Face "
     f"Hub, or one of {', '.join(NAMES)}"
@@ -69,7 +72,7 @@ def _is_on_hub(source: str) -> bool:
 
 
 def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedOver) -> Found:
-    """Images, archives, tables or arrays. Beside more images, one of the others is a stray."""
+    """Images, archives, tables or arrays."""
     images, others = _images_and_others(names)
     if pngs := [name for name in images if name[-4:] == ".png"]:
         ours = {
@@ -77,24 +80,59 @@ def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedO
         }
         note(passed_over, "written by archspec", sorted(ours))
         images = [name for name in images if name not in ours] if ours else images
-    archives = list(filter(is_archive, others))
-    tables = [n for n in others if n.lower().endswith(hugging_face.SUFFIXES) and not is_metadata(n)]
-    arrays = [name for name in others if name.lower().endswith((".npy", ".npz"))]
-    tree, fewest = Tree(root), max(len(images), 1)
-    if len(archives) >= fewest:
-        note(passed_over, "beside the archives", sorted(set(images + others) - {*archives}))
-        tree = unpacked(root, archives)
-        images, others = _images_and_others(sorted(tree.inside))
-    elif len(tables) >= fewest:
-        note(passed_over, "beside the tables", sorted(set(images + others) - {*tables}))
-        return hugging_face.from_tables(root, tables, settings, passed_over)
-    elif arrays and not images:
-        note(passed_over, "beside the arrays", sorted(set(others) - {*arrays}))
-        return from_array_files(root, arrays, settings, passed_over)
+    tree, (kind, files) = Tree(root), _containers(root, images, others)
+    metadata = list(filter(is_metadata, others)) if kind == "archives" else []
+    if files:
+        note(passed_over, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata}))
+        if kind != "archives":
+            read = hugging_face.from_tables if kind == "tables" else from_array_files
+            return read(root, files, settings, passed_over)
+        tree = unpacked(root, files)
+        images, others = _images_and_others(sorted([*tree.inside, *metadata]))
     if not images:
-        where = root / archives[0] if len(archives) == 1 else root
+        where = root / files[0] if len(files) == 1 else root
         raise InputError(f"{where} holds no images\n  hint: these count: {' '.join(EXTENSIONS)}")
     return from_tree(tree, images, others, settings, passed_over)
+
+
+def _containers(root: Path, images: list[str], others: list[str]) -> tuple[str, list[str]]:
+    """The largest kind of file that holds many images, unless these are strays among images."""
+
+    def size(names: list[str]) -> int:
+        return sum((root / name).stat().st_size for name in names)
+
+    kinds = {"archives": ARCHIVES, "tables": hugging_face.SUFFIXES, "arrays": (".npy", ".npz")}
+    if len(images) > max(len(others), _FEW):
+        return "", []
+    own = {name.partition(".")[0] for name in images}
+    found = {
+        kind: [n for n in others if n.lower().endswith(ends) and not is_metadata(n)]
+        for kind, ends in kinds.items()
+    }
+    found["arrays"] = [
+        name
+        for name in found["arrays"]
+        if name.partition(".")[0] not in own and not _is_ours(root / name)
+    ]
+    shards = set(map(stem, found["archives"]))  # img2dataset describes each in a parquet file
+    found["tables"] = [name for name in found["tables"] if name.rpartition(".")[0] not in shards]
+    kind, files = max(found.items(), key=lambda item: (size(item[1]), len(item[1])))
+    is_data = len(files) >= len(images) or (
+        len(images) <= _FEW and not _in_classes(images) and size(files) > 0
+    )
+    return (kind, files) if is_data else ("", [])
+
+
+def _in_classes(images: list[str]) -> bool:
+    return len({name.rpartition("/")[0] for name in images}) > 1
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile):
+        if path.suffix == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                return archive.comment == OUR_MARK.encode()
+    return False
 
 
 def _images_and_others(names: list[str]) -> tuple[list[str], list[str]]:

@@ -35,7 +35,7 @@ def summary_text(data: Dataset) -> str:
         for title, column in split["columns"].items():
             origin = f", from `{column['from']}`" if column.get("from", title) != title else ""
             about = column.get("sizes") or (
-                repr(column["first"][:60]) if column["kind"] == "text" else ""
+                repr(_short(column["first"], 60)) if column["kind"] == "text" else ""
             )
             lines.append(f"  {title}: {column['kind']}{origin}{f'; {about}' if about else ''}")
         counts = [f"{name} ({count:,})" for name, count in split["classes"]]
@@ -56,7 +56,9 @@ def brief(source: str, data: Dataset) -> str:
     origin = f" by {data.origins['label']}" if data.class_names and "label" in data.origins else ""
     others = ", ".join(f"{name} ({column.kind})" for name, column in data.others.items())
     first = f"{source}: {len(data):,} images, {classes} classes{origin}"
-    return "\n".join([first + (f"; also {others}" if others else ""), *_passed_over(data)])
+    return "\n".join(
+        [first + (f"; also {others}, unused in training" if others else ""), *_passed_over(data)]
+    )
 
 
 def write_contact_sheet(data: Dataset, path: Path) -> None:
@@ -76,7 +78,7 @@ def write_contact_sheet(data: Dataset, path: Path) -> None:
         top, left = number // width * len(columns), number % width
         titles = [data.class_names[data.labels[row]]] if data.class_names else []
         titles += [text.read(row)] if isinstance(text, Values) and text.kind == "text" else []
-        grid[top, left].set_title("\n".join(" ".join(t.split())[:20] for t in titles), fontsize=6)
+        grid[top, left].set_title("\n".join(_short(t, 22) for t in titles), fontsize=6)
         for axes, column in zip(grid[top:, left], columns, strict=False):
             axes.imshow(column.pixels(row, shape))
     save_figure(figure, path)
@@ -111,6 +113,11 @@ def _column(column: Images | Values) -> dict[str, Any]:
     texts = [f"{height}x{width}" for height, width in sorted(set(sizes), key=math.prod)]
     text = f"{texts[0]} to {texts[-1]}" if len(texts) > 1 else "".join(texts)
     return {"kind": "image", "sizes": text + f" in {len(tried)} tried" * (len(tried) < len(column))}
+
+
+def _short(text: str, most: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def _passed_over(data: Dataset) -> list[str]:

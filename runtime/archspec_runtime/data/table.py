@@ -25,11 +25,13 @@ from archspec_runtime.data.dataset import (
     Values,
     spot_checks,
 )
+from archspec_runtime.data.encoded import Files
 from archspec_runtime.data.layout import TRAINING, held_out_word, split_word
+from archspec_runtime.data.tree import OTHER_SPLIT, note
 
 FOLDER = "folder"  # the column of the classes that the folders' names give
-LABEL_NAMES = ["label", "labels", "fine_label", "cls", "class", "class_name", "class_label"]
-LABEL_NAMES += ["class_id", "category"]
+LABEL_NAMES = ["label", "labels", "fine_label", "cls", "class"]
+_MAYBE_LABELS = ["class_name", "class_label", "class_id", "category"]  # where no folder says
 _TEXT_NAMES = ("text", "caption", "txt", "prompt", "captions", "description")
 
 
@@ -46,6 +48,8 @@ class Cells:
         return cls(values.__getitem__, values, names)
 
     def rows(self, chosen: Sequence[int]) -> Cells:
+        if isinstance(self.whole, np.ndarray):
+            return Cells.of(self.whole[list(chosen)], self.names)
         return Cells(lambda index: self.read(chosen[index]), None, self.names)
 
     def all(self, count: int) -> Any:
@@ -61,11 +65,9 @@ class Table:
 
     def rows(self, chosen: NDArray[np.int64]) -> Table:
         def part(column: Images | Cells) -> Images | Cells:
-            return (
-                Gathered([column], chosen)
-                if isinstance(column, Images)
-                else column.rows(chosen.tolist())
-            )
+            if isinstance(column, Cells | Files):
+                return column.rows(chosen.tolist())
+            return Gathered([column], chosen)
 
         columns = {name: part(column) for name, column in self.columns.items()}
         return replace(self, count=len(chosen), columns=columns)
@@ -116,7 +118,7 @@ class Gathered(Images):
 def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
-    if isinstance(first, Table) and (by_cell := _split_by_column(first)):
+    if isinstance(first, Table) and (by_cell := _split_by_column(first, found.passed_over)):
         splits |= by_cell
         first = by_cell["train"]()
 
@@ -127,16 +129,20 @@ def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
     return replace(training, open_held_out=held_out, passed_over=found.passed_over)
 
 
-def _split_by_column(table: Table) -> dict[Split, Callable[[], Table]]:
+def _split_by_column(table: Table, passed_over: PassedOver) -> dict[Split, Callable[[], Table]]:
     """A column `split` of words such as train and val."""
     if not isinstance(column := table.columns.get("split"), Cells):
         return {}
-    cells = column.all(table.count)
-    meanings = {c: split_word(column.names[c] if column.names else str(c)) for c in set(cells)}
-    words = np.array([meanings[cell] or "" for cell in cells])
+    names = dict(enumerate(column.names))
+    cells = [str(names.get(cell) if names else cell) for cell in column.all(table.count)]
+    meanings = {cell: split_word(cell) or "" for cell in set(cells)}
+    words = np.array([meanings[cell] for cell in cells])
     rest = replace(table, columns={n: c for n, c in table.columns.items() if n != "split"})
     masks: dict[Split, Any] = {"train": np.isin(words, TRAINING)}
     masks["val"] = words == (held_out_word(set(words.tolist())) or "none")
+    if masks["train"].any():
+        left = np.flatnonzero(~masks["train"] & ~masks["val"])
+        note(passed_over, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
     parts = {split: np.flatnonzero(mask) for split, mask in masks.items() if mask.any()}
     return {s: partial(rest.rows, rows) for s, rows in parts.items()} if "train" in parts else {}
 
@@ -152,7 +158,9 @@ def _dataset(table: Table | Dataset, settings: Data, is_strict: bool) -> Dataset
     )
     images, cells = table.columns[image], table.columns.get(label or "")
     assert isinstance(images, Images)
-    images.check()
+    for column in table.columns.values():
+        if isinstance(column, Images):
+            column.check()
     labels, names, has_numbers = np.zeros(table.count, np.int64), tuple[str, ...](), False
     if isinstance(cells, Cells):
         labels, names, has_numbers = numbered(cells.all(table.count), cells.names, table.source)
@@ -160,7 +168,9 @@ def _dataset(table: Table | Dataset, settings: Data, is_strict: bool) -> Dataset
     text = next((n for n in _TEXT_NAMES if isinstance(rest.get(n), Cells)), None)
     others = {
         "text" if name == text else name: (
-            column if isinstance(column, Images) else _values(column, table.count, name == text)
+            column
+            if isinstance(column, Images)
+            else _values(f"{table.source}, column `{name}`", column, table.count, name == text)
         )
         for name, column in rest.items()
     }
@@ -208,11 +218,11 @@ def _label(table: Table, chosen: str | None, is_strict: bool) -> str | None:
         return None if chosen == "none" else chosen
     if chosen and is_strict:
         raise unknown("column of labels", chosen, [*cells, "none"], table.source).alone()
-    usual = [name for name in LABEL_NAMES if name in cells][:1]
+    usual = [name for name in LABEL_NAMES if name in cells and FOLDER not in cells][:1]
     names = usual or [name for name, column in cells.items() if column.names and name != FOLDER]
     if len(names) > 1:
         raise _two_readings(table, "label", names)
-    return names[0] if names else FOLDER if FOLDER in cells else None
+    return next((name for name in (*names, FOLDER, *_MAYBE_LABELS) if name in cells), None)
 
 
 def _two_readings(table: Table, role: str, names: list[str]) -> InputError:
@@ -222,9 +232,10 @@ def _two_readings(table: Table, role: str, names: list[str]) -> InputError:
     return InputError(f"{message}\n  hint: choose one, as in --set data.{role}={names[0]}")
 
 
-def _values(column: Cells, count: int, is_text: bool) -> Values:
+def _values(title: str, column: Cells, count: int, is_text: bool) -> Values:
     """Numbers are vectors, in which a missing value is NaN. All else is text."""
-    vectors = [_vector(cell) for cell in map(column.read, spot_checks(count)) if _text(cell)]
+    rows = range(count) if isinstance(column.whole, list) else spot_checks(count)
+    vectors = [_vector(cell) for cell in map(column.read, () if is_text else rows) if _text(cell)]
     shapes = {None if vector is None else vector.shape for vector in vectors}
     if is_text or column.names or len(shapes) != 1 or (shape := shapes.pop()) is None:
         names = dict(enumerate(column.names))
@@ -236,9 +247,7 @@ def _values(column: Cells, count: int, is_text: bool) -> Values:
         cell = column.read(index)
         vector = _vector(cell) if _text(cell) else np.full(shape, np.nan, np.float32)
         if vector is None or vector.shape != shape:
-            raise InputError(
-                f"row {index} has `{_text(cell)[:40]}`, and others have {shape} numbers"
-            )
+            raise InputError(f"{title}: row {index} is not {shape} numbers, as the others are")
         return vector
 
     return Values("vector", read)

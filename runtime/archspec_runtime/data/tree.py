@@ -14,6 +14,7 @@ from archspec_runtime.data.dataset import PassedOver
 from archspec_runtime.data.hashes import scanned
 from archspec_runtime.progress import progress
 
+OTHER_SPLIT = "in neither the training nor the validation split"
 OUR_MARK = ".archspec"  # a file in each folder of pictures that archspec writes
 
 
@@ -24,7 +25,9 @@ class Tree:
 
     def read(self, name: str) -> bytes:
         try:
-            return self.inside[name].read() if self.inside else (self.root / name).read_bytes()
+            return (
+                self.inside[name].read() if name in self.inside else (self.root / name).read_bytes()
+            )
         except OSError as error:
             raise InputError(
                 f"{self.root / name}: cannot read this file ({error.strerror})"

@@ -78,6 +78,7 @@ def _write_npz(path: Path, images: Images, labels: Sequence[int]) -> None:
     """Shuffled, since the Inception score of a set in class order is far too low."""
     order = shuffled(len(labels), 0)
     with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = OUR_MARK.encode()
         with archive.open("arr_0.npy", "w", force_zip64=True) as stream:
             write_npy_header(stream, len(labels), images[0].shape)
             for index in order:

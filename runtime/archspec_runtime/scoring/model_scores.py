@@ -93,7 +93,8 @@ class ModelScores:
 
     def _known_before(self, file: WeightsFile, how: Result, protocol: Result) -> Result | None:
         """Release 0.1.0's scores of its own checkpoints, by what they say. They knew no plugin."""
-        if file.header.checksums or not file.step or sampling_inputs(self.spec).hashes:
+        is_own = file.path.is_relative_to(self.folder)
+        if file.header.checksums or not is_own or sampling_inputs(self.spec).hashes:
             return None
         rows = read_rows(self.folder / "scores.jsonl")
         alike = (row for row in rows if (row["sampled"], row["protocol"]) == (how, protocol))

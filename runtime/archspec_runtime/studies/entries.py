@@ -1,6 +1,7 @@
 """A trial's result as it is stored, and all that such a result depends on."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from archspec_runtime.identity import IMAGES, Inputs, run_identity, sampling_inp
 from archspec_runtime.training.inputs import with_data
 
 FORMAT = 2
+_UNREADABLE = "there, but refused"
 VALIDATION = "the validation set"
 
 
@@ -30,6 +32,8 @@ class Entry(BaseModel):
     score: dict[str, Any] | None = None
     val_loss: float | None = None
     yardstick: str = ""  # validation losses can be compared if this is the same
+    is_released: bool = False  # by 0.1.0, whose validation loss was each row's own objective
+    keeps_floor: bool = False  # whether its sampler has the floor of such results
     error: str = ""
     stale: str = ""  # why a stored result no longer counts
 
@@ -50,11 +54,13 @@ class Sources:
 
     def of(self, spec: Spec) -> tuple[Spec, Inputs]:
         """With the classes of its data."""
-        with suppress(InputError, OSError):
-            if dataset := self.data(spec.train.data, spec.data):
+        if dataset := self.data(spec.train.data, spec.data):
+            with suppress(InputError):  # which its run will report
                 spec, dataset = with_data(spec, dataset)
-                return spec, self.inputs(spec, dataset)
-        return spec, self.inputs(spec, None)
+        inputs = self.inputs(spec, dataset)
+        if not dataset and spec.train.data and Path(spec.train.data).expanduser().exists():
+            inputs.add(IMAGES, _UNREADABLE, spec.train.data)
+        return spec, inputs
 
     def inputs(self, spec: Spec, dataset: Dataset | None) -> Inputs:
         inputs, score, sampling = Inputs.of(spec, dataset), spec.score, sampling_inputs(spec)
@@ -67,15 +73,16 @@ class Sources:
         elif reference := self.data(score.reference, spec.data, is_strict=False):
             inputs.add("the reference", reference.images.content(), score.reference)
         if dataset and spec.train.val_every:
-            own = self.data(spec.train.val_data, spec.data, is_strict=False)
-            held_out = dataset.held_out if spec.train.val_data is None else own
-            if held_out or spec.train.val_data is None:
-                content = held_out and [
-                    held_out.images.content(),
-                    held_out.label_hash,
-                    held_out.class_names,
-                ]
-                inputs.add(VALIDATION, digest(content), spec.train.val_data or spec.train.data)
+            place = spec.train.val_data or spec.train.data
+            if spec.train.val_data is None or Path(spec.train.val_data).expanduser().exists():
+                inputs.add(VALIDATION, _UNREADABLE, place)
+            with suppress(InputError, OSError):
+                own = self.data(spec.train.val_data, spec.data, is_strict=False)
+                if held_out := dataset.held_out if spec.train.val_data is None else own:
+                    content = held_out.images.content(), held_out.label_hash, held_out.class_names
+                    inputs.add(VALIDATION, digest(content), place)
+                elif spec.train.val_data is None:
+                    inputs.add(VALIDATION, digest(None), place)
         return inputs
 
 

@@ -5,6 +5,7 @@ found by what it holds.
 """
 
 import json
+import shutil
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -42,7 +43,13 @@ class Ledger:
         """An entry with today's inputs, and no result."""
         spec, inputs = self._today(trial)
         own = spec.graph.cost.macs, trial.seed
-        return Entry(classes=spec.classes, spec=stored_text(spec), macs_and_seed=own, inputs=inputs)
+        return Entry(
+            classes=spec.classes,
+            spec=stored_text(spec),
+            macs_and_seed=own,
+            inputs=inputs,
+            keeps_floor=trial.row.keeps_floor,
+        )
 
     def write(self, trial: Trial, entry: Entry) -> None:
         write_text(self._path(trial), json.dumps(entry.model_dump(), indent=1))
@@ -53,6 +60,21 @@ class Ledger:
         if not (entry := self.read(trial)).score:
             kept = entry.model_dump(include={"run", "steps"})
             self.write(trial, self.begun(trial).model_copy(update={**kept, "error": error}))
+
+    def adopt(self, trial: Trial) -> None:
+        """Write a result of release 0.1.0 anew, with all that it depends on."""
+        entry, grid, begun = self.read(trial), self.samples(trial), self.begun(trial)
+        if entry.score and not entry.spec and IMAGES in begun.inputs.hashes:
+            if grid.exists():
+                shutil.copy(grid, self.new_samples(trial))
+            own = {name: getattr(begun, name) for name in ("spec", "macs_and_seed", "inputs")}
+            self.write(trial, entry.model_copy(update=own))
+
+    def outdated_runs(self, trial: Trial) -> set[Path]:
+        """Runs of release 0.1.0 know only a sample of their data. Its results know more."""
+        released = [stored for stored in self._stored.values() if isinstance(stored, Released)]
+        current = {r.folder for r in released if r.is_current(trial.spec, self.sources)}
+        return {stored.folder for stored in released} - current
 
     def refresh(self) -> None:
         """After other processes have written."""
@@ -83,27 +105,29 @@ class Ledger:
 
     def with_stored_floors(self, plan: Plan) -> Plan:
         """Release 0.1.0 sampled every model with a floor. A study that it began keeps its own."""
+
+        def kept(row: Row, floor: float) -> Row:
+            notes = filter(None, [row.note, f"sample.floor={floor}, as in the stored results"])
+            spec = load(row.spec, sample={"floor": floor})
+            return replace(row, spec=spec, note=", ".join(notes), keeps_floor=True)
+
+        def entries(row: Row) -> list[Entry]:
+            return list(map(self.read, plan.trials(row)))
+
         rows = [
             r for r in plan.rows if not (r.spec.sample.floor or r.spec.states("sample", "floor"))
         ]
+        found = self._stored.values()
+        stored = {s.floor for s in found if isinstance(s, Released)}
+        scores = (s.score for s in found if isinstance(s, Entry) and s.keeps_floor and s.score)
+        stored = (stored | {score["sampled"]["floor"] for score in scores}) - {0}
+        if not stored or any(entry.score for row in rows for entry in entries(row)):
+            return plan
         floors = {
-            row: stored.floor
-            for stored in self._stored.values()
-            if isinstance(stored, Released) and stored.floor
-            for row in rows
-            if any(stored.is_of(trial.spec) for trial in plan.trials(row))
+            r: f for f in stored for r in rows if any(e.keeps_floor for e in entries(kept(r, f)))
         }
-
-        def kept(row: Row) -> Row:
-            floor = floors.get(row, max(floors.values()))
-            notes = row.note, f"sample.floor={floor}, as in the stored results"
-            return replace(
-                row,
-                spec=load(row.spec, sample={"floor": floor}),
-                note=", ".join(filter(None, notes)),
-            )
-
-        return replace(plan, rows=[kept(r) if floors and r in rows else r for r in plan.rows])
+        changed = {row: kept(row, floors.get(row, max(floors.values()))) for row in rows if floors}
+        return replace(plan, rows=[changed.get(row, row) for row in plan.rows])
 
     def _find(self, trial: Trial) -> tuple[Entry, Path]:
         if trial not in self._found:
@@ -119,7 +143,7 @@ class Ledger:
             # A result, or else what is under way, or else the reason why none counts.
             best = min(
                 found,
-                key=lambda item: (not item[0].score, bool(item[0].stale), -item[0].format),
+                key=lambda item: (not item[0].score, bool(item[0].stale), not item[0].spec),
                 default=None,
             )
             self._found[trial] = best or (Entry(), own)
@@ -129,8 +153,9 @@ class Ledger:
         """What this stored result is to the trial: its own, a stale one, or nothing."""
         spec, now = self._today(trial)
         if isinstance(stored, Released):
-            is_its = stored.floor == spec.sample.floor and stored.is_of(trial.spec)
-            return stored.entry(trial.spec, self.sources) if is_its else None
+            entries = (other for other in self._stored.values() if isinstance(other, Entry))
+            is_adopted = any(other.score == stored.stored["score"] for other in entries)
+            return None if is_adopted else stored.entry(trial.spec, self.sources)
         if (
             not stored
             or not stored.score
@@ -147,7 +172,7 @@ class Ledger:
             if not changed and (not unseen or _paths(old) == _paths(new)):
                 return stored
             if changed and all(now.places.get(name) == then.places.get(name) for name in changed):
-                return Entry(stale=changed_text(changed[0], now))
+                return Entry(stale=changed_text(changed[0], now), keeps_floor=stored.keeps_floor)
         return None
 
     @cached_property
@@ -162,7 +187,7 @@ class Ledger:
         try:
             content = json.loads(path.read_bytes())
             if "format" not in content:
-                return Released.read(content, self.runs)
+                return Released.read(content, path, self.runs)
             refuse_newer(path, content["format"], FORMAT)
             return Entry.model_validate(content)
         except FileNotFoundError:

@@ -21,6 +21,7 @@ class Row:
     spec: Spec
     published: dict[str, str]
     note: str = ""
+    keeps_floor: bool = False  # of results that release 0.1.0 stored
 
     @cached_property
     def training(self) -> str:

@@ -32,6 +32,7 @@ def write_report(results: Results, folder: Path) -> list[Path]:
     if (
         paths[0].exists()
         and not results.protocols
+        and not any(state.startswith("stale") for *_, state in results.states())
         and "quality-against-cost" in paths[0].read_text()
     ):
         message = f"nothing is finished under these settings, and {folder} holds results"

@@ -57,7 +57,7 @@ def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
 
 def _can_validate_again(entry: Entry, ledger: Ledger) -> bool:
     """Release 0.1.0 measured each row's validation loss by a yardstick of its own."""
-    is_former = entry.format == 1 and entry.val_loss is not None
+    is_former = entry.is_released and entry.val_loss is not None
     return is_former and entry.steps in by_step(ledger.runs / entry.run).values()
 
 
@@ -93,7 +93,9 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
     runs, steps = ranks.each(lambda: (readings(spec, dataset), steps_of(spec, dataset)))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
     with ranks.holding(ledger.turn_at(name)):
-        folder = ranks.first(lambda: _folder(ledger.runs / name, runs, steps))
+        folder = ranks.first(
+            lambda: _folder(ledger.runs / name, runs, steps, ledger.outdated_runs(trial))
+        )
         run, entry = in_folder(folder, runs), ranks.first(lambda: ledger.begun(trial))
         entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
         ranks.first(lambda: ledger.write(trial, entry))
@@ -114,9 +116,9 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
         ranks.first(lambda: ledger.write(trial, entry))
 
 
-def _folder(named: Path, runs: list[Run], steps: int) -> Path:
+def _folder(named: Path, runs: list[Run], steps: int, outdated: set[Path]) -> Path:
     """One that holds this run's last step, or is on its way there; or else a new one."""
-    others = sorted(named.parent.glob("row-*"))
+    others = sorted(set(named.parent.glob("row-*")) - outdated)
     for run, newest in held_in(dict.fromkeys([named, *others]), runs):
         is_under_way = newest.step < steps == steps_of(newest.spec(), run.dataset)
         if is_under_way or steps in by_step(run.folder).values():

@@ -89,7 +89,10 @@ def carry_out(run: Run, ranks: Ranks, started: float) -> None:
                 loop.train(stop) if loop else evaluation.catch_up(stop)
         except Stopped:
             step = loop.saved_step if loop else checkpoint and checkpoint.step
-            say(text := f"Saved step {step}. The same command carries on from there.")
+            if minutes := run.spec.train.max_minutes:
+                say(f"Each start has {minutes:g} minutes; --set train.max_minutes=null lifts that.")
+            saved = f"Saved step {step}." if step else "Stopped before the first step."
+            say(text := f"{saved} The same command carries on from there.")
             raise Stopped(text) from None
 
 

@@ -89,7 +89,7 @@ def _shared_labels(
     rows = matched(ours, theirs or [str(label) for label in range(classes)])
     return (
         rows,
-        f"{len(rows):,} of the {len(ours):,} classes are its own, by name; others start anew",
+        f"{len(rows):,} of the {len(ours):,} classes were found there by name",
     )
 
 
