@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from array import array
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from support import MICRO, ROOT, randomised
 import archspec
 from archspec.spec.recipe import Sample, Train
 from archspec_runtime import save_model, train
-from archspec_runtime.data import hashes
+from archspec_runtime.data import hashes, status
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.identity import run_identity
 from archspec_runtime.plugin_sources import source_of
@@ -246,7 +247,17 @@ def test_unchanged_files_are_not_read_again(monkeypatch):
     monkeypatch.setattr(hashes, "_scan", lambda path: read.append(path) or scan(path))
     assert open_data("photos").images.content() == before and not read
     Pillow.new("RGB", (14, 9)).save("photos/b/1.png")
-    assert open_data("photos").images.content() != before and set(read) == {b"photos/b/1.png"}
+    assert open_data("photos").images.content() != before and read == [b"photos/b/1.png"]
+
+
+def test_a_list_shared_among_processes_keeps_its_order(monkeypatch):
+    monkeypatch.setattr(status, "_CHUNK", 3)
+    names = [b"caf\xc3\xa9 %d" % size for size in range(10)]
+    for size, name in enumerate(names):
+        Path(name.decode()).write_bytes(bytes(size))
+    found = array("Q", status.statuses(b".", [*names, b"gone"], workers=2))
+    assert list(found[1::3]) == [*range(10), 0]
+    assert list(found[::3]) == [*(Path(name.decode()).stat().st_ino for name in names), 0]
 
 
 def test_an_unreadable_image_and_no_other_may_be_replaced():

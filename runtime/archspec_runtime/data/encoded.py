@@ -68,7 +68,7 @@ class Files(Encoded):
 
     @cached_property
     def _hashes(self) -> NDArray[np.void]:
-        return self.tree.hashes(self.names[self.names != b""].tolist(), self.group)
+        return self.tree.hashes(self.names[self.names != b""], self.group)
 
     def content(self, without: int | None = None) -> str:
         return combined(self._hashes if without is None else np.delete(self._hashes, without))

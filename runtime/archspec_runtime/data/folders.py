@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,9 @@ def from_tree(
     counts = Counter(homes)
     for split, folders in folders_by_split({pairs.plain(h): n for h, n in counts.items()}).items():
         own = {home: folders[pairs.plain(home)] for home in counts if pairs.plain(home) in folders}
-        names = (
-            images
-            if len(own) == len(counts)
-            else [n for n, home in zip(images, homes, strict=True) if home in own]
-        )
-        splits[split] = _Split(tree, split, names, own, pairs, settings, passed_over)
+        is_own = list(map(own.__contains__, homes))
+        names, own_homes = list(compress(images, is_own)), list(compress(homes, is_own))
+        splits[split] = _Split(tree, split, names, own_homes, own, pairs, settings, passed_over)
     taken = {*split.folders for split in splits.values()}
     if len(taken) < len(counts):
         left = (name for name, home in zip(images, homes, strict=True) if home not in taken)
@@ -65,10 +63,8 @@ def _metadata(
     known, found = set(images) if files else set(), {}
     for name in files:
         rows = described(tree, name, known)
-        if rows is None and not re.search(
-            rb'"labels":\s*null', tree.read(name)
-        ):  # a dataset.json of another kind
-            continue
+        if rows is None and not re.search(rb'"labels":\s*null', tree.read(name)):
+            continue  # a dataset.json of another kind
         if (folder := name.rpartition("/")[0]) in found:
             raise InputError(
                 f"{tree.root / name} has another metadata file beside it\n  hint: keep one"
@@ -86,6 +82,7 @@ class _Split:
     tree: Tree
     name: str
     images: list[str]
+    homes: list[str]  # the folder of each
     folders: dict[str, Folder]  # with what is left of each to tell the class
     pairs: Pairs
     settings: Data
@@ -150,7 +147,7 @@ class _Split:
         return self._with_classes(table, files, cells)
 
     def _with_classes(self, table: Table, files: Columns, cells: dict[str, Cells]) -> Table:
-        homes = _homes(_some_file(files))
+        homes = self.homes if _some_file(files) == self.images else _homes(_some_file(files))
         is_asked = self.settings.label == FOLDER
         folders = {home: self.folders[home] for home in set(homes)}
         by_home = classes_of(folders, False if is_asked else bool(cells) or None)

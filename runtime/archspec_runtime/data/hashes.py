@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,10 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.files import atomic, cache_folder, locked
+from archspec.launch import cores
 from archspec.outputs import is_signed
 from archspec_runtime.data.array_files import reading
+from archspec_runtime.data.status import statuses
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.progress import progress
 
@@ -66,19 +67,7 @@ def scanned(root: Path, names: Sequence[bytes], group: str) -> NDArray[np.void]:
 def stamps(root: Path, names: Sequence[bytes]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """A number that any change to the file changes, or 0 if it is too soon to tell; and sizes."""
     settled = time.time_ns() - _SETTLED_NS
-    folder = os.open(root, os.O_RDONLY)
-
-    def status(name: bytes) -> tuple[int, int, int]:
-        try:
-            found = os.stat(name, dir_fd=folder)
-        except FileNotFoundError:
-            return 0, 0, 0
-        return found.st_ino, found.st_size, found.st_ctime_ns
-
-    try:
-        values = np.fromiter(chain.from_iterable(map(status, names)), np.uint64, 3 * len(names))
-    finally:
-        os.close(folder)
+    values = np.frombuffer(statuses(os.fsencode(root), names, cores()), np.uint64)
     inodes, sizes, times = values.reshape(-1, 3).T
     mixed = (inodes * np.uint64(0x9E3779B97F4A7C15) + sizes) * np.uint64(0xD1B54A32D192ED03) + times
     return np.where((times > 0) & (times < settled), mixed, 0), sizes

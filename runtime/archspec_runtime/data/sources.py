@@ -13,7 +13,6 @@ from archspec_runtime.data import hugging_face
 from archspec_runtime.data.arrays import from_array_files, from_npy, from_npz
 from archspec_runtime.data.dataset import Dataset, PassedOver
 from archspec_runtime.data.folders import from_tree
-from archspec_runtime.data.hashes import as_bytes, scanned
 from archspec_runtime.data.idx import from_idx
 from archspec_runtime.data.layout import ARCHIVES, is_archive, stem
 from archspec_runtime.data.metadata import is_metadata
@@ -21,7 +20,7 @@ from archspec_runtime.data.named import NAMES, named
 from archspec_runtime.data.packed import MANIFEST, from_packed
 from archspec_runtime.data.pictures import EXTENSIONS
 from archspec_runtime.data.table import Found, understood
-from archspec_runtime.data.tree import OUR_MARK, Tree, files_in, note, unpacked
+from archspec_runtime.data.tree import OUR_MARK, files_in, note, unpacked, without_ours
 
 HUB = "hf:"
 _FEW = 4  # pictures, such as previews, that may lie beside a data set
@@ -74,13 +73,8 @@ def _is_on_hub(source: str) -> bool:
 def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedOver) -> Found:
     """Images, archives, tables or arrays."""
     images, others = _images_and_others(names)
-    if pngs := [name for name in images if name[-4:] == ".png"]:
-        ours = {
-            pngs[index] for index in scanned(root, as_bytes(pngs), "png")["is_ours"].nonzero()[0]
-        }
-        note(passed_over, "written by archspec", sorted(ours))
-        images = [name for name in images if name not in ours] if ours else images
-    tree, (kind, files) = Tree(root), _containers(root, images, others)
+    tree, images = without_ours(root, images, passed_over)
+    kind, files = _containers(root, images, others)
     metadata = list(filter(is_metadata, others)) if kind == "archives" else []
     if files:
         note(passed_over, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata}))

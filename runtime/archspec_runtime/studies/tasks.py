@@ -31,24 +31,19 @@ from archspec_runtime.training.validation import common_loss
 
 def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
     """The tasks with work left. It changes nothing."""
-    for trial in (trial for trials in plan.tasks().values() for trial in trials):
-        if reason := ledger.read(trial).stale:
-            say(f"{trial.row.name}, seed {trial.seed} is stale: {reason}.")
     entries = {key: list(map(ledger.read, trials)) for key, trials in plan.tasks().items()}
     every = [*own for own in entries.values()]
-    is_mixed = (
-        len({entry.yardstick for entry in every if entry.val_loss is not None or not entry.score})
-        > 1
-    )
+    for trial, entry in zip([*own for own in plan.tasks().values()], every, strict=True):
+        if entry.stale:
+            say(f"{trial.row.name}, seed {trial.seed} is stale: {entry.stale}.")
+    is_mixed = len({e.yardstick for e in every if e.val_loss is not None or not e.score}) > 1
     left = {
         key: trials
         for key, trials in plan.tasks().items()
         if any(not e.score or (is_mixed and _can_validate_again(e, ledger)) for e in entries[key])
     }
-    if (
-        len(sources := {(s.train.data, s.data): s for s in (t[0].row.spec for t in left.values())})
-        == 1
-    ):
+    specs = [trials[0].row.spec for trials in left.values()]
+    if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
         if not ledger.sources.data(spec.train.data, spec.data):
             training_data(spec)  # for its error, or every run would fail alike

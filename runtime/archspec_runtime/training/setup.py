@@ -75,11 +75,8 @@ def carry_out(run: Run, ranks: Ranks, started: float) -> None:
         checkpoint, loop = _resumed_from(run, ranks, held), None
         evaluation = Evaluation(run, schedule, ranks)
         if checkpoint and checkpoint.step >= schedule.steps:
-            way = (
-                "raise --steps to train on"
-                if run.spec.train.schedule == "constant"
-                else "it is finished"
-            )
+            can_grow = run.spec.train.schedule == "constant"
+            way = "raise --steps to train on" if can_grow else "it is finished"
             say(f"{run.folder} has already reached step {checkpoint.step}; {way}.")
             evaluation.waiting[checkpoint.step] = checkpoint.path
         else:
