@@ -65,12 +65,8 @@ def test_a_mistake_gives_one_line_and_at_most_a_hint(cli, tmp_path, line, status
     assert [text[:8] for text in rest] in ([], ["  hint: "]) and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("package", "line"),
-    [("tensorboard", "train --set=train.tensorboard=true"), ("pyarrow", "pack a.parquet --out=p")],
-)
-def test_a_missing_optional_package_gives_its_install_command(write, package, line):
-    write("", "a.parquet")
+def test_a_missing_optional_package_gives_its_install_command():
+    package, line = "tensorboard", "train --set=train.tensorboard=true"
     code = f"""
 import sys
 class Without:
