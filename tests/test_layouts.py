@@ -270,6 +270,13 @@ def test_a_mistake_in_metadata_is_named(cli, name, text, message):
     assert status == 1 and message in err, err
 
 
+def test_an_accent_apart_from_its_letter_makes_no_second_class():
+    table = "file_name,label\na.png,cafe\u0301\nb.png,caf\xe9\nc.png,tea"
+    files = {f"{name}.png": grey(0) for name in "abc"} | {"metadata.csv": table}
+    data = open_data(write_files("data", files))
+    assert data.class_names == ("caf\xe9", "tea") and data.labels.tolist() == [0, 0, 1]
+
+
 def test_a_spreadsheets_decimal_commas():
     files = {"a.png": grey(0), "metadata.csv": "file_name;age\r\na.png;1,5\r\n;\r\n"}
     assert open_data(write_files("data", files)).others["age"].read(0).tolist() == [1.5]

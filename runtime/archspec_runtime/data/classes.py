@@ -99,6 +99,8 @@ def _as_array(cells: Sequence[Any], source: object) -> NDArray[Any]:
         return np.array([numbers[cell] for cell in cells], np.int64)
     if any(isinstance(cell, float) for cell in texts):
         raise InputError(f"{source}: labels must be whole numbers or names\n  {_NO_LABELS}")
+    composed = {plain(text): text for text in sorted(texts.values())}
+    texts = {cell: composed[plain(text)] for cell, text in texts.items()}
     spellings: dict[str, str] = {}
     for text in sorted(text for text in texts.values() if len(text) > 2):  # `A` and `a` may be two
         loose = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
