@@ -322,6 +322,17 @@ def test_a_held_out_row_is_no_part_of_the_training_images():
     assert open_data(write_files("data", {"b.png": grey(2)})).images.content() == before
 
 
+def test_a_column_of_splits_that_does_not_say_train():
+    files = {f"{name}.png": grey(level) for level, name in enumerate("abc")}
+    write_files("data", files | {"metadata.csv": "file_name,split\na.png,\nb.png,val\nc.png,fit"})
+    data = open_data("data")
+    assert (levels(data.images), levels(data.open_held_out().images)) == ([0, 2], [1])
+    write_files("data", {"metadata.csv": "file_name,split\na.png,0\nb.png,1\nc.png,2"})
+    with pytest.raises(archspec.InputError, match="`split` of `0`, `1` and `2`"):
+        open_data("data")
+    assert len(open_data("data", Data(image="all"))) == 3
+
+
 def test_deep_images_have_their_true_levels(cli):
     ramp = np.linspace(0, 1, 36).reshape(6, 6)
     arrays = {

@@ -118,7 +118,9 @@ class Gathered(Images):
 def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
-    if isinstance(first, Table) and (by_cell := _split_by_column(first, found.passed_over)):
+    if isinstance(first, Table) and (
+        by_cell := _split_by_column(first, settings, found.passed_over)
+    ):
         splits |= by_cell
         first = by_cell["train"]()
 
@@ -129,17 +131,25 @@ def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
     return replace(training, open_held_out=held_out, passed_over=found.passed_over)
 
 
-def _split_by_column(table: Table, passed_over: PassedOver) -> dict[Split, Callable[[], Table]]:
-    """A column `split` of words such as train and val."""
+def _split_by_column(
+    table: Table, settings: Data, passed_over: PassedOver
+) -> dict[Split, Callable[[], Table]]:
+    """A column `split` of words such as train and val. If none says train, the unnamed rows."""
     if not isinstance(column := table.columns.get("split"), Cells):
         return {}
     names = dict(enumerate(column.names))
     cells = [str(names.get(cell) if names else cell) for cell in column.all(table.count)]
     meanings = {cell: split_word(cell) or "" for cell in set(cells)}
+    if not any(meanings.values()) and len(meanings) in (2, 3) and settings.image != "all":
+        values = listing([f"`{cell}`" for cell in sorted(meanings)])
+        hint = "write train, val or test in it, or --set data.image=all to train on every row"
+        raise InputError(f"{table.source} has a column `split` of {values}\n  hint: {hint}")
     words = np.array([meanings[cell] for cell in cells])
     rest = replace(table, columns={n: c for n, c in table.columns.items() if n != "split"})
     masks: dict[Split, Any] = {"train": np.isin(words, TRAINING)}
     masks["val"] = words == (held_out_word(set(words.tolist())) or "none")
+    if masks["val"].any() and not masks["train"].any():
+        masks["train"] = words == ""
     if masks["train"].any():
         left = np.flatnonzero(~masks["train"] & ~masks["val"])
         note(passed_over, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
