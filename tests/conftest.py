@@ -1,4 +1,5 @@
 import os
+import signal
 import textwrap
 
 import pytest
@@ -18,6 +19,7 @@ settings.load_profile("quick")
 # The models are tiny, and pytest runs a process on each core.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, each run here would ignore it
 
 
 @pytest.fixture(autouse=True)
