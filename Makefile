@@ -12,7 +12,7 @@ test: .venv/installed
 
 # These train on Debian's dataset-fashion-mnist, and download a small DINOv2.
 test-slow: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow
 
 # Each CUDA path against the CPU's result, then the GPU's ratios.
 gpu-check: .venv/installed
