@@ -9,6 +9,7 @@ import sys
 import tempfile
 from array import array
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -129,7 +130,10 @@ def test_every_field_and_parameter_is_tried():
 
 
 @pytest.fixture
-def lab(write):
+def lab(write, monkeypatch):
+    # Muon works in bf16, which would turn accumulation's rounding into a change of the weights.
+    in_float32 = SimpleNamespace(**vars(torch) | {"bfloat16": torch.float32})
+    monkeypatch.setattr("torch.optim._muon.torch", in_float32)
     photos("photos", "ab")
     for name in ("copy", "repainted", "relabelled", "renamed"):
         shutil.copytree("photos", name)
