@@ -22,8 +22,8 @@ from archspec_runtime.data.dataset import Images, Labels, PassedOver, Pixels, Sp
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.layout import HELD_OUT, TRAINING, files_by_split
 from archspec_runtime.data.pictures import from_array
-from archspec_runtime.data.table import Cells, Found, Gathered, Table
-from archspec_runtime.data.tree import OTHER_SPLIT, note
+from archspec_runtime.data.table import Cells, Found, Gathered, Table, found_in_files
+from archspec_runtime.data.tree import note
 
 _IMAGE_KEYS = ("images", "image", "x", "arr_0", "data", "imgs")
 _LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class", "fine_labels")
@@ -171,12 +171,7 @@ def from_array_files(
         return Table(str(root), sum(table.count for table in tables), columns)
 
     splits = files_by_split(archives)
-    note(
-        passed_over,
-        OTHER_SPLIT,
-        sorted(set(names).difference(*splits.values())),
-    )
-    return Found({split: partial(joined, parts) for split, parts in splits.items()}, passed_over)
+    return found_in_files(names, splits, joined, passed_over)
 
 
 def from_npz(path: Path, settings: Data) -> Found:

@@ -20,8 +20,14 @@ from archspec_runtime.data.dataset import Images, PassedOver, spot_checks
 from archspec_runtime.data.encoded import Encoded
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.layout import files_by_split
-from archspec_runtime.data.table import LABEL_NAMES, Cells, Found, Table, column_name
-from archspec_runtime.data.tree import OTHER_SPLIT, note
+from archspec_runtime.data.table import (
+    LABEL_NAMES,
+    Cells,
+    Found,
+    Table,
+    column_name,
+    found_in_files,
+)
 from archspec_runtime.progress import console
 
 SUFFIXES = (".parquet", ".arrow")
@@ -79,12 +85,7 @@ def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: P
     if len(homes := {path.parent for path in firsts}) > 1:
         message = f"{root} holds several sets of tables: {', '.join(sorted(map(str, homes)))}"
         raise InputError(f"{message}\n  hint: give --data one of those folders")
-    note(
-        passed_over,
-        OTHER_SPLIT,
-        sorted(set(names).difference(*splits.values())),
-    )
-    return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
+    return found_in_files(names, splits, read, passed_over)
 
 
 def from_hub(name: str, settings: Data) -> Found:

@@ -115,6 +115,17 @@ class Gathered(Images):
         return self.parts[number], int(self.rows[index] - self.starts[number])
 
 
+def found_in_files(
+    names: Sequence[str],
+    splits: dict[Split, list[str]],
+    read: Callable[[list[str]], Table],
+    passed_over: PassedOver,
+) -> Found:
+    """Each split is read from its files when it is needed. The other `names` are passed over."""
+    note(passed_over, OTHER_SPLIT, sorted(set(names).difference(*splits.values())))
+    return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
+
+
 def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
