@@ -16,6 +16,7 @@ from archspec.codegen.constructor import constructor_lines, signature
 from archspec.codegen.forward import Forward
 from archspec.codegen.imports import Imports
 from archspec.codegen.names import WIDTH, Names
+from archspec.codegen.ties import tie_lines
 from archspec.graph.ir import Graph
 
 
@@ -32,7 +33,9 @@ def generate(graph: Graph, taken: Iterable[str] = ()) -> Source:
     imports.use("archspec.nn.check_inputs")
     imports.use("archspec.nn.select")
     classes = Classes(graph, names, imports)
-    constructors = [constructor_lines(cls, imports) for cls in classes]
+    constructors = [
+        constructor_lines(cls, imports) + tie_lines(cls.graph, imports) for cls in classes
+    ]
     views = []
     for cls, constructor in zip(classes, constructors, strict=True):
         forward = Forward(cls, classes, Names(names.taken), imports, is_model=cls.graph is graph)

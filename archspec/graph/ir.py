@@ -1,7 +1,8 @@
 """The typed graph. Groups and repeats lie flat in it; a module instance is a graph of its own."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -77,10 +78,29 @@ class Graph:
     inputs: dict[str, EdgeType]
     nodes: tuple[Node, ...]  # in running order
     outputs: dict[str, Edge]
+    # Of a model: each primitive that has another's weights, and their first use, which names them.
+    # Both are full paths. Pruning may take the first use away, and the name stays.
+    ties: dict[Path, Path] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def cost(self) -> Cost:
-        return sum((node.cost for node in self.nodes), Cost())
+        """Shared parameters count once, and MACs for each use."""
+        return sum((node.cost for node in self.nodes), Cost(params=-self.reused[()]))
+
+    @cached_property
+    def reused(self) -> Counter[Path]:
+        """For each node or group at any depth, its parameters that an earlier use has counted."""
+        reused: Counter[Path] = Counter()
+        counted = set()
+        for path, node in self.walk() if self.ties else ():
+            if (first := self.ties.get(path, path)) in counted:
+                reused.update({path[:end]: node.cost.params for end in range(len(path) + 1)})
+            counted.add(first)
+        return reused
+
+    def cost_at(self, path: Path, node: Node) -> Cost:
+        """What a node at any depth, with its full path, adds to this graph's cost."""
+        return node.cost + Cost(params=-self.reused[path])
 
     @cached_property
     def size(self) -> int:

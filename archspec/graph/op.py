@@ -13,6 +13,8 @@ from archspec.spec.values import Checked, register
 
 MAIN = "x"  # the name of an op's only output
 
+Shapes = dict[str, tuple[int, ...]]  # by the names of a layer's parameters
+
 OPS: dict[str, type[Op]] = {}
 
 
@@ -96,7 +98,7 @@ class Op(Checked):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        for name in ("pads", "channelwise", "copies", "takes_copies"):
+        for name in ("pads", "channelwise", "copies", "takes_copies", "weight_shapes"):
             owner = next(base for base in cls.__mro__ if name in vars(base))
             if owner.__module__ != cls.__module__:  # its promise need not hold for a user's variant
                 setattr(cls, name, getattr(Op, name))
@@ -109,6 +111,10 @@ class Op(Checked):
 
     def cost(self, *inputs: Any, **named: Any) -> Cost:
         return Cost()
+
+    def weight_shapes(self, *inputs: Any, **named: Any) -> Shapes:
+        """Of its layer's parameters. If empty, only layers with equal arguments share them."""
+        return {}
 
     def passes_through(self, *inputs: Any, **named: Any) -> bool:
         """Whether the output is the first input itself, so that the node can be left out."""

@@ -36,4 +36,7 @@ def prune(model: Graph, outputs: Iterable[str]) -> Graph:
         given = op.outputs(node.input_types)
         return replace(node, callee=op, outputs={p: kind for p, kind in given.items() if kind})
 
-    return replace(keep(model, frozenset(outputs)), inputs=model.inputs)
+    kept = keep(model, frozenset(outputs))
+    paths = (path for path, _ in kept.walk()) if model.ties else ()
+    ties = {path: model.ties[path] for path in paths if path in model.ties}
+    return replace(kept, inputs=model.inputs, ties=ties)

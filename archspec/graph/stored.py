@@ -36,10 +36,12 @@ def stored_text(spec: Spec) -> str:
 def architecture(graph: Graph) -> list[dict[str, Any]]:
     """What a model computes, as plain data: its inputs, each primitive in turn, and its outputs.
 
-    Only layers with state are named. Groups, and fields at their defaults, do not show.
+    Only layers with state are named, each with the layer whose weights it shares, if any. Groups,
+    and fields at their defaults, do not show.
     """
     kinds = [[type(kind).__name__, *astuple(kind)] for kind in graph.inputs.values()]
     steps: list[dict[str, Any]] = [{"inputs": kinds}]
+    ties = graph.ties
 
     def lay(graph: Graph, prefix: Path, inputs: dict[str, Any]) -> dict[str, Any]:
         made = {Edge((), port, kind): inputs[port] for port, kind in graph.inputs.items()}
@@ -54,6 +56,8 @@ def architecture(graph: Graph) -> list[dict[str, Any]]:
                 fields = op.model_dump(mode="json", exclude_defaults=True)
                 has_state = node.cost.params or not type(op).__module__.startswith("archspec.")
                 key = {"key": node_key(prefix + node.path)} if has_state else {}
+                if first := ties.get(prefix + node.path):
+                    key["shares"] = node_key(first)
                 steps.append({"op": op.name, "fields": fields, "reads": given, **key})
             made |= {edge: results[edge.port] for edge in node.edges}
         return {name: made[edge] for name, edge in graph.outputs.items()}

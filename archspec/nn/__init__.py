@@ -7,7 +7,7 @@ from archspec.nn.linear import Conv, Linear
 from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm
 from archspec.nn.pointwise import glu, modulate
 from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
-from archspec.nn.structure import Group, check_inputs, select
+from archspec.nn.structure import Group, check_inputs, select, tie
 
 __all__ = [
     "AddPositions",
@@ -40,4 +40,5 @@ __all__ = [
     "glu",
     "modulate",
     "select",
+    "tie",
 ]

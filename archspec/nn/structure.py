@@ -1,6 +1,7 @@
 """What a generated model needs besides its layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -28,3 +29,31 @@ def check_inputs(shape: tuple[int, ...], z: Tensor, *per_image: Tensor | None) -
         if values is not None and (values.ndim != 1 or len(values) not in (1, len(z))):
             found = tuple(values.shape)
             raise ValueError(f"times and labels must have the shape ({len(z)},), not {found}")
+
+
+def tie(first: nn.Module, *others: nn.Module) -> None:
+    """Let the others use the parameters of `first`, under whose keys alone they are saved.
+
+    The layers share their table of parameters, and not just its tensors. So they stay tied when a
+    parameter is replaced, as by `to_empty`, `load_state_dict(assign=True)` or FSDP.
+    """
+    for other in others:
+        for name, layer in other.named_modules():
+            if next(layer.parameters(recurse=False), None) is not None:
+                layer._parameters = first.get_submodule(name)._parameters
+                layer.register_state_dict_post_hook(_save_no_parameters)
+                layer.register_load_state_dict_pre_hook(_load_no_parameters)
+
+
+def _save_no_parameters(layer: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    for name, _ in layer.named_parameters(recurse=False):
+        del state[prefix + name]
+
+
+def _load_no_parameters(layer: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    """Each is loaded from itself. A value of its own in `state` is an unexpected key."""
+    _metadata, _strict, _missing, unexpected, _errors = rest
+    for name, parameter in layer.named_parameters(recurse=False):
+        if prefix + name in state:
+            unexpected.append(prefix + name)
+        state[prefix + name] = parameter

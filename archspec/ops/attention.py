@@ -1,11 +1,11 @@
 """Attention: dense, local, or over chosen keys."""
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import PrivateAttr
 
-from archspec.graph.op import MAIN, Cost, Layer, Op, OpError
+from archspec.graph.op import MAIN, Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import EdgeType, Keys, Scores, Tokens
 from archspec.ops.grid import nearest_divisors, without_prefix
 from archspec.spec.values import Count, Natural, NonNegative
@@ -101,6 +101,10 @@ class Attend(Op):
         width = qkv.width // 3
         macs = 2 * qkv.count * self._reach(qkv, keys) * width
         return Cost(2 * width // self.heads if self.qk_norm == "rms" else 0, macs, macs)
+
+    def weight_shapes(self, *inputs: Any, **named: Any) -> Shapes:
+        gain = self.cost(*inputs, **named).params // 2
+        return {"q_norm.weight": (gain,), "k_norm.weight": (gain,)} if gain else {}
 
     def emit(self, qkv: Tokens, keys: Keys | None = None) -> Layer:
         outputs = self.infer(qkv, keys)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from archspec.graph.op import Cost, Layer, Op, OpError
+from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import Features, Tokens
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count
@@ -29,6 +29,9 @@ class Linear(Op):
     def cost(self, x: Features) -> Cost:
         weights = x.width * self.width
         return Cost(weights + self.bias * self.width, x.count * weights)
+
+    def weight_shapes(self, x: Features) -> Shapes:
+        return {"weight": (self.width, x.width)} | ({"bias": (self.width,)} if self.bias else {})
 
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.Linear", x.width, self.width, **self.changed("bias", "init"))
@@ -61,6 +64,10 @@ class Conv(Op):
     def cost(self, x: Tokens) -> Cost:
         weights = self.kernel**2 * x.width * self.width // self.groups
         return Cost(weights + self.bias * self.width, self.infer(x).cells * weights)
+
+    def weight_shapes(self, x: Tokens) -> Shapes:
+        weight = self.width, x.width // self.groups, self.kernel, self.kernel
+        return {"weight": weight, "bias": (self.width,)} if self.bias else {"weight": weight}
 
     def emit(self, x: Tokens) -> Layer:
         options = self.changed("kernel", "stride", "groups", "bias", "init")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from archspec.graph.op import Cost, Layer, Op, OpError
+from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import Features, Tokens
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Positive
@@ -18,6 +18,9 @@ class RmsNorm(Op):
 
     def cost(self, x: Features) -> Cost:
         return Cost(params=x.width)
+
+    def weight_shapes(self, x: Features) -> Shapes:
+        return {"weight": (x.width,)}
 
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.RMSNorm", x.width, **self.changed("eps"))
@@ -35,6 +38,9 @@ class LayerNorm(Op):
 
     def cost(self, x: Features) -> Cost:
         return Cost(params=2 * x.width * self.affine)
+
+    def weight_shapes(self, x: Features) -> Shapes:
+        return {"weight": (x.width,), "bias": (x.width,)} if self.affine else {}
 
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.LayerNorm", x.width, **self.changed("affine", "eps"))
@@ -58,6 +64,9 @@ class GroupNorm(Op):
 
     def cost(self, x: Tokens) -> Cost:
         return Cost(params=2 * x.width)
+
+    def weight_shapes(self, x: Tokens) -> Shapes:
+        return {"weight": (x.width,), "bias": (x.width,)}
 
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.GroupNorm", x.width, groups=self.groups, **self.changed("eps"))
