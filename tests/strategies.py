@@ -67,6 +67,8 @@ def _outputs(op, types):
 @st.composite
 def _primitive(draw, name, edges):
     """A node that reads some of `edges`, with the types of its outputs; or None."""
+    if name == "parameter":  # it reads no values, so weights that fed it alone would not train
+        edges = {ref: kind for ref, kind in edges.items() if ref in ("x", "z", "t", "y")}
     for _ in range(8):
         fields = draw(fields_of(OPS[name]))
         op, wanted = OPS[name](**fields), [p for p in ports(OPS[name]) if not p.optional]
@@ -109,6 +111,7 @@ def _block(draw, x):
     # What differs between iterations and between instances must all reach the constructors.
     by_use = {
         "drop": {"op": "dropout", "p": "$rate * ($i + 1) / 4"},
+        "path": {"op": "drop_path", "p": "$rate * $i / 4"},
         "norm": {"op": "rms_norm", "eps": "$rate + $i"},
     }
     nodes["steps"] = {
@@ -198,8 +201,12 @@ nodes:
   keys: {op: child_keys, in: mix.scores, all: 1, one: 2}
   pixels: {op: patchify, in: z, patch: 1}
   fine: {op: linear, width: 24}
+  registers: {op: add_prefix, tokens: 3}
+  scalar: {op: parameter, in: z, init: 0.5}
   image: {op: unpatchify, in: coarse, patch: 2}
-outputs: {prediction: image, a: vector, b: coarse, c: prefixed, d: mix.scores, e: keys, f: fine}
+outputs:
+  {prediction: image, a: vector, b: coarse, c: prefixed, d: mix.scores, e: keys, f: fine,
+   g: registers, h: scalar, i: qkv}
 """
 
 

@@ -13,14 +13,18 @@ SHAPE = {"heads": HEADS, "grid": GRID}
 PLACES = list(itertools.product(*map(range, GRID)))
 
 
-def qkv():
-    return torch.randn(3, 32, 48, generator=torch.Generator().manual_seed(0)).requires_grad_()
+def qkv(prefix=0, kv_heads=HEADS):
+    shape = 3, prefix + 32, 8 * (HEADS + 2 * kv_heads)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
 
 
-def masked(x, allowed):
-    q, k, v = x.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+def masked(x, allowed, heads=HEADS):
+    """Any tokens before the grid's see all, and are seen by all."""
+    x, prefix = x.unflatten(-1, (-1, 8)).transpose(1, 2), x.shape[1] - len(PLACES)
+    q, (k, v) = x[:, :heads], x[:, heads:].chunk(2, dim=1)
     mask = torch.tensor([[allowed(query, key) for key in PLACES] for query in PLACES])
-    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+    mask = F.pad(mask, (prefix, 0, prefix, 0), value=True)
+    return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(2)
 
 
 def assert_same_both_ways(ours, theirs, *inputs):
@@ -29,41 +33,54 @@ def assert_same_both_ways(ours, theirs, *inputs):
     torch.testing.assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (ours, theirs)))
 
 
-def test_sparse_attention_over_all_keys_is_dense_attention():
-    options = {**SHAPE, "qk_norm": "rms", "rope": "axial"}
-    sparse, dense, x = AttendKeys(16, top_k=32, **options), Attend(16, **options), qkv()
+@pytest.mark.parametrize("kv_heads", [1, 2, 3])
+def test_heads_share_keys_and_values_in_runs(kv_heads):
+    x = torch.randn(3, 34, 8 * (6 + 2 * kv_heads), requires_grad=True)
+    layer = Attend(48, heads=6, kv_heads=kv_heads, grid=GRID, prefix=2)
+    assert_same_both_ways(layer(x), masked(x, lambda q, k: True, heads=6), x)
+
+
+@pytest.mark.parametrize("prefix", [0, 3])
+def test_sparse_attention_over_all_keys_is_dense_attention(prefix):
+    options = {**SHAPE, "prefix": prefix, "qk_norm": "rms", "rope": "axial"}
+    sparse, dense, x = AttendKeys(16, top_k=32, **options), Attend(16, **options), qkv(prefix)
     sparse.q_norm, sparse.k_norm = dense.q_norm, dense.k_norm
     keys = torch.rand(3, HEADS, 32, 32).argsort()
     assert_same_both_ways(sparse(x, keys), dense(x), x, *dense.parameters())
 
 
-def test_a_sparse_block_hands_on_its_keys_best_first_and_uses_the_first_ones():
-    x, keys = qkv(), torch.rand(3, HEADS, 32, 32).argsort()
-    _, ranked = AttendKeys(16, top_k=12, rank=True, **SHAPE)(x, keys)
-    _, scores = Attend(16, scores=True, **SHAPE)(x)
+@pytest.mark.parametrize("prefix", [0, 3])
+def test_a_sparse_block_hands_on_its_keys_best_first_and_uses_the_first_ones(prefix):
+    x, keys = qkv(prefix), torch.rand(3, HEADS, 32, 32).argsort()
+    _, ranked = AttendKeys(16, top_k=12, rank=True, prefix=prefix, **SHAPE)(x, keys)
+    _, scores = Attend(16, scores=True, prefix=prefix, **SHAPE)(x)
     for at in itertools.product(range(3), range(HEADS), range(32)):
         assert ranked[at].tolist() == sorted(keys[at][:12].tolist(), key=lambda k: -scores[at][k])
 
 
 @pytest.mark.parametrize("shifted", [False, True])
 @pytest.mark.parametrize("window", [2, 4])
-def test_windows(window, shifted):
+@pytest.mark.parametrize(("prefix", "kv_heads"), [(0, 2), (3, 2), (3, 1)])
+def test_windows(window, shifted, prefix, kv_heads):
     def tile(place):
         return [(side - shifted * window // 2) // window for side in place]
 
-    x, layer = qkv(), AttendWindows(16, window=window, shifted=shifted, **SHAPE)
+    x = qkv(prefix, kv_heads)
+    layer = AttendWindows(16, window, shifted, prefix=prefix, kv_heads=kv_heads, **SHAPE)
     assert_same_both_ways(layer(x), masked(x, lambda q, k: tile(q) == tile(k)), x)
     with torch.no_grad():  # the fused kernel
         torch.testing.assert_close(layer(x), masked(x, lambda q, k: tile(q) == tile(k)))
 
 
-def test_neighbourhoods_keep_their_size_at_the_edges():
+@pytest.mark.parametrize(("prefix", "kv_heads"), [(0, 2), (3, 2), (3, 1)])
+def test_neighbourhoods_keep_their_size_at_the_edges(prefix, kv_heads):
     def is_near(query, key):
         centres = [min(max(at, 1), side - 2) for at, side in zip(query, GRID, strict=True)]
         return all(abs(a - b) <= 1 for a, b in zip(centres, key, strict=True))
 
-    x = qkv()
-    assert_same_both_ways(AttendNeighbours(16, side=3, **SHAPE)(x), masked(x, is_near), x)
+    x = qkv(prefix, kv_heads)
+    layer = AttendNeighbours(16, side=3, prefix=prefix, kv_heads=kv_heads, **SHAPE)
+    assert_same_both_ways(layer(x), masked(x, is_near), x)
 
 
 @pytest.mark.parametrize(

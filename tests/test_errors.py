@@ -35,6 +35,43 @@ CASES = {
         "`swigul`",
         "`swiglu`?",
     ),
+    "key and value heads that do not divide": (
+        nodes("a: {op: attend, heads: 4, kv_heads: 3}"),
+        "5:39",
+        "4 heads cannot share 3",
+        "use 1, 2 or 4",
+    ),
+    "a width that holds no such heads": (
+        nodes("a: {op: attend, in: x, heads: 3, kv_heads: 1}"),
+        "5:23",
+        "a width of 12 into 3 heads of q, and 1 each",
+        "5 times a head's width",
+    ),
+    "registers that are not learned": (
+        nodes("a: {op: add_prefix, learned: false}"),
+        "5:32",
+        "need a vector to copy",
+        "second input",
+    ),
+    "a parameter with no start": (nodes("a: parameter"), "5:6", "needs `init`", "add `init"),
+    "columns that do not divide": (
+        nodes("a: {op: normalize, columns: 5}"),
+        "5:31",
+        "5 columns do not divide a width of 12",
+        "3, 4 or 6",
+    ),
+    "a matrix of other rows": (
+        nodes("m: {op: linear, width: 30}", "a: {op: matmul, in: [x, m]}"),
+        "6:23",
+        "a width of 30 as a matrix of 12 rows",
+        "12 times the output's width",
+    ),
+    "matrices on a finer grid": (
+        nodes("m: nearest", "a: {op: matmul, in: [x, m]}"),
+        "6:23",
+        "by the matrices in a 8x8 grid",
+        "times a whole number",
+    ),
     "duplicate key": (pixelu("width: 512", "width: 256"), "4:3", "key `width`", "mine.yaml:3:3"),
     "node cycle": (nodes("a: {op: add, in: [x, b]}", "b: silu"), "6:6", "a -> b -> a", "in:"),
     "parameter cycle": (

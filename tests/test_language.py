@@ -173,7 +173,9 @@ def test_a_stored_spec_stands_alone(path):
 
 
 def test_a_stored_spec_spells_out_defaults_and_opens_no_file():
-    assert "norm1: {op: rms_norm, in: x, eps: 1e-06}" in stored_text(archspec.load("pixeldit_tiny"))
+    assert "norm1: {op: rms_norm, in: x, affine: true, eps: 1e-06}" in stored_text(
+        archspec.load("pixeldit_tiny")
+    )
     with pytest.raises(archspec.SpecError, match="cannot extend"):
         load_stored("extends: jit_b16", "stored")
 

@@ -72,6 +72,7 @@ def test_a_convolution_takes_over_the_copying_before_it(factor, stride, is_tappe
 
 BETWEEN = [{"op": "glu"}, {"op": "glu", "activation": "gelu"}, {"op": "gelu"}, {"op": "relu"}]
 BETWEEN += [{"op": "dropout", "p": 0.5}, {"op": "rms_norm"}]
+BETWEEN += [{"op": "sigmoid"}, {"op": "tanh"}, {"op": "drop_path", "p": 0.5}]
 
 
 @settings(max_examples=100)

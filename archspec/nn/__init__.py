@@ -1,11 +1,18 @@
 """The torch layers that generated code calls. Tokens are (batch, prefix + rows * cols, width)."""
 
 from archspec.nn.attention import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys
-from archspec.nn.embeddings import AddPositions, AddSincos, ConcatCosines, LabelTable, Sinusoid
+from archspec.nn.embeddings import (
+    AddPositions,
+    AddSincos,
+    ConcatCosines,
+    LabelTable,
+    LearnedVector,
+    Sinusoid,
+)
 from archspec.nn.grid import MaxPool, Nearest, Patchify, Shuffle, Unpatchify, Unshuffle
-from archspec.nn.linear import Conv, Linear
-from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm
-from archspec.nn.pointwise import glu, modulate
+from archspec.nn.linear import CellMatmul, Conv, Linear, Matmul
+from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm, normalize
+from archspec.nn.pointwise import DropPath, glu, lerp, modulate
 from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
 from archspec.nn.structure import Group, check_inputs, select, tie
 
@@ -17,16 +24,20 @@ __all__ = [
     "AttendKeys",
     "AttendNeighbours",
     "AttendWindows",
+    "CellMatmul",
     "ChildKeys",
     "ConcatCosines",
     "Conv",
     "CopyPrefix",
+    "DropPath",
     "DropPrefix",
     "Group",
     "GroupNorm",
     "LabelTable",
     "LayerNorm",
+    "LearnedVector",
     "Linear",
+    "Matmul",
     "MaxPool",
     "Nearest",
     "Patchify",
@@ -38,7 +49,9 @@ __all__ = [
     "ZeroPrefix",
     "check_inputs",
     "glu",
+    "lerp",
     "modulate",
+    "normalize",
     "select",
     "tie",
 ]

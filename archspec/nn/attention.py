@@ -43,9 +43,10 @@ class _Heads(nn.Module):
         qk_norm: str = "none",
         rope: str = "none",
         rope_span: float = 0.0,
+        kv_heads: int = 0,
     ) -> None:
         super().__init__()
-        self.heads, self.grid, self.prefix = heads, grid, prefix
+        self.heads, self.kv_heads, self.grid, self.prefix = heads, kv_heads or heads, grid, prefix
         norm, turn = (
             RMSNorm if qk_norm == "rms" else nn.Identity,
             Rope if rope == "axial" else nn.Identity,
@@ -55,8 +56,21 @@ class _Heads(nn.Module):
 
     def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each is (B, heads, N, head width)."""
-        q, k, v = (x.transpose(1, 2) for x in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
-        return self.rope(self.q_norm(q)), self.rope(self.k_norm(k)), v
+        counts = [self.heads, self.kv_heads, self.kv_heads]
+        q, k, v = (x.transpose(1, 2) for x in qkv.unflatten(-1, (sum(counts), -1)).split(counts, 2))
+        q, k = self.rope(self.q_norm(q)), self.rope(self.k_norm(k))
+        if (group := self.heads // self.kv_heads) > 1:
+            k, v = (x[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (k, v))
+        return q, k, v
+
+    def on_grid(self, x: Tensor) -> Tensor:
+        return x[:, :, self.prefix :] if self.prefix else x
+
+    def with_prefix(self, grid: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """The output: what the prefix takes from all tokens, then the grid's own result."""
+        if self.prefix:
+            grid = torch.cat([_dense(q[:, :, : self.prefix], k, v), grid], dim=2)
+        return _joined(grid)
 
 
 class Attend(_Heads):
@@ -78,7 +92,8 @@ class AttendWindows(_Heads):
         # Rolling the grid brings its far edges into one window, where they must not meet.
         is_wrapped = self._windows((places(self.grid) < self.shift)[None, None])[0]
         apart = (is_wrapped[:, :, None] != is_wrapped[:, None]).any(-1)
-        self.mask = fixed(torch.where(apart, -torch.inf, 0.0)) if self.shift else None
+        mask = F.pad(torch.where(apart, -torch.inf, 0.0), (self.prefix, 0))
+        self.mask = fixed(mask) if self.shift else None
 
     def _windows(self, x: Tensor) -> Tensor:
         """(B, heads, N, C) as (B * heads, windows, window², C)."""
@@ -86,12 +101,21 @@ class AttendWindows(_Heads):
         x = x.roll((-self.shift, -self.shift), (1, 2)) if self.shift else x
         return fold(x, self.window).unflatten(-1, (self.window**2, -1))
 
+    def _seen(self, x: Tensor) -> Tensor:
+        """The keys or the values of each window: the prefix's, then its own."""
+        own = self._windows(self.on_grid(x))
+        if not self.prefix:
+            return own
+        prefix = x[:, :, None, : self.prefix].flatten(0, 1).expand(-1, own.shape[1], -1, -1)
+        return torch.cat([prefix, own], dim=2)
+
     def forward(self, qkv: Tensor) -> Tensor:
-        q, k, v = (self._windows(x) for x in self.split(qkv))
+        q, k, v = self.split(qkv)
+        x = _dense(self._windows(self.on_grid(q)), self._seen(k), self._seen(v), self.mask)
         tiles = self.grid[0] // self.window, self.grid[1] // self.window
-        x = spread(_dense(q, k, v, self.mask).flatten(2), tiles, self.window)
+        x = spread(x.flatten(2), tiles, self.window)
         x = x.roll((self.shift, self.shift), (1, 2)) if self.shift else x
-        return _joined(x.flatten(1, 2).unflatten(0, (-1, self.heads)))
+        return self.with_prefix(x.flatten(1, 2).unflatten(0, (-1, self.heads)), q, k, v)
 
 
 class SparseHeads(_Heads):
@@ -100,6 +124,12 @@ class SparseHeads(_Heads):
     def __init__(self, width: int, **heads: Any) -> None:
         super().__init__(width, **heads)
         self.attend = sparse
+
+    def over(self, qkv: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the logits of `keys`."""
+        q, k, v = self.split(qkv)
+        mixed, logits = self.attend(self.on_grid(q), k, v, keys)
+        return self.with_prefix(mixed, q, k, v), logits
 
 
 class AttendNeighbours(SparseHeads):
@@ -111,7 +141,7 @@ class AttendNeighbours(SparseHeads):
         self.keys = fixed(rows * self.grid[1] + cols)
 
     def forward(self, qkv: Tensor) -> Tensor:
-        return _joined(self.attend(*self.split(qkv), self.keys)[0])
+        return self.over(qkv, self.keys)[0]
 
 
 class AttendKeys(SparseHeads):
@@ -121,10 +151,10 @@ class AttendKeys(SparseHeads):
 
     def forward(self, qkv: Tensor, keys: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         keys = keys[..., : self.top_k]
-        mixed, logits = self.attend(*self.split(qkv), keys)
+        mixed, logits = self.over(qkv, keys)
         if not self.rank:
-            return _joined(mixed)
-        return _joined(mixed), keys.gather(-1, logits.detach().argsort(dim=-1, descending=True))
+            return mixed
+        return mixed, keys.gather(-1, logits.detach().argsort(dim=-1, descending=True))
 
 
 class ChildKeys(nn.Module):
@@ -159,12 +189,24 @@ def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
 
 
 def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-    """Each query against its own keys, which are (B, heads, N, count) or (N, count)."""
-    batch, heads, tokens, _ = q.shape
-    rows = keys + tokens * torch.arange(batch * heads, device=q.device).view(batch, heads, 1, 1)
-    k, v = (_picked(x.flatten(0, 2), rows) for x in (k, v))  # (B, heads, N, count, head width)
-    mixed, logits = _products(q.unsqueeze(3), k, v)
-    return mixed.squeeze(3), logits.squeeze(3)
+    """Each query against its own keys, which are (B, heads, N, count) or (N, count).
+
+    If k and v are longer than q, they start with a prefix. Every query sees it too, and it has no
+    part in the numbering of `keys` or in the logits that come back.
+    """
+    batch, heads, tokens, _ = k.shape
+    prefix = tokens - q.shape[2]
+    starts = tokens * torch.arange(batch * heads, device=q.device).view(batch, heads, 1, 1)
+    rows = keys + (starts + prefix)
+    own_k, own_v = (_picked(x.flatten(0, 2), rows) for x in (k, v))  # (B, heads, N, count, C)
+    if not prefix:
+        mixed, logits = _products(q.unsqueeze(3), own_k, own_v)
+        return mixed.squeeze(3), logits.squeeze(3)
+    q = q * q.shape[-1] ** -0.5
+    logits = (q.unsqueeze(3) @ own_k.mT).squeeze(3)
+    shares = torch.cat([q @ k[:, :, :prefix].mT, logits], dim=-1).softmax(-1).to(v.dtype)
+    mixed = (shares[..., None, prefix:] @ own_v).squeeze(3)
+    return mixed + shares[..., :prefix] @ v[:, :, :prefix], logits
 
 
 def _picked(table: Tensor, rows: Tensor) -> Tensor:

@@ -50,6 +50,17 @@ class LabelTable(nn.Embedding):
         nn.init.normal_(self.weight, std=0.02)
 
 
+class LearnedVector(nn.Module):
+    def __init__(self, width: int, init: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((width,), float(init)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """In x's dtype, so that a bf16 trunk stays bf16. A copy, since FSDP frees the weight."""
+        vectors = self.weight.repeat(x.shape[0], 1)
+        return vectors.to(x.dtype) if x.is_floating_point() else vectors
+
+
 class AddSincos(nn.Module):
     def __init__(self, width: int, grid: Grid) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ their last bits differ from run to run.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor, nn
@@ -26,6 +27,12 @@ def use_kernels(model: nn.Module) -> None:
 
 def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """No gradient flows back from the logits, which only rank the keys."""
+    if prefix := k.shape[2] - q.shape[2]:
+        # The kernels take a query for each token, so the prefix gets idle ones.
+        shared = torch.arange(prefix, device=keys.device).expand(*keys.shape[:-1], -1)
+        keys = F.pad(torch.cat([shared, keys + prefix], dim=-1), (0, 0, prefix, 0))
+        mixed, logits = sparse(F.pad(q, (0, 0, prefix, 0)), k, v, keys)
+        return mixed[:, :, prefix:], logits[:, :, prefix:, prefix:]
     q, k, v = (x.contiguous() for x in (q, k, v))
     mixed, logits, _ = _attend(q, k, v, keys.expand(*q.shape[:3], -1).int().contiguous())
     return mixed, logits.detach()

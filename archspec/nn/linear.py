@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.grid import Grid, as_planes, as_tokens
+from archspec.nn.grid import Grid, as_planes, as_tokens, fold, spread
 from archspec.nn.pointwise import for_each_image
 
 _WEIGHT_INITS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -81,6 +81,27 @@ class Linear(_Weighted, nn.Linear):
         if self.bias is None:
             return weight, None
         return weight, F.pad(self.bias.view(parts, -1), (0, zeros)).flatten()
+
+
+class Matmul(nn.Module):
+    """By a flattened matrix for each image, or for each token."""
+
+    def forward(self, x: Tensor, matrix: Tensor) -> Tensor:
+        matrices = matrix.unflatten(-1, (x.shape[-1], -1))
+        return x @ matrices if matrix.ndim < x.ndim else (x.unsqueeze(-2) @ matrices).squeeze(-2)
+
+
+class CellMatmul(nn.Module):
+    """By a flattened matrix for each token of `grid`, which stands for `cell` x `cell` of x's."""
+
+    def __init__(self, grid: Grid, cell: int) -> None:
+        super().__init__()
+        self.grid, self.cell = grid, cell
+
+    def forward(self, x: Tensor, matrix: Tensor) -> Tensor:
+        cells = fold(x.unflatten(1, (self.grid[0] * self.cell, -1)), self.cell)
+        product = cells.unflatten(-1, (self.cell**2, -1)) @ matrix.unflatten(-1, (x.shape[-1], -1))
+        return spread(product.flatten(2), self.grid, self.cell).flatten(1, 2)
 
 
 class Conv(_Weighted, nn.Conv2d):

@@ -8,15 +8,17 @@ from archspec.nn.pointwise import for_each_image
 
 
 class RMSNorm(nn.Module):
-    def __init__(self, width: int, eps: float = 1e-6) -> None:
+    def __init__(self, width: int, eps: float = 1e-6, affine: bool = True) -> None:
         super().__init__()
         self.eps = eps
-        self.weight = nn.Parameter(torch.ones(width))
+        self.weight = nn.Parameter(torch.ones(width)) if affine else None
 
     def forward(self, x: Tensor) -> Tensor:
         wide = x.float()
-        scale = torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.eps)
-        return (wide * scale * for_each_image(self.weight, x)).to(x.dtype)
+        normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.eps)
+        if self.weight is not None:
+            normed = normed * for_each_image(self.weight, x)
+        return normed.to(x.dtype)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -37,3 +39,8 @@ class GroupNorm(nn.GroupNorm):
             planes = planes.contiguous()
         normed = F.group_norm(planes, self.num_groups, self.weight, self.bias, self.eps)
         return normed.permute(0, 2, 3, 1).squeeze(2).to(x.dtype)
+
+
+def normalize(x: Tensor, groups: int = 1, columns: int = 1) -> Tensor:
+    matrices = x.float().unflatten(-1, (groups, -1, columns))
+    return F.normalize(matrices, dim=-2).flatten(-3).to(x.dtype)

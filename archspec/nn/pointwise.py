@@ -1,8 +1,9 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
@@ -12,9 +13,23 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+class DropPath(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return x
+        # In float32, since bf16 would round 1 / (1 - p) the same way at every step.
+        ones = x.new_ones(x.shape[0], *[1] * (x.ndim - 1), dtype=torch.float32)
+        return (x * F.dropout(ones, self.p)).to(x.dtype)
+
+
 def glu(x: Tensor, activation: str) -> Tensor:
     gate, value = x.chunk(2, dim=-1)
     return _ACTIVATIONS[activation](gate) * value
+
+
+def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    """`torch.lerp` refuses the mixed dtypes that autocast makes."""
+    return x + weight * (y - x)
 
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:

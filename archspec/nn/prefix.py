@@ -9,7 +9,9 @@ class AddPrefix(nn.Module):
         self.tokens = tokens
         self.offsets = nn.Parameter(0.02 * torch.randn(tokens, width)) if learned else None
 
-    def forward(self, x: Tensor, vector: Tensor) -> Tensor:
+    def forward(self, x: Tensor, vector: Tensor | None = None) -> Tensor:
+        if vector is None:
+            vector = x.new_zeros(x.shape[0], x.shape[2])
         prefix = vector[:, None].expand(-1, self.tokens, -1)
         if self.offsets is not None:
             prefix = prefix + self.offsets

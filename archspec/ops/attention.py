@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-from pydantic import PrivateAttr
+from pydantic import PrivateAttr, ValidationInfo, field_validator
 
 from archspec.graph.op import MAIN, Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import EdgeType, Keys, Scores, Tokens
-from archspec.ops.grid import nearest_divisors, without_prefix
+from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Natural, NonNegative
 
 
@@ -15,11 +15,14 @@ class Attend(Op):
     """Multi-head attention. The input's channels are ordered (q/k/v, head, channel).
 
     Each token attends to all others, unless it gets `keys`, a `window` or a `neighbourhood`.
+    Those limit only the grid: prefix tokens see all tokens, and are seen by all.
     Dense attention also gives `scores`, the logits between the grid's tokens. With `keys` it also
     gives `keys`: the same ones, best first. Either is computed only if it is read.
     """
 
     heads: Count
+    kv_heads: Natural = 0
+    """Grouped-query attention: k and v have only this many heads. 0 is as many as `heads`."""
     qk_norm: Literal["none", "rms"] = "none"
     """`rms` normalises each head's q and k, with gains that the heads share."""
     rope: Literal["none", "axial"] = "none"
@@ -37,25 +40,27 @@ class Attend(Op):
 
     _read: frozenset[str] = PrivateAttr(frozenset({"scores", "keys"}))
 
+    @field_validator("kv_heads")
+    @classmethod
+    def _one_spelling(cls, kv_heads: int, info: ValidationInfo) -> int:
+        """As many as `heads` is the default's function, and so must have its identity."""
+        return 0 if kv_heads == info.data.get("heads") else kv_heads
+
     def infer(self, qkv: Tokens, keys: Keys | None = None) -> dict[str, EdgeType | None]:
-        if qkv.width % 3:
-            message = f"cannot split a width of {qkv.width} into q, k and v"
-            raise OpError("in", message, "put `{op: linear, width: 3 * $in.width}` before it")
+        width = self._width(qkv)
         patterns = sum(map(bool, (keys, self.window, self.neighbourhood)))
         if patterns > 1:
             raise OpError("in", "attention takes `keys`, a `window` or a `neighbourhood`, not two")
-        if patterns:
-            without_prefix(qkv)
         scores = Scores(*qkv.grid, self.heads)
         ranked = Keys(*qkv.grid, self.heads, self._reach(qkv, keys))
         return {
-            MAIN: qkv.with_grid(*qkv.grid, qkv.width // 3),
+            MAIN: qkv.with_grid(*qkv.grid, width),
             "scores": scores if not patterns and "scores" in self._read else None,
             "keys": ranked if keys and "keys" in self._read else None,
         }
 
     def check(self, qkv: Tokens, keys: Keys | None = None) -> Iterator[OpError]:
-        yield from self._check_heads(qkv.width // 3)
+        yield from self._check_heads(self._width(qkv))
         grid = f"a {qkv.rows}x{qkv.cols} grid"
         if self.window and (qkv.rows % self.window or qkv.cols % self.window):
             message = f"windows of {self.window} do not tile {grid}"
@@ -74,6 +79,24 @@ class Attend(Op):
             message = f"cannot keep the best {self.top_k} of {count} keys"
             yield OpError("top_k", message, "a block can keep no more keys than it gets")
 
+    def _width(self, qkv: Tokens) -> int:
+        """That of q, and of the output."""
+        if not self.kv_heads:
+            if qkv.width % 3:
+                message = f"cannot split a width of {qkv.width} into q, k and v"
+                raise OpError("in", message, "put `{op: linear, width: 3 * $in.width}` before it")
+            return qkv.width // 3
+        if self.heads % self.kv_heads:
+            message = f"{self.heads} heads cannot share {self.kv_heads} key and value heads evenly"
+            hint = f"use {nearest_divisors(self.heads, self.kv_heads)}"
+            raise OpError("kv_heads", message, hint)
+        parts = self.heads + 2 * self.kv_heads
+        if qkv.width % parts:
+            message = f"cannot split a width of {qkv.width} into {self.heads} heads of q, "
+            message += f"and {self.kv_heads} each of k and v"
+            raise OpError("in", message, f"make it {parts} times a head's width")
+        return qkv.width // parts * self.heads
+
     def _check_heads(self, width: int) -> Iterator[OpError]:
         step = 1 if self.rope == "none" else 4
         heads = nearest_divisors(width, self.heads, step)
@@ -87,10 +110,10 @@ class Attend(Op):
             yield OpError("heads", message, hint)
 
     def _reach(self, qkv: Tokens, keys: Keys | None) -> int:
-        """How many tokens each one attends to."""
+        """How many of the grid's tokens each of them attends to."""
         if keys:
             return self.top_k or keys.count
-        return (self.window or self.neighbourhood) ** 2 or qkv.count
+        return (self.window or self.neighbourhood) ** 2 or qkv.cells
 
     def narrowed(self, read: frozenset[str]) -> Self:
         op = self.model_copy()
@@ -98,8 +121,9 @@ class Attend(Op):
         return op
 
     def cost(self, qkv: Tokens, keys: Keys | None = None) -> Cost:
-        width = qkv.width // 3
-        macs = 2 * qkv.count * self._reach(qkv, keys) * width
+        width = self._width(qkv)
+        pairs = qkv.cells * (qkv.prefix + self._reach(qkv, keys)) + qkv.prefix * qkv.count
+        macs = 2 * pairs * width
         return Cost(2 * width // self.heads if self.qk_norm == "rms" else 0, macs, macs)
 
     def weight_shapes(self, *inputs: Any, **named: Any) -> Shapes:
@@ -117,11 +141,10 @@ class Attend(Op):
         elif self.neighbourhood:
             kind, options = "AttendNeighbours", {"side": self.neighbourhood}
         else:
-            kind, options = "Attend", {"prefix": qkv.prefix}
-            options |= {"scores": True} if outputs["scores"] else {}
-        options |= self.changed("qk_norm", "rope", "rope_span")
-        width = qkv.width // 3
-        return Layer(f"archspec.nn.{kind}", width, heads=self.heads, grid=qkv.grid, **options)
+            kind, options = "Attend", {"scores": True} if outputs["scores"] else {}
+        sizes = {"heads": self.heads, "grid": qkv.grid, "prefix": qkv.prefix}
+        options |= self.changed("kv_heads", "qk_norm", "rope", "rope_span")
+        return Layer(f"archspec.nn.{kind}", self._width(qkv), **sizes, **options)
 
 
 class ChildKeys(Op):

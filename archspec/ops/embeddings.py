@@ -1,11 +1,11 @@
-"""Ops that turn times, labels and positions into features."""
+"""Ops that turn times, labels and positions into features, and learned constants."""
 
 from collections.abc import Iterator
 
-from archspec.graph.op import Cost, Layer, Op, OpError
-from archspec.graph.types import Label, Time, Tokens, Vector
+from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
+from archspec.graph.types import EdgeType, Label, Time, Tokens, Vector
 from archspec.ops.grid import coarser, without_prefix
-from archspec.spec.values import Count, Positive
+from archspec.spec.values import Count, Positive, Real
 
 
 class Sinusoid(Op):
@@ -40,6 +40,27 @@ class LabelTable(Op):
 
     def emit(self, y: Label) -> Layer:
         return Layer("archspec.nn.LabelTable", self.width, classes=y.classes)
+
+
+class Parameter(Op):
+    """A learned vector, the same for each image. Of its input it reads only the batch size."""
+
+    width: Count = 1
+    """1 is a scalar, which `add`, `multiply` and `lerp` spread over any width."""
+    init: Real
+    """The value that each channel starts at."""
+
+    def infer(self, x: EdgeType) -> Vector:
+        return Vector(self.width)
+
+    def cost(self, x: EdgeType) -> Cost:
+        return Cost(params=self.width)
+
+    def weight_shapes(self, x: EdgeType) -> Shapes:
+        return {"weight": (self.width,)}
+
+    def emit(self, x: EdgeType) -> Layer:
+        return Layer("archspec.nn.LearnedVector", self.width, init=self.init)
 
 
 class AddSincos(Op):

@@ -1,11 +1,11 @@
-"""Ops that mix channels with learned weights."""
+"""Ops that mix channels with weights, learned or computed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import Features, Tokens
+from archspec.graph.types import Features, Tokens, Vector
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count
 
@@ -35,6 +35,44 @@ class Linear(Op):
 
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.Linear", x.width, self.width, **self.changed("bias", "init"))
+
+
+class Matmul(Op):
+    """Each token of x times a matrix that the graph computed, as in a hypernetwork.
+
+    The channels of `matrix` are read row by row, with a row for each channel of x. A vector is one
+    matrix for the image. Tokens are one for each token of x, or for each square cell of its grid.
+    """
+
+    def infer(self, x: Features, matrix: Features) -> Features:
+        self._cell(x, matrix)
+        if matrix.width % x.width:
+            message = f"cannot read a width of {matrix.width} as a matrix of {x.width} rows"
+            raise OpError("in", message, f"make it {x.width} times the output's width")
+        return replace(x, width=matrix.width // x.width)
+
+    def _cell(self, x: Features, matrix: Features) -> int:
+        """The side of the squares of tokens that share a matrix; 1 if the grid plays no part."""
+        if isinstance(matrix, Vector):
+            return 1
+        mismatch = f"cannot multiply {x} by the matrices in {matrix}"
+        if isinstance(x, Vector):
+            raise OpError("in", mismatch, "a vector takes its matrix from a vector")
+        side = x.rows // matrix.rows
+        if x.grid != (side * matrix.rows, side * matrix.cols):
+            hint = "the first input's grid must be the second's, or that times a whole number"
+            raise OpError("in", mismatch, hint)
+        if x.prefix != matrix.prefix or (x.prefix and side > 1):
+            raise OpError("in", mismatch, "put `drop_prefix` before it")
+        return side
+
+    def cost(self, x: Features, matrix: Features) -> Cost:
+        return Cost(macs=x.count * matrix.width)
+
+    def emit(self, x: Features, matrix: Features) -> Layer:
+        if isinstance(matrix, Tokens) and (cell := self._cell(x, matrix)) > 1:
+            return Layer("archspec.nn.CellMatmul", grid=matrix.grid, cell=cell)
+        return Layer("archspec.nn.Matmul")
 
 
 class Conv(Op):

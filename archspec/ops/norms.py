@@ -2,28 +2,30 @@
 
 from collections.abc import Iterator
 
-from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
+from archspec.graph.op import Cost, Formula, Layer, Op, OpError, Shapes
 from archspec.graph.types import Features, Tokens
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Positive
 
 
 class RmsNorm(Op):
-    """Divide each token by its root mean square, then apply a learned gain."""
+    """Divide each token by its root mean square."""
 
+    affine: bool = True
+    """Whether a learned gain follows."""
     eps: Positive = 1e-6
 
     def infer(self, x: Features) -> Features:
         return x
 
     def cost(self, x: Features) -> Cost:
-        return Cost(params=x.width)
+        return Cost(params=x.width * self.affine)
 
     def weight_shapes(self, x: Features) -> Shapes:
-        return {"weight": (x.width,)}
+        return {"weight": (x.width,)} if self.affine else {}
 
     def emit(self, x: Features) -> Layer:
-        return Layer("archspec.nn.RMSNorm", x.width, **self.changed("eps"))
+        return Layer("archspec.nn.RMSNorm", x.width, **self.changed("affine", "eps"))
 
 
 class LayerNorm(Op):
@@ -70,3 +72,28 @@ class GroupNorm(Op):
 
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.GroupNorm", x.width, groups=self.groups, **self.changed("eps"))
+
+
+class Normalize(Op):
+    """Scale each token, or a vector, to unit length. Zeros stay zeros."""
+
+    groups: Count = 1
+    """Cut the channels into this many runs, such as heads, and scale each alone."""
+    columns: Count = 1
+    """Read each run as a row-major matrix with this many columns, and scale each column alone."""
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def check(self, x: Features) -> Iterator[OpError]:
+        width = x.width
+        for field, count in ("groups", self.groups), ("columns", self.columns):
+            if width % count:
+                message = f"{count} {field} do not divide a width of {width}"
+                yield OpError(field, message, f"use {nearest_divisors(width, count)}")
+                return
+            width //= count
+
+    def emit(self, x: Features) -> Formula:
+        options = "".join(f", {k}={v}" for k, v in self.changed("groups", "columns").items())
+        return Formula(f"normalize({{x}}{options})", ("archspec.nn.normalize",))

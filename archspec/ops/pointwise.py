@@ -1,4 +1,7 @@
-"""Ops without weights that treat each token alone. A vector stands for the same value at each."""
+"""Ops without weights that treat each token alone.
+
+A vector stands for the same value at each token, and a width of 1 for the same in each channel.
+"""
 
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
@@ -22,9 +25,9 @@ def _joined(x: Features, *others: Features, same_width: bool = True) -> Features
                 raise OpError("in", mismatch, hint)
             if x.prefix != other.prefix:
                 raise OpError("in", mismatch, "match them with `zero_prefix` or `drop_prefix`")
-        if same_width and x.width != other.width:
+        if same_width and x.width != other.width and 1 not in (x.width, other.width):
             raise OpError("in", mismatch, "bring one to the other's width with a `linear`")
-        x = other if isinstance(x, Vector) else x
+        x = replace(other if isinstance(x, Vector) else x, width=max(x.width, other.width))
     return x
 
 
@@ -84,6 +87,18 @@ class Relu(_Activation):
     formula = "F.relu({x})"
 
 
+class Sigmoid(_Activation):
+    """1 / (1 + exp(-x)): a gate between 0 and 1."""
+
+    formula = "torch.sigmoid({x})"
+
+
+class Tanh(_Activation):
+    """The hyperbolic tangent: a gate between -1 and 1."""
+
+    formula = "torch.tanh({x})"
+
+
 class Glu(Op):
     """The activation of the first half of the channels, times the second half."""
 
@@ -120,8 +135,29 @@ class Dropout(Op):
         return 1
 
 
+class DropPath(Op):
+    """Stochastic depth: while training, zero all of x for a share of the images.
+
+    The others are divided by 1 - p. Put it at the end of a residual branch.
+    """
+
+    p: Annotated[Real, Field(ge=0, lt=1)]
+
+    def infer(self, x: Features) -> Features:
+        return x
+
+    def emit(self, x: Features) -> Layer:
+        return Layer("archspec.nn.DropPath", self.p)
+
+    def changes_nothing(self) -> bool:
+        return type(self) is DropPath and not self.p
+
+    def channelwise(self) -> int:
+        return 1
+
+
 class Add(Op):
-    """x + y."""
+    """x + y. A vector is added to each token, and a width of 1 to each channel."""
 
     def infer(self, x: Features | Image, y: Features | Image) -> Features | Image:
         if not isinstance(x, Image) and not isinstance(y, Image):
@@ -135,13 +171,24 @@ class Add(Op):
 
 
 class Multiply(Op):
-    """x times y, channel by channel."""
+    """x times y, channel by channel. Vectors and widths of 1 are spread as for `add`."""
 
     def infer(self, x: Features, y: Features) -> Features:
         return _joined(x, y)
 
     def emit(self, x: Features, y: Features) -> Formula:
         return Formula(" * ".join(_operands(x=x, y=y)))
+
+
+class Lerp(Op):
+    """x + weight (y - x). Vectors and widths of 1 are spread as for `add`."""
+
+    def infer(self, x: Features, y: Features, weight: Features) -> Features:
+        return _joined(x, y, weight)
+
+    def emit(self, x: Features, y: Features, weight: Features) -> Formula:
+        operands = ", ".join(_operands(x=x, y=y, weight=weight))
+        return Formula(f"lerp({operands})", ("archspec.nn.lerp",))
 
 
 class Scale(Op):

@@ -1,4 +1,4 @@
-"""Ops on the tokens in front of the grid: in-context, class and time tokens."""
+"""Ops on the tokens in front of the grid: in-context, class, time and register tokens."""
 
 from dataclasses import replace
 
@@ -14,21 +14,25 @@ def _same_width(x: Tokens, other: Tokens | Vector) -> None:
 
 
 class AddPrefix(Op):
-    """Put copies of a vector in front of the tokens."""
+    """Put learned tokens in front of x: registers. With a `vector`, that is added to each."""
 
     tokens: Count = 1
-    """How many copies."""
+    """How many."""
     learned: bool = True
-    """Whether each copy gets a learned offset of its own."""
+    """If false, they are plain copies of the vector."""
 
-    def infer(self, x: Tokens, vector: Vector) -> Tokens:
-        _same_width(x, vector)
+    def infer(self, x: Tokens, vector: Vector | None = None) -> Tokens:
+        if vector:
+            _same_width(x, vector)
+        elif not self.learned:
+            message = "tokens that are not learned need a vector to copy"
+            raise OpError("learned", message, "give one as a second input, or leave `learned` out")
         return replace(x, prefix=x.prefix + self.tokens)
 
-    def cost(self, x: Tokens, vector: Vector) -> Cost:
+    def cost(self, x: Tokens, vector: Vector | None = None) -> Cost:
         return Cost(params=self.learned * self.tokens * x.width)
 
-    def emit(self, x: Tokens, vector: Vector) -> Layer:
+    def emit(self, x: Tokens, vector: Vector | None = None) -> Layer:
         options = self.changed("learned")
         return Layer("archspec.nn.AddPrefix", x.width, tokens=self.tokens, **options)
 

@@ -5,6 +5,7 @@ modules:
     doc: Multi-head self-attention, by default JiT's. The later fields are those of `attend`.
     params:
       heads: int
+      kv_heads: {default: 0, min: 0}
       dropout: 0.0
       qkv_bias: true
       init: xavier
@@ -16,12 +17,21 @@ modules:
       neighbourhood: 0
       top_k: 0
     inputs: [x, keys?]
+    require:
+      - that: $kv_heads == 0 or $x.width % $heads == 0
+        else: the heads must divide the width
+        hint: change `heads` or the width
     nodes:
-      qkv: {op: linear, width: 3 * $x.width, bias: $qkv_bias, init: $init}
+      qkv:
+        op: linear
+        width: ($heads + 2 * $kv_heads) * $x.width / $heads if $kv_heads else 3 * $x.width
+        bias: $qkv_bias
+        init: $init
       mix:
         op: attend
         in: [qkv, keys]
         heads: $heads
+        kv_heads: $kv_heads
         qk_norm: $qk_norm
         rope: $rope
         rope_span: $rope_span
@@ -55,6 +65,13 @@ modules:
       act:  {op: $activation}
       drop: {op: dropout, p: $dropout}
       down: {op: linear, width: $x.width, init: $init}
+
+  layer_scale:
+    doc: A learned factor for each channel, which starts at `init` (LayerScale).
+    params: {init: 0.1}
+    nodes:
+      gain: {op: parameter, width: $x.width, init: $init}
+      out:  {op: multiply, in: [x, gain]}
 
   jit_block:
     doc: Attention, then an MLP, each modulated and gated by a condition for the image or each token.
