@@ -1,4 +1,4 @@
-doc: The trunk that DDT, DeCo and PixelDiT share. Extend it after one of their decoders.
+doc: The trunk that DDT, DeCo, PixelDiT and PixNerd share. Extend it after one of their decoders.
 extends: decoupled
 
 params:
