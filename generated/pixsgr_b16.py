@@ -171,7 +171,7 @@ class AttentionWithKeysAndNewKeys(nn.Module):
         super().__init__()
         self.qkv = Linear(192, 576)
         self.mix = AttendKeys(
-            192, heads=12, grid=(32, 32), top_k=64, rank=True, qk_norm="rms", rope="axial"
+            192, heads=12, grid=(32, 32), prefix=0, top_k=64, rank=True, qk_norm="rms", rope="axial"
         )
         self.out = Linear(192, 192)
         self.drop = nn.Dropout(0.0)
@@ -206,7 +206,9 @@ class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(192, 576)
-        self.mix = AttendKeys(192, heads=12, grid=(32, 32), top_k=32, qk_norm="rms", rope="axial")
+        self.mix = AttendKeys(
+            192, heads=12, grid=(32, 32), prefix=0, top_k=32, qk_norm="rms", rope="axial"
+        )
         self.out = Linear(192, 192)
         self.drop = nn.Dropout(0.0)
 

@@ -172,7 +172,7 @@ class AttentionWithKeysAndNewKeys(nn.Module):
         super().__init__()
         self.qkv = Linear(320, 960)
         self.mix = AttendKeys(
-            320, heads=16, grid=(32, 32), top_k=64, rank=True, qk_norm="rms", rope="axial"
+            320, heads=16, grid=(32, 32), prefix=0, top_k=64, rank=True, qk_norm="rms", rope="axial"
         )
         self.out = Linear(320, 320)
         self.drop = nn.Dropout(0.0)
@@ -207,7 +207,9 @@ class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(320, 960)
-        self.mix = AttendKeys(320, heads=16, grid=(32, 32), top_k=32, qk_norm="rms", rope="axial")
+        self.mix = AttendKeys(
+            320, heads=16, grid=(32, 32), prefix=0, top_k=32, qk_norm="rms", rope="axial"
+        )
         self.out = Linear(320, 320)
         self.drop = nn.Dropout(0.0)
 

@@ -169,7 +169,7 @@ class AttentionWithKeysAndNewKeys(nn.Module):
         super().__init__()
         self.qkv = Linear(32, 96)
         self.mix = AttendKeys(
-            32, heads=2, grid=(16, 16), top_k=16, rank=True, qk_norm="rms", rope="axial"
+            32, heads=2, grid=(16, 16), prefix=0, top_k=16, rank=True, qk_norm="rms", rope="axial"
         )
         self.out = Linear(32, 32)
         self.drop = nn.Dropout(0.0)
@@ -204,7 +204,9 @@ class AttentionWithKeys(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.qkv = Linear(32, 96)
-        self.mix = AttendKeys(32, heads=2, grid=(16, 16), top_k=8, qk_norm="rms", rope="axial")
+        self.mix = AttendKeys(
+            32, heads=2, grid=(16, 16), prefix=0, top_k=8, qk_norm="rms", rope="axial"
+        )
         self.out = Linear(32, 32)
         self.drop = nn.Dropout(0.0)
 
