@@ -8,6 +8,7 @@ from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
 from archspec.graph.summary import figures, rounded, sampling_cost
+from archspec.graph.ties import sources_text
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 
@@ -34,7 +35,7 @@ def info_text(spec: Spec, depth: int) -> str:
         [name, _short(shown(value)), _choices(params[name].doc, params[name].choices)]
         for name, value in graph.params.items()
     ]
-    heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share"]
+    heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", ""]
     whole, sampling = figures(graph.cost), figures(sampling_cost(spec))
     totals = [
         [label, f"{whole[key]:,}", rounded(whole[key]), f"{sampling[key]:,}", note]
@@ -44,7 +45,7 @@ def info_text(spec: Spec, depth: int) -> str:
         [
             ": ".join(filter(None, [spec.name, spec.document.doc])),
             table([["parameter", "value", ""], *settings], "<<<"),
-            table([heading, *_rows(graph, (), 1, depth, graph.cost.macs)], "<<<<>>>"),
+            table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
         ]
     )
@@ -86,32 +87,39 @@ def _ratio(old: int, new: int) -> str:
     return f"{new / old - 1:+.1%}" if old and new != old else ""
 
 
-def _rows(graph: Graph, owner: Path, times: int, depth: int, total: int) -> Iterator[list[str]]:
-    """A row for each node, or for each run of iterations with the same shape and cost."""
-    for _, group in groupby(graph.nodes, key=_likeness):
+def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterator[list[str]]:
+    """A row for each node, or for each run of iterations with the same shape and cost.
+
+    `graph` is that of the module nodes at `owners`, and a row counts its nodes in all of them.
+    """
+    for _, group in groupby(graph.nodes, key=lambda node: _likeness(model, owners, node)):
         first, *others = nodes = list(group)
         name, blocks = path_text(first.path), "" if first.block is None else str(first.block)
         if others:
             name = f"{path_text(first.path[:-1])}[{first.path[-1]}:{int(others[-1].path[-1]) + 1}]"
             blocks = blocks and f"{blocks}-{others[-1].block}"
-        cost = sum((node.cost for node in nodes * times), Cost())
+        uses = {owner + node.path: node for owner in owners for node in nodes}
+        cost = sum((model.cost_at(path, node) for path, node in uses.items()), Cost())
         yield [
-            "  " * len(owner) + name,
+            name,
             first.callee.name,
             blocks,
             ", ".join(map(str, dimensions(first.edges[0].type))),
             f"{cost.params:,}" if cost.params else "",
             f"{cost.macs:,}" if cost.macs else "",
-            f"{cost.macs / total:.1%}" if cost.macs else "",
+            f"{cost.macs / model.cost.macs:.1%}" if cost.macs else "",
+            sources_text(model, uses),
         ]
         if depth and isinstance(first.callee, Graph):
-            yield from _rows(first.callee, (*owner, name), times * len(nodes), depth - 1, total)
+            for inner, *cells in _rows(model, first.callee, list(uses), depth - 1):
+                yield [f"  {inner}", *cells]
 
 
-def _likeness(node: Node) -> object:
+def _likeness(model: Graph, owners: list[Path], node: Node) -> object:
     if isinstance(node.path[-1], str):
         return node
-    return node.path[:-1], node.callee.name, node.cost, node.edges[0].type
+    reused = [model.reused[owner + node.path] for owner in owners]
+    return node.path[:-1], node.callee.name, node.cost, reused, node.edges[0].type
 
 
 def _short(text: str) -> str:

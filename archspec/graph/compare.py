@@ -64,7 +64,7 @@ def _by_name(graph: Graph) -> dict[str, Stage]:
     joined: dict[str, Stage] = {}
     for stage in stages(graph):
         earlier = joined[stage.name].nodes if stage.name in joined else ()
-        joined[stage.name] = Stage(stage.path, earlier + stage.nodes)
+        joined[stage.name] = Stage(stage.path, earlier + stage.nodes, graph)
     return joined
 
 
@@ -72,6 +72,7 @@ def _facts(stage: Stage, others: dict[str, Stage]) -> dict[str, Any]:
     """All that fixes what a stage computes, the most telling first."""
     ends = {other.nodes[-1].path: name for name, other in others.items()}
     facts: dict[str, Any] = {"output": dimensions(stage.nodes[-1].edges[0].type)}
+    facts["weights"] = stage.shares.removeprefix("weights ") or "its own"
     for node in stage.nodes:
         inner = node.callee.walk(node.path) if isinstance(node.callee, Graph) else ()
         for path, part in [(node.path, node), *inner]:
@@ -81,6 +82,7 @@ def _facts(stage: Stage, others: dict[str, Stage]) -> dict[str, Any]:
             ]
             name = path_text(path[len(stage.path) - 1 :])
             facts[name] = {"op": part.callee.name, **fields, "in": reads}
+            facts[name]["weights"] = path_text(stage.model.ties.get(path, ())) or "its own"
     return facts
 
 

@@ -13,6 +13,8 @@ import networkx as nx
 lazy import pygraphviz
 
 from archspec.graph.ir import Edge, Graph, path_text
+from archspec.graph.ir import Path as NodePath
+from archspec.graph.op import Cost
 from archspec.graph.stages import Stage, stages
 from archspec.graph.summary import rounded
 from archspec.graph.types import EdgeType, Image, Keys, Scores, Tokens, Vector, dimensions
@@ -33,7 +35,7 @@ def draw(model: Graph, node: str | None, kind: str) -> bytes:
     if kind not in FORMATS:
         raise InputError(f"cannot draw a .{kind} file\n  hint: choose from .{', .'.join(FORMATS)}")
     diagram = pygraphviz.AGraph(directed=True, strict=False)
-    _Diagram(_module_at(model, node) if node else model, diagram).fill()
+    _Diagram(model, _module_path(model, node) if node else (), diagram).fill()
     if kind == "dot":
         return str(diagram.string()).encode()
     with _without_stderr():
@@ -53,16 +55,17 @@ def _without_stderr() -> Iterator[None]:
             os.dup2(before.fileno(), 2)
 
 
-def _module_at(model: Graph, name: str) -> Graph:
-    modules = {path_text(p): n.callee for p, n in model.walk() if isinstance(n.callee, Graph)}
+def _module_path(model: Graph, name: str) -> NodePath:
+    modules = {path_text(p): p for p, n in model.walk() if isinstance(n.callee, Graph)}
     if name not in modules:
         raise unknown("module node", name, modules).alone()
     return modules[name]
 
 
 class _Diagram:
-    def __init__(self, graph: Graph, diagram: Any) -> None:
-        self.graph, self.diagram, self.stages = graph, diagram, stages(graph)
+    def __init__(self, model: Graph, owner: NodePath, diagram: Any) -> None:
+        graph = model.module_at(owner)
+        self.graph, self.diagram, self.stages = graph, diagram, stages(model, owner)
         boxes: list[Box] = [*graph.inputs, *self.stages]
         self.ids = {box: f"n{number}" for number, box in enumerate(boxes)}
         self.holder = {node.path: stage for stage in self.stages for node in stage.nodes}
@@ -82,7 +85,7 @@ class _Diagram:
                     self.arcs[source, stage][edge] = None
 
     def fill(self) -> None:
-        cost, diagram = self.graph.cost, self.diagram
+        cost, diagram = sum((stage.cost for stage in self.stages), Cost()), self.diagram
         totals = f"{rounded(cost.params)} parameters, {rounded(cost.macs)} MACs"
         title = _text([f"<b>{escape(self.graph.name)}</b>", _small(totals), " "])
         diagram.graph_attr.update(label=title, labelloc="t", fontname=_FONT, fontcolor=_INK)
@@ -192,7 +195,7 @@ class _Diagram:
             stage.work.replace(" x ", " × ") + notes,
             _small(shape + share),
         ]
-        lines[2:2] = [_small(text) for text in [self._switches(stage)] if text]
+        lines[2:2] = [_small(text) for text in (self._switches(stage), stage.shares) if text]
         style: dict[str, object] = {"fillcolor": _PLAIN, "width": 2.3 if column else 1.2}
         if _is_blocks(stage):
             colour = _GRID_COLOURS[self.grids.index(_grid(stage)) % len(_GRID_COLOURS)]

@@ -124,6 +124,11 @@ class Graph:
             if isinstance(node.callee, Graph):
                 yield from node.callee.walk(prefix + node.path)
 
+    def module_at(self, path: Path) -> Graph:
+        """The graph of the module node with this full path. For `()`, this graph."""
+        found = (n.callee for p, n in self.walk() if p == path and isinstance(n.callee, Graph))
+        return next(found) if path else self
+
     @cached_property
     def digraph(self) -> nx.MultiDiGraph[Path]:
         """The nodes by path, with `()` for the inputs. Each arc has its `edge` and `port`."""

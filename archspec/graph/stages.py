@@ -5,6 +5,7 @@ from itertools import groupby
 
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
+from archspec.graph.ties import sources_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +14,8 @@ class Stage:
 
     path: Path
     nodes: tuple[Node, ...]
+    model: Graph
+    owner: Path = ()  # the module node that it lies in
 
     @property
     def name(self) -> str:
@@ -20,7 +23,12 @@ class Stage:
 
     @property
     def cost(self) -> Cost:
-        return sum((node.cost for node in self.nodes), Cost())
+        return sum((self.model.cost_at(self.owner + n.path, n) for n in self.nodes), Cost())
+
+    @property
+    def shares(self) -> str:
+        """`weights of body[0]`, or nothing."""
+        return sources_text(self.model, (self.owner + node.path for node in self.nodes))
 
     @property
     def ops(self) -> list[str]:
@@ -37,12 +45,16 @@ class Stage:
         return f"{self.iterations} x {ops}" if self.iterations > 1 else ops
 
 
-def stages(graph: Graph) -> list[Stage]:
-    """A repeated group is folded whole, unless it holds blocks: those are what one wants to see."""
+def stages(model: Graph, owner: Path = ()) -> list[Stage]:
+    """Of the model, or of its module node at `owner`.
+
+    A repeated group is folded whole, unless it holds blocks: those are what one wants to see.
+    """
+    graph = model.module_at(owner)
     open_repeats = {b.path[:end] for b in graph.blocks for end in range(1, len(b.path) - 1)}
 
     def folded(node: Node) -> Path:
         repeats = (node.path[:at] for at, step in enumerate(node.path) if isinstance(step, int))
         return next((path for path in repeats if path not in open_repeats), node.path)
 
-    return [Stage(path, tuple(nodes)) for path, nodes in groupby(graph.nodes, folded)]
+    return [Stage(path, tuple(nodes), model, owner) for path, nodes in groupby(graph.nodes, folded)]

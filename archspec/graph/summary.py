@@ -6,6 +6,7 @@ from archspec.graph.checked import Spec
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost
 from archspec.graph.prune import prune
+from archspec.graph.ties import sources
 
 
 def figures(cost: Cost) -> dict[str, int]:
@@ -43,7 +44,8 @@ def summary(spec: Spec) -> dict[str, Any]:
                 "primitive": not isinstance(node.callee, Graph),
                 "block": node.block,
                 "shape": node.edges[0].type.shape,
-                "params": node.cost.params,
+                "params": graph.cost_at(path, node).params,
+                "shares": sources(graph, [path]),
                 "macs": node.cost.macs,
                 "attention_macs": node.cost.attention_macs,
             }

@@ -1,11 +1,12 @@
 """Shared weights: several nodes that use the weights of the first among them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from archspec.graph.ir import Graph, Node, Path, path_text
+from archspec.graph.ir import Graph, Node, Path, node_key, path_text
 from archspec.graph.op import Layer, Op
-from archspec.spec.diagnostics import Fault
+from archspec.spec.diagnostics import Fault, listing
 
 Layers = dict[Path, Node]  # primitives with weights, by their paths below some node or group
 
@@ -67,6 +68,58 @@ def sharing(model: Graph) -> dict[Path, list[Path]]:
             done.update(later + inner for inner in layers[later])
         passed[path] = name
     return found
+
+
+def sources(model: Graph, paths: Iterable[Path]) -> list[str]:
+    """The nodes elsewhere whose weights the nodes at these full paths use, in whole or in part."""
+    found = _sources(model)
+    return list(dict.fromkeys(path_text(first) for path in paths for first in found.get(path, ())))
+
+
+def sources_text(model: Graph, paths: Iterable[Path]) -> str:
+    """`weights of body[0]`, or nothing."""
+    names = sources(model, paths)
+    names[2:] = [f"{len(names) - 2} more"] if len(names) > 3 else names[2:]
+    return f"weights of {listing(names)}" if names else ""
+
+
+@lru_cache(maxsize=8)
+def _sources(model: Graph) -> dict[Path, list[Path]]:
+    layers = weighted_layers(model) if model.ties else {}
+    whole: dict[Path, Path] = {}
+    parts: dict[Path, list[Path]] = {}
+    for first, others in sharing(model).items():
+        for later in others:
+            for inner in {name[:end] for name in layers[later] for end in range(len(name) + 1)}:
+                whole[later + inner] = whole.get(first + inner, first + inner)
+            for end in range(1, len(later)):
+                if first[:end] != later[:end]:
+                    parts.setdefault(later[:end], []).append(whole[later])
+    return parts | {path: [first] for path, first in whole.items()}
+
+
+def first_keys(model: Graph) -> dict[str, str]:
+    """The ties as starts of checkpoint keys, such as `body.1.mod.` to `body.0.mod.`."""
+    return {f"{node_key(path)}.": f"{node_key(first)}." for path, first in model.ties.items()}
+
+
+def stored_keys(model: Graph, keys: Iterable[str]) -> dict[str, str]:
+    """For the key of a parameter in any use, the key under which it is saved."""
+    firsts = first_keys(model)
+
+    def stored(key: str) -> str:
+        starts = (key[: at + 1] for at, letter in enumerate(key) if letter == ".")
+        return next((firsts[s] + key.removeprefix(s) for s in starts if s in firsts), key)
+
+    return {key: stored(key) for key in keys}
+
+
+def every_use(model: Graph, nodes: Iterable[Path | str]) -> tuple[str, ...]:
+    """The starts of these nodes' keys, and then of each other layer that shares their weights."""
+    starts, firsts = tuple(f"{node_key(node)}." for node in nodes), first_keys(model)
+    reached = {f for later, f in firsts.items() if later.startswith(starts) or f.startswith(starts)}
+    uses = (key for later, first in firsts.items() if first in reached for key in (first, later))
+    return *starts, *(key for key in dict.fromkeys(uses) if not key.startswith(starts))
 
 
 def weighted_layers(model: Graph) -> dict[Path, Layers]:

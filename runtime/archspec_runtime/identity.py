@@ -14,8 +14,9 @@ from pydantic import BaseModel
 
 from archspec import InputError, Spec
 from archspec.graph.compare import differences
-from archspec.graph.ir import Graph, node_key
+from archspec.graph.ir import Graph
 from archspec.graph.stored import architecture, digest
+from archspec.graph.ties import every_use
 from archspec.spec.recipe import Role, fields_with
 from archspec.spec.values import Checked
 from archspec_runtime.data.classes import as_text
@@ -112,7 +113,7 @@ def run_identity(spec: Spec, inputs: Inputs) -> dict[str, Any]:
         | ({"weights_file": True} if f"the weights of loss {number}" in inputs.hashes else {})
         for number, loss in enumerate(spec.losses.values())
     }
-    frozen = tuple(f"{node_key(name)}." for name in recipe.freeze)
+    frozen = every_use(spec.graph, recipe.freeze)
     keys = (step.get("key", "") for step in _architecture(spec.graph) if frozen)
     train["freeze"] = [key for key in keys if f"{key}.".startswith(frozen)]
     if recipe.optimizer == "muon":

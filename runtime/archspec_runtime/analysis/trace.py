@@ -50,16 +50,25 @@ def trace_differences(spec: Spec) -> list[str]:
     costs = {}
     for path, node in spec.graph.walk():
         if (key := node_key(path)) in modules:  # the rest are formulas
-            costs[key] = path_text(path), node.cost
+            costs[key] = path_text(path), spec.graph.cost_at(path, node)
             compare(
                 path_text(path), "shapes", [x.shape for x in node.outputs.values()], shapes[key]
             )
     for key, (name, cost) in (costs | {_WHOLE: ("in all", spec.graph.cost)}).items():
-        compare(name, "parameters", cost.params, sum(p.numel() for p in modules[key].parameters()))
+        compare(name, "parameters", cost.params, _own_parameters(modules[key]))
         compare(name, "MACs", cost.macs, macs[key])
         if cost.macs == macs[key]:
             compare(name, "MACs", cost.macs, int(fvcores[f"model.{key}".rstrip(".")]), "by fvcore")
+    if spec.graph.ties:  # a layer that saves no weights might still have some of its own
+        distinct = sum(param.numel() for param in model.parameters())
+        compare("in all", "distinct parameters", spec.graph.cost.params, distinct)
     return differences
+
+
+def _own_parameters(layer: nn.Module) -> int:
+    """Without those of an earlier use, which have no keys here."""
+    saved = set(layer.state_dict(keep_vars=True).values())
+    return sum(param.numel() for param in layer.parameters() if param in saved)
 
 
 class _AllOutputs(nn.Module):

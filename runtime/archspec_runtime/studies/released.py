@@ -142,6 +142,7 @@ def _name_of(spec: Spec) -> str:
             op.outputs if isinstance(op, Graph) else (op.name, op.model_dump(exclude_defaults=True))
         )
         lines.append(f"{path_text(path)} {what} {node.inputs}")
+    lines += [f"{path} shares {first}" for path, first in spec.graph.ties.items()]
     train = fields(spec.train, fields_with(Train, Role.NONE) - _VALIDATION | {"seed"})
     training = _hash(lines, train, "classes" in spec.document.changed)
     sample = fields(spec.sample, {"compile", "kernels", *["floor"] * (spec.sample.floor == _FLOOR)})

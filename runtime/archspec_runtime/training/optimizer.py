@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import Spec
+from archspec.graph.ties import stored_keys
 from archspec_runtime.interop.weights_file import Weights
 
 _STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer",)}
@@ -14,8 +15,10 @@ _STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer"
 class Optimizer:
     def __init__(self, model: nn.Module, spec: Spec) -> None:
         recipe = spec.train
-        self.params = {key: p for key, p in model.named_parameters() if p.requires_grad}
-        matrices = _block_matrices(model, spec) if recipe.optimizer == "muon" else {}
+        trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
+        self.params = _as_stored(trained, spec)
+        is_muon = recipe.optimizer == "muon"
+        matrices = _as_stored(_block_matrices(model, spec), spec) if is_muon else {}
         rest = [p for key, p in self.params.items() if key not in matrices]
         # Decay shrinks matrices and tables, but no bias or gain.
         groups: list[dict[str, Any]] = [
@@ -56,6 +59,11 @@ class Optimizer:
     def restore(self, set_name: str, key: str, value: Tensor) -> None:
         name, field = set_name.split()
         self.parts[name].state[self.params[key]][field] = value
+
+
+def _as_stored(weights: Weights, spec: Spec) -> Weights:
+    """Each shared weight once, under the key of its first use."""
+    return {stored: weights[key] for key, stored in stored_keys(spec.graph, weights).items()}
 
 
 def _block_matrices(model: nn.Module, spec: Spec) -> Weights:

@@ -1,5 +1,6 @@
 """One model on many ranks: whole on each (DDP), or in shards (FSDP2). Its keys stay the same."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -12,6 +13,8 @@ lazy from torch.distributed.tensor import distribute_tensor
 from archspec import Spec
 from archspec_runtime.ranks import Ranks
 
+_SHARED = "_shared"  # which no node can be called
+
 
 def distributed(model: nn.Module, spec: Spec, ranks: Ranks) -> nn.Module:
     """What to call in place of `model`. It averages gradients over the ranks."""
@@ -20,10 +23,22 @@ def distributed(model: nn.Module, spec: Spec, ranks: Ranks) -> nn.Module:
     if spec.train.parallel == "ddp":
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
-    for block in spec.graph.blocks:
-        fully_shard(model.get_submodule(block.key), mesh=mesh)
+    blocks = [model.get_submodule(block.key) for block in spec.graph.blocks]
+    # A weight belongs to one unit. One that a block shares with anything outside it goes to the
+    # model's own unit, which stays gathered from the forward pass to the end of the backward pass.
+    uses = _uses(model)
+    shared = {p: None for block in blocks for p, count in _uses(block).items() if count < uses[p]}
+    for block in blocks:
+        if any(param not in shared for param in block.parameters()):
+            fully_shard(block, mesh=mesh, ignored_params=set(shared))
+    model.add_module(_SHARED, nn.ParameterList(shared))  # FSDP does not look into other units
     fully_shard(model, mesh=mesh)
+    delattr(model, _SHARED)
     return model
+
+
+def _uses(module: nn.Module) -> Counter[nn.Parameter]:
+    return Counter(param for _, param in module.named_parameters(remove_duplicate=False))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from archspec import InputError, Spec, build
 from archspec.graph.ir import node_key
 from archspec.graph.op import Op
 from archspec.graph.prune import prune
+from archspec.graph.ties import every_use, first_keys, stored_keys
 from archspec.graph.types import Label
 from archspec_runtime.data.classes import matched
 from archspec_runtime.interop.model_file import open_model, sampled_weights
@@ -30,6 +32,8 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
             say(f"  it predicted {predicted}, and this model predicts {spec.train.predict}")
     elif spec.train.freeze and not is_resumed:
         say("Without --init, the frozen nodes keep their random or zero weights.")
+    if others := _frozen(spec)[len(spec.train.freeze) :]:
+        say(f"These share the weights of frozen nodes, and so are frozen too: {_layers(others)}")
     return model
 
 
@@ -38,7 +42,7 @@ def new_model(spec: Spec) -> nn.Module:
     torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
     model = build(spec)
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
-    trained = tuple(f"{node_key(p)}." for p, node in needed.walk() if isinstance(node.callee, Op))
+    trained = every_use(spec.graph, (p for p, node in needed.walk() if isinstance(node.callee, Op)))
     for key, param in model.named_parameters():
         if not key.startswith(trained) or is_frozen(key, spec):
             param.requires_grad_(False)
@@ -51,6 +55,10 @@ def _take_weights(
     model: nn.Module, spec: Spec, file: WeightsFile, class_names: Sequence[str]
 ) -> None:
     theirs, ours, source = sampled_weights(file), model.state_dict(), file.spec()
+    theirs = _for_each_use(theirs, source)
+    uses = stored_keys(spec.graph, (k for k, _ in model.named_parameters(remove_duplicate=False)))
+    later = {key: theirs.pop(key) for key, first in uses.items() if key != first and key in theirs}
+    lost = [k for k, x in later.items() if uses[k] not in theirs or not x.equal(theirs[uses[k]])]
     shared = [key for key in ours if key in theirs]
     rows, note = _shared_labels(class_names, file.header.class_names, source.classes)
     tables = _label_tables(spec, ours) & _label_tables(source, theirs)
@@ -72,12 +80,28 @@ def _take_weights(
     for what, keys in {
         "new here, and so left at their start": [key for key in ours if key not in theirs],
         "of another shape, and so left at their start": [k for k in shared if k not in fitting],
+        "tied here to an earlier layer, and so their own weights there are not taken": lost,
         "not in this model": [key for key in theirs if key not in ours],
     }.items():
         if keys:
             say(f"  {what}: {_layers(keys)}")
     if class_names and tables & fitting.keys():
         say(f"  {note}")
+
+
+def _for_each_use(weights: Weights, spec: Spec) -> Weights:
+    """As the same model would have them if it shared none. A use's own buffers stay."""
+    later: dict[str, list[str]] = {}
+    for start, first in first_keys(spec.graph).items():
+        later.setdefault(first, []).append(start)
+    copies = {
+        start + key.removeprefix(first): tensor
+        for key, tensor in weights.items()
+        for first in later
+        if key.startswith(first)
+        for start in later[first]
+    }
+    return weights | {key: tensor for key, tensor in copies.items() if key not in weights}
 
 
 def _shared_labels(
@@ -108,7 +132,13 @@ def _label_tables(spec: Spec, weights: Weights) -> set[str]:
 
 
 def is_frozen(key: str, spec: Spec) -> bool:
-    return any(key.startswith(f"{node_key(name)}.") for name in spec.train.freeze)
+    """Shared weights are frozen with any one of their uses."""
+    return key.startswith(_frozen(spec))
+
+
+@lru_cache(maxsize=1)
+def _frozen(spec: Spec) -> tuple[str, ...]:
+    return every_use(spec.graph, spec.train.freeze)
 
 
 def _count(tensors: Iterable[Tensor]) -> int:
