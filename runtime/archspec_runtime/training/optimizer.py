@@ -61,7 +61,7 @@ class Optimizer:
         self.parts[name].state[self.params[key]][field] = value
 
 
-def _as_stored(weights: Weights, spec: Spec) -> Weights:
+def _as_stored[T](weights: dict[str, T], spec: Spec) -> dict[str, T]:
     """Each shared weight once, under the key of its first use."""
     return {stored: weights[key] for key, stored in stored_keys(spec.graph, weights).items()}
 
