@@ -1,6 +1,7 @@
 """Primitives, as a spec uses them, against plain PyTorch."""
 
 import itertools
+import runpy
 
 import pytest
 import torch
@@ -12,8 +13,9 @@ from support import MICRO, example_inputs, randomised
 import archspec
 from archspec.graph.stored import architecture
 from archspec.nn import DropPath
-from archspec_runtime import train
+from archspec_runtime import save_model, train
 from archspec_runtime.analysis.trace import trace_differences
+from archspec_runtime.execution import Execution
 
 COMMON = {
     "code": {"op": "sinusoid", "in": "t", "width": 8},
@@ -194,3 +196,79 @@ def test_dropped_paths_are_the_same_after_resuming():
     run("whole", 6), run("parts", 3), run("parts", 6), run("never", 6, p=0)
     torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)
     assert column("parts") == column("whole") != column("never")
+
+
+TOGETHER = """
+extends: pixelu_tiny
+params:
+  context_tokens: 2
+  block_op: mixed_block
+  norm: {op: rms_norm, affine: false}
+nodes:
+  embed:
+    in: z
+    nodes:
+      tokens:    {op: jit_embed, patch: $patch, bottleneck: 0, width: $width}
+      registers: {op: add_prefix, tokens: 3}
+modules:
+  mixed_block:
+    params: {dropout: 0.0}
+    inputs: [x, cond]
+    nodes:
+      tiles:  {op: attention, heads: 2, kv_heads: 1, window: 2, shifted: true}
+      near:   {op: attention, heads: 2, neighbourhood: 3}
+      scaled: layer_scale
+      path:   {op: drop_path, p: 0.5}
+      matrix: {op: linear, in: cond, width: $x.width ** 2}
+      unit:   {op: normalize, columns: $x.width}
+      turned: {op: matmul, in: [path, unit]}
+      y:      tanh
+      logit:  {op: parameter, init: 0}
+      gate:   sigmoid
+      out:    {op: lerp, in: [x, y, gate]}
+"""
+
+
+@pytest.fixture
+def together(write):
+    """A model that has them all, with registers from the start and in-context tokens later."""
+    return randomised(archspec.build(write(TOGETHER), **MICRO | {"image_size": 16})).eval()
+
+
+def test_together_they_cost_what_is_traced_and_export(together, cli):
+    assert [block.outputs["x"].prefix for block in together.spec.graph.blocks] == [3, 5, 5]
+    assert trace_differences(together.spec) == []
+    save_model(together, "m.safetensors")
+    assert cli("export", "m.safetensors", "--out=e.py")[0] == 0
+    inputs = example_inputs(together.spec)
+    assert torch.equal(runpy.run_path("e.py")["load"]()(*inputs), together(*inputs))
+
+
+def test_recomputing_drops_the_same_paths(together):
+    def gradients():
+        torch.manual_seed(0)
+        loss = together(*example_inputs(together.spec, 8)).square().mean()
+        return torch.autograd.grad(loss, [*together.embed.parameters()])
+
+    together.train()
+    expected = gradients()
+    Execution(torch.device("cpu"), "fp32", False).prepare(together, together.spec.graph, True)
+    torch.testing.assert_close(gradients(), expected)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_together_they_keep_a_trunk_in_bf16(together, compiled):
+    inputs, execution = (
+        example_inputs(together.spec),
+        Execution(torch.device("cpu"), "bf16", compiled),
+    )
+    expected, dtypes = together(*inputs), set()
+    execution.prepare(together, together.spec.graph)
+    for block in together.spec.graph.blocks:
+        together.get_submodule(block.key).register_forward_hook(lambda *a: dtypes.add(a[2].dtype))
+    with execution.autocast():
+        found = together(*inputs).float()
+    found.square().mean().backward()
+    assert dtypes == {torch.bfloat16}
+    assert (found - expected).norm() < 0.03 * expected.norm()
+    assert all(p.grad.any() for key, p in together.named_parameters() if key.startswith("body."))
