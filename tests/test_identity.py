@@ -11,6 +11,7 @@ from array import array
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -259,7 +260,7 @@ def test_a_list_shared_among_processes_keeps_its_order(monkeypatch):
     names = [b"caf\xc3\xa9 %d" % size for size in range(10)]
     for size, name in enumerate(names):
         Path(name.decode()).write_bytes(bytes(size))
-    found = array("Q", status.statuses(b".", [*names, b"gone"], workers=2))
+    found = array("Q", status.statuses(b".", np.array([*names, b"gone"]), workers=2))
     assert list(found[1::3]) == [*range(10), 0]
     assert list(found[::3]) == [*(Path(name.decode()).stat().st_ino for name in names), 0]
 

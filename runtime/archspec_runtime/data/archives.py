@@ -19,7 +19,7 @@ from typing import IO, Any, NamedTuple
 
 from archspec import InputError
 from archspec.files import atomic, write_text
-from archspec_runtime.data.hashes import cached, stamps
+from archspec_runtime.data.hashes import as_bytes, cached, stamps
 from archspec_runtime.progress import say
 
 _IN_A_ZIP = -1  # in place of a size
@@ -42,7 +42,7 @@ class Member(NamedTuple):
 
 def members(path: Path) -> dict[str, Member]:
     """By name. A tar inside a tar stands in the names like a folder."""
-    [stamp] = stamps(path.parent, [os.fsencode(path.name)])[0].tolist()
+    [stamp] = stamps(path.parent, as_bytes([path.name]))[0].tolist()
     with cached("archives", path) as memo, _reading(path):
         index: dict[str, Any] = {}
         with suppress(OSError, ValueError):

@@ -52,7 +52,7 @@ class Files(Encoded):
         """A name is empty where a row has no such image."""
         super().__init__(white)
         self.tree, self.group = tree, group
-        self.names = np.array(as_bytes(names))  # far smaller than a list
+        self.names = as_bytes(names)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -77,11 +77,11 @@ class Files(Encoded):
         """Of the names below `train/`, and of 64 files."""
         if self.tree.inside:
             return None
-        names = self.names.tolist()
+        names = self.names
         start = names[0].partition(b"/")[0] + b"/"
         if start.lower() in (b"train/", b"training/") and names[-1].startswith(start):
-            names = [name.removeprefix(start) for name in names]
-        sample = hashlib.sha256(b"\n".join(names))
+            names = np.strings.slice(names, len(start), None)
+        sample = hashlib.sha256(np.strings.add(names, b"\n").tobytes().replace(b"\0", b"")[:-1])
         for content, _ in self._readable():
             sample.update(content)
         return sample.hexdigest(), self.content

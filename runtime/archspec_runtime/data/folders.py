@@ -34,11 +34,12 @@ def from_tree(
         read_heic(str(tree.root / heic[0]))
     splits, unread, homes = {}, set(others), _homes(images)
     others = [] if settings.image == "all" else others
-    pairs, rows = Pairs(images), _metadata(tree, images, others, unread)
-    if not rows and (pairs := paired(images, set(homes), settings, tree.root)).depth is not None:
-        images, homes = pairs.images, _homes(pairs.images)
-        note(passed_over, "in another column, and not one for each image", pairs.unpaired)
+    pairs, rows = Pairs(), _metadata(tree, images, others, unread)
     counts = Counter(homes)
+    if not rows and (pairs := paired(images, set(counts), settings, tree.root)).depth is not None:
+        images, homes = pairs.images, _homes(pairs.images)
+        counts = Counter(homes)
+        note(passed_over, "in another column, and not one for each image", pairs.unpaired)
     for split, folders in folders_by_split({pairs.plain(h): n for h, n in counts.items()}).items():
         own = {home: folders[pairs.plain(home)] for home in counts if pairs.plain(home) in folders}
         is_own = list(map(own.__contains__, homes))

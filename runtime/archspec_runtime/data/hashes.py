@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -21,35 +22,40 @@ from archspec_runtime.progress import progress
 
 # For each file: what stands for its state on the disk, its hash, and whether archspec drew it.
 SCAN = np.dtype([("stamp", "u8"), ("sha256", "V32"), ("is_ours", "?")])
+Names = NDArray[np.bytes_]  # of files: far smaller than a list
 _SETTLED_NS = 2 * 10**9  # a clock may tick this slowly, and so miss a second change
 _SMALL = 2**14  # bytes: below this, threads only get in each other's way
 _BLOCK = 2**22
+_PART = 4096  # files at a time: fresh memory for a million costs more than the work on them
 
 
 def file_hash(path: Path) -> str:
-    return bytes(scanned(path.parent, [os.fsencode(path.name)], path.name)["sha256"][0]).hex()
+    return bytes(scanned(path.parent, as_bytes([path.name]), path.name)["sha256"][0]).hex()
 
 
 def combined(hashes: NDArray[np.void]) -> str:
-    return hashlib.sha256(hashes.tobytes()).hexdigest()
+    content = hashlib.sha256()
+    for first in range(0, len(hashes), _PART):
+        content.update(hashes[first : first + _PART].tobytes())
+    return content.hexdigest()
 
 
-def as_bytes(names: Sequence[str]) -> list[bytes]:
-    return os.fsencode("\0".join(names)).split(b"\0")
+def as_bytes(names: Sequence[str]) -> Names:
+    parts = ("\0".join(part) for part in batched(names or [""], _PART, strict=False))
+    return np.concatenate([os.fsencode(part).split(b"\0") for part in parts])
 
 
-def scanned(root: Path, names: Sequence[bytes], group: str) -> NDArray[np.void]:
+def scanned(root: Path, names: Names, group: str) -> NDArray[np.void]:
     """An entry of SCAN for each file. `group` names this list among those of its folder."""
     start = os.fsencode(root) + b"/"
-    found = np.zeros(len(names), SCAN)
-    found["stamp"], sizes = stamps(root, names)
+    now, sizes = stamps(root, names)
     with cached("hashes", root, group) as memo:
-        missing = np.flatnonzero(~_recall(memo, found))
+        found, is_known = _recalled(memo, now)
+        missing = np.flatnonzero(~is_known)
         is_long = len(missing) > 10_000 or int(sizes[missing].sum()) > 2**31
         mapped = threaded if sizes[missing].sum() > _SMALL * len(missing) else map
         scans = mapped(_scan, (start + names[index] for index in missing.tolist()))
-        is_known = np.ones(len(names), bool)
-        is_known[missing], hashes, are_ours = False, found["sha256"], found["is_ours"]
+        hashes, are_ours = found["sha256"], found["is_ours"]
         try:
             with progress("reading new files once", len(missing), is_shown=is_long) as update:
                 for count, (index, scan) in enumerate(zip(missing.tolist(), scans, strict=True)):
@@ -64,7 +70,7 @@ def scanned(root: Path, names: Sequence[bytes], group: str) -> NDArray[np.void]:
     return found
 
 
-def stamps(root: Path, names: Sequence[bytes]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+def stamps(root: Path, names: Names) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """A number that any change to the file changes, or 0 if it is too soon to tell; and sizes."""
     settled = time.time_ns() - _SETTLED_NS
     values = np.frombuffer(statuses(os.fsencode(root), names, cores()), np.uint64)
@@ -83,21 +89,22 @@ def cached(kind: str, source: Path, group: str = "") -> Iterator[Path]:
         yield cache_folder(kind) / name
 
 
-def _recall(memo: Path, found: NDArray[np.void]) -> NDArray[np.bool_]:
-    """Fill in what is remembered, and say which."""
+def _recalled(memo: Path, now: NDArray[np.uint64]) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
+    """An entry of SCAN for each stamp, and which of them are remembered."""
     known = np.zeros(0, SCAN)
     with suppress(InputError, OSError), reading(memo), np.load(memo) as archive:
         known = archive["arr_0"]
+    if np.array_equal(known["stamp"], now):
+        return known, np.ones(len(now), bool)
+    found = np.zeros(len(now), SCAN)
+    found["stamp"] = now
     if not len(known):
-        return np.zeros(len(found), bool)
-    if np.array_equal(known["stamp"], found["stamp"]):
-        found[:] = known
-        return np.ones(len(found), bool)
+        return found, np.zeros(len(now), bool)
     order = np.argsort(known["stamp"])
-    near = order[np.searchsorted(known["stamp"][order], found["stamp"]) % len(known)]
-    is_known = known["stamp"][near] == found["stamp"]
+    near = order[np.searchsorted(known["stamp"][order], now) % len(known)]
+    is_known = known["stamp"][near] == now
     found[is_known] = known[near[is_known]]
-    return is_known
+    return found, is_known
 
 
 def _scan(path: bytes) -> tuple[bytes, bool]:

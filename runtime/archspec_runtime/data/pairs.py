@@ -18,7 +18,7 @@ _OTHERS |= {"target", "targets", "segmentationclass", "conditioning_images", "de
 
 @dataclass(frozen=True)
 class Pairs:
-    images: list[str]
+    images: list[str] = field(default_factory=list)  # of the chosen column
     depth: int | None = None  # of the folders that are columns
     title: str = "image"
     others: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, and by image
@@ -47,14 +47,14 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
             message = f"{source} has {listing([f'`{t}`' for t in titles])}, which look like columns"
             hint = f"choose one, as in --set data.image={titles[0]}; or --set data.label=folder"
             raise InputError(f"{message}\n  hint: {hint}")
-    return Pairs(images)
+    return Pairs()
 
 
 def _by_column(names: list[str], depth: int, chosen: str) -> Pairs:
     columns: dict[str, list[str]] = defaultdict(list)
     for name in names:
         columns[_title(name.split("/")[depth]) if name.count("/") > depth else ""].append(name)
-    images, others, level = columns.pop(chosen), {}, Pairs([], depth)
+    images, others, level = columns.pop(chosen), {}, Pairs(depth=depth)
 
     def key(name: str) -> tuple[tuple[str, ...], str]:
         home, own = posixpath.split(posixpath.splitext(name)[0])

@@ -7,25 +7,30 @@ process has had a second interpreter. So a long list is shared among runs of thi
 import os
 import sys
 from array import array
+lazy import math
 lazy import subprocess
 lazy from collections.abc import Sequence
 lazy from concurrent.futures import ThreadPoolExecutor
 
-_CHUNK = 50_000  # files, which take ten times as long as Python takes to start
+lazy import numpy as np
+lazy from numpy.typing import NDArray
+
+_CHUNK = 100_000  # files, which take ten times as long as Python takes to start
 
 
-def statuses(root: bytes, names: Sequence[bytes], workers: int) -> bytes:
+def statuses(root: bytes, names: NDArray[np.bytes_], workers: int) -> bytes:
     """Three 64-bit numbers for each: its inode, size and time of change, or else zeros."""
     if len(names) <= _CHUNK or workers == 1:
-        return _statuses(root, names)
+        return _statuses(root, names.tolist())
 
-    def from_script(first: int) -> bytes:
+    def from_script(part: NDArray[np.bytes_]) -> bytes:
         command = sys.executable, "-I", "-S", __file__, root
-        chunk = b"\0".join(names[first : first + _CHUNK])
+        chunk = b"\0".join(part.tolist())
         return subprocess.check_output(command, input=chunk, process_group=0)  # out of signals' way
 
+    rounds = math.ceil(len(names) / (_CHUNK * workers))
     with ThreadPoolExecutor(workers) as pool:
-        return b"".join(pool.map(from_script, range(0, len(names), _CHUNK)))
+        return b"".join(pool.map(from_script, np.array_split(names, rounds * workers)))
 
 
 def _statuses(root: bytes, names: Sequence[bytes]) -> bytes:

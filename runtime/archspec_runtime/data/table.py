@@ -135,8 +135,10 @@ def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
         splits |= by_cell
         first = by_cell["train"]()
 
+    val = splits.get("val")  # alone, so that the lists behind the training split are freed
+
     def held_out() -> Dataset | None:
-        return _dataset(splits["val"](), settings, is_strict=False) if "val" in splits else None
+        return _dataset(val(), settings, is_strict=False) if val else None
 
     training = _dataset(first, settings, is_strict)
     return replace(training, open_held_out=held_out, passed_over=found.passed_over)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from archspec import InputError
 from archspec_runtime.data.archives import Member, is_litter, members
 from archspec_runtime.data.dataset import PassedOver
-from archspec_runtime.data.hashes import as_bytes, scanned
+from archspec_runtime.data.hashes import Names, as_bytes, scanned
 from archspec_runtime.progress import progress
 
 OTHER_SPLIT = "in neither the training nor the validation split"
@@ -22,7 +22,7 @@ OUR_MARK = ".archspec"  # a file in each folder of pictures that archspec writes
 class Tree:
     root: Path
     inside: dict[str, Member] = field(default_factory=dict)  # empty for plain files
-    known: tuple[NDArray[np.bytes_], NDArray[np.void]] | None = None  # sorted names, and hashes
+    known: tuple[Names, NDArray[np.void]] | None = None  # sorted names, and hashes
 
     def read(self, name: str) -> bytes:
         try:
@@ -34,7 +34,7 @@ class Tree:
                 f"{self.root / name}: cannot read this file ({error.strerror})"
             ) from None
 
-    def hashes(self, names: NDArray[np.bytes_], group: str) -> NDArray[np.void]:
+    def hashes(self, names: Names, group: str) -> NDArray[np.void]:
         if self.inside:
             content = "".join(self.inside[os.fsdecode(name)].sha256 for name in names.tolist())
             return np.frombuffer(bytes.fromhex(content), "V32")
@@ -42,17 +42,17 @@ class Tree:
             known, hashes = self.known
             if np.array_equal(known[near := np.searchsorted(known, names) % len(known)], names):
                 return hashes[near]
-        return scanned(self.root, names.tolist(), group)["sha256"]
+        return scanned(self.root, names, group)["sha256"]
 
 
 def without_ours(root: Path, images: list[str], passed_over: PassedOver) -> tuple[Tree, list[str]]:
     """Pass over the pictures that archspec drew, wherever they have been put."""
-    if not (pngs := [name for name in images if name[-4:] == ".png"]):
+    if not (pngs := [name for name in images if name.endswith(".png")]):
         return Tree(root), images
     found = scanned(root, names := as_bytes(pngs), "png")
     ours = {pngs[index] for index in found["is_ours"].nonzero()[0]}
     note(passed_over, "written by archspec", sorted(ours))
-    tree = Tree(root, known=(np.array(names), found["sha256"]))
+    tree = Tree(root, known=(names, found["sha256"]))
     return tree, [name for name in images if name not in ours] if ours else images
 
 
@@ -71,17 +71,18 @@ def files_in(root: Path, passed_over: PassedOver) -> list[str]:
     found, folders = [], [""]
     while folders:
         real = (root / (prefix := folders.pop())).resolve()
-        entries = list(os.scandir(root / prefix))  # os.walk takes twice as long
-        names = [entry.name for entry in entries]
-        inner = {entry.name for entry in filter(os.DirEntry.is_dir, entries)}
-        if prefix and _is_our_output(real, set(names)):
+        inner, names = list[str](), list[str]()
+        for entry in os.scandir(root / prefix):  # os.walk takes twice as long
+            (inner if entry.is_dir() else names).append(entry.name)
+        if prefix and _is_our_output(real, {*inner, *names}):
             note(passed_over, "written by archspec", [prefix])
             continue
-        folders += [
-            f"{prefix}{n}/" for n in inner if not is_litter(n) and not _leads_up(real / n, real)
-        ]
-        found += [prefix + name for name in names if name[0] != "." and name not in inner]
-    return sorted(found)
+        inner = [n for n in inner if not is_litter(n) and not _leads_up(real / n, real)]
+        # Folder by folder, which leaves little for the slower sort of whole paths.
+        folders += sorted((f"{prefix}{name}/" for name in inner), reverse=True)
+        found += [prefix + name for name in sorted(names) if name[0] != "."]
+    found.sort()
+    return found
 
 
 def note(passed_over: PassedOver, reason: str, names: Iterable[str]) -> None:
