@@ -1,18 +1,22 @@
+import copy
 import json
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from small_runs import RECIPE, column, photos, run, state
-from support import MICRO_FLAGS, TINY
+from support import MICRO, MICRO_FLAGS, TINY
 
 import archspec
 from archspec_runtime import load_model, train
 from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
 from archspec_runtime.stopping import Stopped
+from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.schedule import Schedule, ema_decay
 
 
@@ -52,6 +56,31 @@ def test_seven_steps_and_five_more_are_twelve(precision):
     run("parts", **settings)
     torch.testing.assert_close(state("parts"), state("whole"), rtol=0, atol=0)
     assert column("parts") == column("whole")
+
+
+def test_adamw_is_torchs_to_the_bit():
+    spec = archspec.load("pixelu_tiny", **MICRO, train={"weight_decay": 0.1, "betas": [0.8, 0.9]})
+    theirs = copy.deepcopy(ours := archspec.build(spec))
+    groups = [
+        {"params": [p for p in theirs.parameters() if (p.ndim > 1) == decays], "weight_decay": rate}
+        for decays, rate in ((True, 0.1), (False, 0.0))
+    ]
+    optimizer, peer = Optimizer(ours, spec), torch.optim.AdamW(groups, 0.01, (0.8, 0.9), fused=True)
+    for step in range(3):
+        optimizer.zero_grad(), peer.zero_grad()
+        pairs = list(zip(ours.parameters(), theirs.parameters(), strict=True))
+        for one, other in pairs[step::2]:  # the rest have no gradient, and take no step
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        optimizer.step(0.01), peer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+
+
+def test_an_eager_run_does_not_import_the_compiler():
+    recipe = {"steps": 2, "batch_size": 2, "val_images": 2}
+    call = f"train('pixelu_tiny', 'run', 'cpu', **{MICRO}, train={recipe}, sample={{'steps': 1}})"
+    code = f"import sys, archspec_runtime; archspec_runtime.{call}; print(*sys.modules)"
+    assert "torch._dynamo" not in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 def test_muon_takes_the_matrices_in_blocks_and_resumes_exactly():

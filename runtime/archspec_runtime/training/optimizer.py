@@ -1,9 +1,11 @@
 """The update of the weights: AdamW, with or without Muon on the matrices inside blocks."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from archspec import Spec
 from archspec.graph.ties import stored_keys
@@ -22,14 +24,10 @@ class Optimizer:
         rest = [p for key, p in self.params.items() if key not in matrices]
         # Decay shrinks matrices and tables, but no bias or gain.
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.parts: dict[str, torch.optim.Optimizer] = {
-            "adamw": torch.optim.AdamW(
-                groups, betas=recipe.betas, weight_decay=recipe.weight_decay, fused=True
-            )
-        }
+        self.parts: dict[str, AdamW | torch.optim.Muon] = {"adamw": AdamW(groups, recipe.betas)}
         if matrices:  # with updates as large as AdamW's, so that one rate serves both
             self.parts["muon"] = torch.optim.Muon(
                 matrices.values(), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
@@ -59,6 +57,47 @@ class Optimizer:
     def restore(self, set_name: str, key: str, value: Tensor) -> None:
         name, field = set_name.split()
         self.parts[name].state[self.params[key]][field] = value
+
+
+class AdamW:
+    """torch's fused update. Its own class imports the compiler, which doubles an eager start."""
+
+    def __init__(self, param_groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
+        self.param_groups, self.betas = param_groups, betas
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+
+    def zero_grad(self) -> None:
+        for group in self.param_groups:
+            for param in group["params"]:
+                param.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            params = [p for p in group["params"] if p.grad is not None]
+            states = list(map(self._state_of, params))
+            adamw(
+                params,
+                grads=[p.grad for p in params],
+                exp_avgs=[state["exp_avg"] for state in states],
+                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+                max_exp_avg_sqs=[],
+                state_steps=[state["step"] for state in states],
+                lr=group["lr"],
+                weight_decay=group["weight_decay"],
+                beta1=self.betas[0],
+                beta2=self.betas[1],
+                eps=1e-8,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def _state_of(self, param: Tensor) -> dict[str, Tensor]:
+        if not (state := self.state[param]):
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(param), torch.zeros_like(param)
+            state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
+        return state
 
 
 def _as_stored[T](weights: dict[str, T], spec: Spec) -> dict[str, T]:
