@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import textwrap
@@ -16,6 +17,8 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# The command froze all that was imported before it, which Triton would report as leaks at exit.
+gc.unfreeze()
 # The models are tiny, and pytest runs a process on each core.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
