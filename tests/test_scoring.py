@@ -237,17 +237,20 @@ def test_a_resumed_run_trains_without_its_scoring_network(scoring):
 
 
 @pytest.mark.parametrize("by", ["signal", "clock"])
-def test_a_stop_does_not_wait_for_a_score_and_the_next_start_makes_it(scoring, monkeypatch, by):
+def test_a_stop_does_not_wait_for_a_score_and_the_next_start_makes_it(
+    scoring, monkeypatch, after_step, by
+):
     def slow(*arguments):
         if by == "signal":
             signal.raise_signal(signal.SIGTERM)
         time.sleep(60)
         finished.append(1)
 
-    finished = []
+    finished, nearly_over = [], time.monotonic() + 3600 - 3  # however long two steps have taken
     with monkeypatch.context() as patch, pytest.raises(Stopped, match="Saved step 2"):
         patch.setattr(Scorer, "__call__", slow)
-        scored_run(scoring, max_minutes=0.2 if by == "clock" else None)
+        after_step(2, lambda _: patch.setattr(time, "monotonic", lambda: nearly_over))
+        scored_run(scoring, max_minutes=60 if by == "clock" else None)
     assert not finished
     assert scored_run(scoring, keep_checkpoints=1, checkpoint_every=1) == [2, 4, 5]
 
