@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image as Pillow
 from small_runs import RECIPE, column, photos, run, state
 from support import MICRO, MICRO_FLAGS, flags, randomised
 
@@ -141,12 +140,33 @@ def test_sigterm_to_the_whole_group_saves_and_the_folder_is_held_until_then(star
     assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
 
 
-def large_photos():
-    """Decoding one takes longer than a step of the smallest model."""
-    for index in range(8):
-        Path(f"photos/{index % 2}").mkdir(parents=True, exist_ok=True)
-        Pillow.effect_noise((2400, 1800), 20 + index).save(f"photos/{index % 2}/{index}.jpg")
-    return "photos"
+# A plugin. Each worker's read takes a tenth of a second, and none begins during a step, so even a
+# slow step does not let them get ahead.
+SLOW_DISK = """
+    import threading
+    import time
+
+    from archspec_runtime.data.tree import Tree
+    from archspec_runtime.training.trainer import Trainer
+
+    read, advance, is_between_steps = Tree.read, Trainer.advance, threading.Event()
+    is_between_steps.set()
+
+    def slow_read(tree, name):
+        if threading.current_thread() is not threading.main_thread():
+            is_between_steps.wait()
+            time.sleep(0.1)
+        return read(tree, name)
+
+    def advance_alone(trainer, batch):
+        is_between_steps.clear()
+        try:
+            return advance(trainer, batch)
+        finally:
+            is_between_steps.set()
+
+    Tree.read, Trainer.advance = slow_read, advance_alone
+"""
 
 
 def assert_no_process_is_left():
@@ -166,22 +186,25 @@ def assert_no_process_is_left():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, signal.SIGKILL])
-def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(start, number):
-    recipe = {"data": large_photos(), "workers": 2, "steps": 100_000, "val_every": 0}
-    rng, is_kill = random.Random(number), number == signal.SIGKILL
+def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(start, write, number):
+    recipe = {"data": photos("photos", "ab"), "workers": 2, "steps": 100_000, "val_every": 0}
+    plugin = f"--plugin={write(SLOW_DISK, 'slow_disk.py')}"
+    rng, is_kill, firsts = random.Random(number), number == signal.SIGKILL, set()
     for turn in range(4 if is_kill else 20):
-        command = training("run", *["--devices=2"] * (turn % 10 == 3), **recipe)
+        command = training("run", plugin, *["--devices=2"] * (turn % 10 == 1), **recipe)
         process, rows = start(*ARCHSPEC, *command), rows_in("run")
+        firsts.add(1 if is_kill else rows + 1)  # a process's first step also warms up
         wait_for(lambda rows=rows: rows_in("run") > rows, process)
-        time.sleep(rng.uniform(0, 0.3))
+        time.sleep(rng.uniform(0, 0.4))
         process.kill() if is_kill else os.killpg(process.pid, number)
         err = finished(process, -9 if is_kill else 75)[1]
         assert_no_process_is_left()
         if not is_kill:
             assert f"Saved step {rows_in('run')}." in err and "Traceback" not in err
             assert checkpoints(Path("run"))[-1].stem == f"step-{rows_in('run'):08d}"
-    waits = zip(column("run", "data_wait_seconds"), column("run", "images_per_second"), strict=True)
-    assert np.median([seconds * rate / 7 for seconds, rate in waits]) > 0.5  # of each step
+    later = [row for row in read_rows(Path("run/metrics.jsonl")) if row["step"] not in firsts]
+    shares = [row["data_wait_seconds"] * row["images_per_second"] / 7 for row in later]
+    assert np.median(shares) > 0.5, shares  # of each step
 
 
 @pytest.mark.slow
@@ -252,25 +275,36 @@ def test_all_ranks_stop_at_a_loss_that_is_not_finite(start):
 
 @pytest.mark.slow
 def test_twenty_kills_change_no_bit(start):
-    recipe = {"steps": 400, "checkpoint_every": 3, "precision": "auto", "val_every": 50}
-    command = *ARCHSPEC, *training("run", "--set=dropout=0.2", "--set=dropped=1", **recipe)
-    rng, inside_a_save = random.Random(0), 0
+    recipe = {"steps": 100_000, "checkpoint_every": 3, "precision": "auto", "val_every": 50}
+    dropout, rng = ("--set=dropout=0.2", "--set=dropped=1"), random.Random(0)
 
     def is_saving():
         return any(Path("run/checkpoints").glob(".*"))
 
+    def is_halted_in_a_save():
+        """A save may well end between seeing it and sending a signal."""
+        if not is_saving():
+            return False
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if not (is_inside := is_saving()):
+            process.send_signal(signal.SIGCONT)
+        return is_inside
+
     for kill in range(20):
-        process, rows = start(*command), rows_in("run") + rng.randrange(1, 10)
+        rows = rows_in("run") + rng.randrange(1, 10)
+        process = start(*ARCHSPEC, *training("run", *dropout, **recipe))
         wait_for(lambda rows=rows: rows_in("run") >= rows, process)
-        wait_for(is_saving, process) if kill % 2 else time.sleep(rng.uniform(0, 0.05))
+        wait_for(is_halted_in_a_save, process) if kill % 2 else time.sleep(rng.uniform(0, 0.05))
         process.kill()
         process.wait()
-        inside_a_save += is_saving()
-    finished(start(*command))
+        assert is_saving() or not kill % 2
+    recipe["steps"] = steps = rows_in("run") + 10  # however far this machine has got
+    finished(start(*ARCHSPEC, *training("run", *dropout, **recipe)))
     run("whole", params={"dropout": 0.2, "dropped": [1]}, **EXACT | recipe)
-    assert inside_a_save >= 3 and not is_saving()
+    assert not is_saving()
     torch.testing.assert_close(state("run"), state("whole"), rtol=0, atol=0)
-    assert column("run", "step") == list(range(1, 401)) and column("run") == column("whole")
+    assert column("run", "step") == list(range(1, steps + 1)) and column("run") == column("whole")
 
 
 def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypatch):
