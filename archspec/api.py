@@ -6,6 +6,8 @@ from typing import Any
 
 import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.checked import Spec, check
+from archspec.graph.idle import settings, verdicts
+from archspec.spec.diagnostics import SpecError
 from archspec.spec.loader import read_spec, read_stored
 from archspec.spec.overrides import Override, overridden
 from archspec.spec.recipe import SECTIONS
@@ -17,7 +19,8 @@ SpecLike = str | os.PathLike[str] | Spec
 def load(spec: SpecLike, /, **overrides: Any) -> Spec:
     """Check a spec, given by path or by name. Raises SpecError with every problem in it.
 
-    A keyword sets a parameter; `train={"lr": 1e-3}`, `sample={}` and `score={}` set recipe fields.
+    A keyword sets a parameter; `train={"lr": 1e-3}`, `sample={}` and `score={}` set recipe fields;
+    `edit={"blocks[2::3].attn": {"window": 4}}` edits nodes.
     """
     return load_with(spec, overrides_of(overrides))
 
@@ -33,6 +36,15 @@ def overrides_of(keywords: dict[str, Any]) -> list[Override]:
 
 
 def load_with(spec: SpecLike, overrides: Sequence[Override]) -> Spec:
+    """As `changed`, and a setting that changes nothing is an error."""
+    result = changed(spec, overrides)
+    settled = set(settings(spec.document)) if isinstance(spec, Spec) else set()
+    if problems := [problem for _, problem in verdicts(result, settled) if problem]:
+        raise SpecError(problems)
+    return result
+
+
+def changed(spec: SpecLike, overrides: Sequence[Override]) -> Spec:
     if isinstance(spec, Spec):
         return check(overridden(spec.document, overrides)) if overrides else spec
     return check(overridden(read_spec(spec), overrides))

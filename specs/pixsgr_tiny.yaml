@@ -7,8 +7,8 @@ params:
   narrow: 32
   depths: [1, 3, 2]
   top_k: [16, 8]
-  window: 4
-  neighbourhood: 3
+  window: {default: 4}
+  neighbourhood: {default: 3}
   bottleneck: 48
   context_tokens: 4
   context_start: 1

@@ -156,9 +156,9 @@ CASES = {
     "misspelt node": ("extends: jit_tiny\nnodes: {haed: silu}", "2:15", "nothing reads", "`head`?"),
     "bypassed node": (nodes("a: silu", "b: {op: relu, in: x}"), "5:6", "the node `a`", "remove it"),
     "field set twice": (
-        pixelu("mlp: {op: swiglu, dropout: 0.3}"),
-        "3:8",
-        "`dropout: 0.3`",
+        pixelu("attention: {op: attention, heads: 2}"),
+        "3:14",
+        "`heads: 2`",
         "takes it from",
     ),
     "code": (pixelu("width: $heads.__class__"), "3:10", "has no `.__class__`", ""),

@@ -9,6 +9,7 @@ from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
 from archspec.graph.summary import figures, rounded, sampling_cost
 from archspec.graph.ties import sources_text
+from archspec.graph.touches import described
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 
@@ -45,6 +46,7 @@ def info_text(spec: Spec, depth: int) -> str:
         [
             ": ".join(filter(None, [spec.name, spec.document.doc])),
             table([["parameter", "value", ""], *settings], "<<<"),
+            *_edit_table("edit", described(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
         ]
@@ -57,7 +59,9 @@ def diff_text(before: Spec, after: Spec) -> str:
         [change.name, change.what, _signed(change.params), _signed(change.macs)]
         for change in stage_changes(before.graph, after.graph)
     ]
-    if not settings and not nodes:
+    edits = [described(spec.graph) for spec in (before, after)]
+    lost, new_edits = ({e: a[e] for e in a if e not in b} for a, b in (edits, edits[::-1]))
+    if not settings and not nodes and before.graph.ties == after.graph.ties:
         return "The models and their recipes are the same."
     old, new = figures(before.graph.cost), figures(after.graph.cost)
     totals = [
@@ -73,10 +77,21 @@ def diff_text(before: Spec, after: Spec) -> str:
     names = [f"A: {before.name}", f"B: {after.name}"]
     parts = [
         settings and table([["setting", *names], *settings], "<<<"),
+        *_edit_table("edit in A alone", lost),
+        *_edit_table("edit in B alone", new_edits),
         nodes and table([["node", "from A to B", "parameters", "MACs"], *nodes], "<<>>"),
         table([["", *names, "change", ""], *totals], "<>>>>"),
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _edit_table(title: str, edits: dict[str, list[str]]) -> list[str]:
+    rows = [
+        [edit * (number == 0), path]
+        for edit, paths in edits.items()
+        for number, path in enumerate(paths)
+    ]
+    return [table([[title, "acts on"], *rows], "<<")] if rows else []
 
 
 def _signed(number: int) -> str:
@@ -92,7 +107,8 @@ def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterato
 
     `graph` is that of the module nodes at `owners`, and a row counts its nodes in all of them.
     """
-    for _, group in groupby(graph.nodes, key=lambda node: _likeness(model, owners, node)):
+    likeness = {node: _likeness(model, owners, node, n) for n, node in enumerate(graph.nodes)}
+    for _, group in groupby(graph.nodes, key=likeness.get):
         first, *others = nodes = list(group)
         name, blocks = path_text(first.path), "" if first.block is None else str(first.block)
         if others:
@@ -115,11 +131,13 @@ def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterato
                 yield [f"  {inner}", *cells]
 
 
-def _likeness(model: Graph, owners: list[Path], node: Node) -> object:
-    if isinstance(node.path[-1], str):
+def _likeness(model: Graph, owners: list[Path], node: Node, place: int) -> object:
+    if isinstance(index := node.path[-1], str):
         return node
     reused = [model.reused[owner + node.path] for owner in owners]
-    return node.path[:-1], node.callee.name, node.cost, reused, node.edges[0].type
+    inner = node.callee.walk() if isinstance(node.callee, Graph) else ()
+    ops = [node.callee.name, *((path, part.callee.name) for path, part in inner)]
+    return node.path[:-1], index - place, ops, node.cost, reused, node.edges[0].type
 
 
 def _short(text: str) -> str:

@@ -1,19 +1,21 @@
 """What a node's `op:` names, and the matching of the node's fields and inputs to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from archspec.graph.choices import Modules, callee_name, definition_of, presets, required_fields
+from archspec.graph.cursor import Offer
 from archspec.graph.op import Op, Port, ports
 from archspec.graph.params import checked
 from archspec.graph.scope import Failed, Scope, Site, each_of
 from archspec.graph.types import EdgeType
-from archspec.spec.diagnostics import Fault, listing, shown, unknown
+from archspec.spec.diagnostics import Fault, Place, listing, shown, unknown
+from archspec.spec.edits import Edit
 from archspec.spec.expressions import equal, evaluate
-from archspec.spec.schema import ModuleDecl, NodeDecl
+from archspec.spec.schema import ModuleDecl, NodeDecl, is_offer
 from archspec.spec.values import complaint
 
 _NODE_KEYS = ("op", "in", "when", "repeat", "before_block")
@@ -26,8 +28,35 @@ class Callee:
     presets: dict[str, Any]  # fields that the parameter which chose it has set
 
     @classmethod
-    def find(cls, value: Any, modules: Modules) -> Callee:
-        return cls(str(callee_name(value)), definition_of(value, modules), presets(value))
+    def at(cls, op: Any, place: Place, scope: Scope, site: Site, modules: Modules) -> Callee:
+        with site.at(place):
+            value = evaluate(op, scope.value)
+            return cls(str(callee_name(value)), definition_of(value, modules), presets(value))
+
+    def without_presets(self, keys: Collection[str]) -> Callee:
+        return replace(self, presets={k: v for k, v in self.presets.items() if k not in keys})
+
+    def stated(self, node: NodeDecl) -> dict[str, Any]:
+        """The node's fields, but for an op's defaults: a stored spec spells all of those out."""
+        if isinstance(self.definition, ModuleDecl):
+            return node.fields
+        known = self.definition.model_fields
+        return {
+            key: value
+            for key, value in node.fields.items()
+            if key not in known or not equal(value, known[key].default)
+        }
+
+    def take(
+        self, offers: dict[str, Offer], node: NodeDecl, site: Site
+    ) -> tuple[dict[str, Offer], Site]:
+        """The offers that set its fields, and the site inside it, where the others go on."""
+        if not offers:
+            return {}, site
+        known, given = required_fields(self.definition), self.presets | self.stated(node)
+        taken = {key: offer for key, offer in offers.items() if key in known and key not in given}
+        others = {key: offer for key, offer in offers.items() if key not in known}
+        return taken, replace(site, cursor=replace(site.cursor, offers=others))
 
     @property
     def ports(self) -> tuple[Port, ...]:
@@ -36,8 +65,11 @@ class Callee:
         return ports(self.definition)
 
     def check_keys(self, node: NodeDecl, site: Site) -> None:
-        known, given = required_fields(self.definition), self.presets | node.fields
-        stray = [key for key in node.fields if key not in known]
+        known = required_fields(self.definition)
+        given = {
+            key.removesuffix("?") for key in (*self.presets, *node.fields, *site.cursor.offers)
+        }
+        stray = [key for key in node.fields if key not in known and not is_offer(key)]
         for key in stray:
             fault = unknown("key", key, [*known, *_NODE_KEYS], f"`{self.name}`")
             site.report(fault, node.where(key, key=True))
@@ -70,14 +102,16 @@ class Callee:
                 raise Fault(message, f"it takes: {port.kinds}")
 
     def arguments(
-        self, node: NodeDecl, scope: Scope, site: Site, modules: Modules
+        self, node: NodeDecl, scope: Scope, site: Site, modules: Modules, taken: dict[str, Offer]
     ) -> Op | dict[str, Any]:
         """The node's fields, worked out and checked: an op, or a module's parameters."""
 
+        def where(*key: Any) -> Place:
+            return taken[key[0]].place if key and key[0] in taken else node.where(*key)
+
         def value(key: str) -> Any:
-            with site.at(node.where(key)):
-                is_own = key in node.fields
-                result = evaluate(node.fields[key], scope.value) if is_own else self.presets[key]
+            with site.at(where(key)):
+                result = evaluate(own[key], scope.value) if key in own else outside[key]
                 if not equal(self.presets.get(key, result), result):
                     message = f"`{self.name}` comes with `{key}: {shown(self.presets[key])}`, "
                     message += f"but the node that uses it sets {shown(result)}"
@@ -87,12 +121,31 @@ class Callee:
                 return result
 
         self.check_keys(node, site)
-        values = each_of(self.presets | node.fields, value)
+        own = {
+            key: written
+            for key, written in node.fields.items()
+            if not (is_offer(key) or key in taken)
+        }
+        outside = self.presets | {key: offer.value for key, offer in taken.items()}
+        values = each_of(outside | own, value)
         if isinstance(self.definition, ModuleDecl):
             return values
         try:
             return self.definition.model_validate(values)
         except ValidationError as error:
             for detail in error.errors():
-                site.report(complaint(detail), node.where(*detail["loc"][:1]))
+                site.report(complaint(detail), where(*detail["loc"][:1]))
             raise Failed from None
+
+
+def offers_at(
+    node: NodeDecl, scope: Scope, site: Site, setters: Mapping[str, Edit]
+) -> dict[str, Offer]:
+    """Those from outside, then the node's own."""
+    offers = dict(site.cursor.offers)
+    for key in filter(is_offer, node.fields):
+        name = key.removesuffix("?")
+        with site.at(node.where(key)):
+            value = evaluate(node.fields[key], scope.value)
+        offers[name] = Offer(value, node.where(key), setters.get(key))
+    return offers

@@ -8,6 +8,7 @@ from archspec.graph.blame import blame
 from archspec.graph.elaborate import elaborate, model_scope
 from archspec.graph.ir import PREDICTION, Graph, node_key, path_text
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
+from archspec.graph.touches import touched, unmatched, unread_fields
 from archspec.graph.types import Image, Label, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
@@ -84,8 +85,8 @@ def check(document: Document) -> Spec:
     spec, problems = _attempt(document)
     if problems or not spec:
         raise SpecError(blame(document, problems, lambda other: _attempt(other)[1]))
-    if document.loose_ends:
-        raise SpecError(document.loose_ends)
+    if problems := [*document.loose_ends, *_idle_edits(spec)]:
+        raise SpecError(problems)
     return spec
 
 
@@ -93,6 +94,19 @@ def checked_or_none(document: Document) -> Spec | None:
     """For a search, which has no use for the reasons."""
     spec, problems = _attempt(document)
     return None if problems else spec
+
+
+def _idle_edits(spec: Spec) -> Iterator[Problem]:
+    document = spec.document
+    done = touched(spec.graph)
+    for number, edit in enumerate(document.edits):
+        if edit in done or (edit.only_offers and not edit.is_own):
+            continue
+        # What it matched may have been left out or replaced by a later edit.
+        then = checked_or_none(replace(document, edits=document.edits[: number + 1]))
+        if not then or edit not in touched(then.graph):
+            yield unmatched(edit, spec.graph)
+    yield from unread_fields(spec.graph)
 
 
 def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
@@ -139,12 +153,9 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     if not spec.losses:
         fault = Fault("every loss is switched off", "give one a `weight` above 0")
         yield fault, document.recipe["train"].where("losses", "flow", "weight")
-    paths = [path for path, _ in spec.graph.walk()] if spec.train.freeze else []
-    nodes = {
-        node_key(path[:end]): path_text(path[:end])
-        for path in paths
-        for end in range(1, len(path) + 1)
-    }
+    nodes = (
+        {node_key(path): path_text(path) for path in spec.graph.paths} if spec.train.freeze else {}
+    )
     for name in spec.train.freeze:
         if node_key(name) not in nodes:
             yield unknown("node", name, nodes.values()), document.recipe["train"].where("freeze")

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from html import escape
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +18,7 @@ from archspec.graph.ir import Path as NodePath
 from archspec.graph.op import Cost
 from archspec.graph.stages import Stage, stages
 from archspec.graph.summary import rounded
+from archspec.graph.touches import described
 from archspec.graph.types import EdgeType, Image, Keys, Scores, Tokens, Vector, dimensions
 from archspec.spec.diagnostics import InputError, unknown
 
@@ -64,6 +66,7 @@ def _module_path(model: Graph, name: str) -> NodePath:
 
 class _Diagram:
     def __init__(self, model: Graph, owner: NodePath, diagram: Any) -> None:
+        self.model, self.owner = model, owner
         graph = model.module_at(owner)
         self.graph, self.diagram, self.stages = graph, diagram, stages(model, owner)
         boxes: list[Box] = [*graph.inputs, *self.stages]
@@ -181,6 +184,17 @@ class _Diagram:
                 parts.append(f"{name} {numbers}".strip())
         return ", ".join(parts)
 
+    def _edits(self, stage: Stage) -> list[str]:
+        """Those that act on it, inside it or on a group around it."""
+        paths = [self.owner + node.path for node in stage.nodes]
+        near = [
+            touch
+            for touch in self.model.edits
+            if len(touch.path) > len(self.owner)
+            and any(path[: len(touch.path)] == touch.path[: len(path)] for path in paths)
+        ]
+        return [escape(edit) for edit in described(replace(self.model, edits=tuple(near)))]
+
     def _add_end(self, identity: str, name: str, kind: EdgeType, column: str) -> None:
         label = _text([f"<b>{name}</b>"] + ([_small(_shape(kind))] if kind.shape else []))
         self.diagram.add_node(identity, label=label, shape="plain", style="", group=column)
@@ -195,7 +209,8 @@ class _Diagram:
             stage.work.replace(" x ", " × ") + notes,
             _small(shape + share),
         ]
-        lines[2:2] = [_small(text) for text in (self._switches(stage), stage.shares) if text]
+        details = self._switches(stage), stage.shares, *self._edits(stage)
+        lines[2:2] = [_small(text) for text in details if text]
         style: dict[str, object] = {"fillcolor": _PLAIN, "width": 2.3 if column else 1.2}
         if _is_blocks(stage):
             colour = _GRID_COLOURS[self.grids.index(_grid(stage)) % len(_GRID_COLOURS)]

@@ -1,27 +1,27 @@
 """From a document to the typed graph of its model."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from archspec.graph.callees import Callee
+from archspec.graph.blocks import Blocks
+from archspec.graph.cursor import Cursor
+from archspec.graph.editor import Editor, Parameters
+from archspec.graph.instances import Instances
 from archspec.graph.ir import PREDICTION, Edge, Graph
 from archspec.graph.params import coerce, default_of, enforce
 from archspec.graph.prune import prune
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
+from archspec.graph.touches import with_edits
 from archspec.graph.types import EdgeType, Image, Label, Time
 from archspec.graph.wires import Wire
-from archspec.graph.wiring import Blocks, Outputs, Wiring
+from archspec.graph.wiring import Source, Wiring
 from archspec.spec.diagnostics import Fault
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
-from archspec.spec.schema import Input, ModuleDecl
+from archspec.spec.schema import Input
 from archspec.spec.values import Count, Natural, Size
-
-MAX_MODULE_DEPTH = 20
-MAX_INSTANCES = 2_000
 
 
 def model_scope(document: Document, site: Site) -> Scope:
@@ -39,6 +39,25 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
         fault = Fault("a model needs `inputs:`, `nodes:` and an output named `prediction`", hint)
         raise site.fail(fault, document.place)
 
+    cursor = Cursor.of(document.edits)
+    if any(edit.counts_blocks_from_the_end for edit in document.edits):
+        cursor = replace(cursor, blocks=_count_blocks(document, site))
+    wiring, first = _start(document, scope, site)
+    _, params, inputs, outputs = each(
+        lambda: wiring.body(document.nodes, scope, first, cursor),
+        lambda: each_of(document.params, scope.value),
+        lambda: each_of(document.inputs, lambda name: scope.node(name).edge.type),
+        lambda: wiring.outputs(document.outputs, {}, scope),
+    )
+    present = {name: edge for name, edge in outputs.items() if edge}
+    _check_interface(document, inputs, present.get(PREDICTION), site)
+    model = Graph(document.name, params, inputs, tuple(wiring.builder.nodes), present)
+    return with_edits(prune(model, present), wiring.builder.touches, site)
+
+
+def _start(document: Document, scope: Scope, site: Site) -> tuple[Wiring, Source]:
+    """An empty graph, and what its first node reads."""
+
     def input_wire(name: str) -> Wire:
         return Wire(Edge((), name, _input_type(document.inputs[name], scope, site)))
 
@@ -46,17 +65,28 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
         with site.at(declared.where()):
             scope.define(name, partial(input_wire, name), is_node=True)
     enforce(document.require, scope, site)
-    wiring = Wiring(document.modules, _Instances(document.modules).get, site, scope, Blocks())
-    first = partial(scope.node, next(iter(document.inputs)))
-    _, params, inputs, outputs = each(
-        lambda: wiring.body(document.nodes, scope, first),
-        lambda: each_of(document.params, scope.value),
-        lambda: each_of(document.inputs, lambda name: scope.node(name).edge.type),
-        lambda: wiring.outputs(document.outputs, {}, scope),
+    params = Parameters(document.params, scope)
+    editor, instances = (
+        Editor(document.modules, params, params),
+        Instances(document.modules, params),
     )
-    present = {name: edge for name, edge in outputs.items() if edge}
-    _check_interface(document, inputs, present.get(PREDICTION), site)
-    return prune(Graph(document.name, params, inputs, tuple(wiring.nodes), present), present)
+    wiring = Wiring(editor, instances.get, site, scope, Blocks())
+    return wiring, partial(scope.node, next(iter(document.inputs)))
+
+
+def _count_blocks(document: Document, site: Site) -> int:
+    """By a trial without the edits that need the count."""
+    trial = Site([])
+    scope = model_scope(document, trial)
+    edits = [edit for edit in document.edits if not edit.counts_blocks_from_the_end]
+    wiring, first = _start(document, scope, trial)
+    assert wiring.blocks
+    with suppress(Failed):
+        wiring.body(document.nodes, scope, first, Cursor.of(edits))
+    if not wiring.blocks.complete:
+        site.problems.extend(trial.problems)
+        raise Failed
+    return wiring.blocks.count
 
 
 def _input_type(declared: Input, scope: Scope, site: Site) -> EdgeType:
@@ -86,57 +116,3 @@ def _check_interface(
         message = f"the prediction is {prediction.type if prediction else 'absent'}"
         fault = Fault(f"{message}, but the input is {image}", "end with `unpatchify` at that size")
         raise site.fail(fault, document.outputs[PREDICTION].where("from"))
-
-
-@dataclass
-class _Instances:
-    """Elaborates each module once for each set of parameters and input types."""
-
-    modules: dict[str, ModuleDecl]
-    done: dict[str, tuple[Graph, Outputs] | None] = field(default_factory=dict)
-    using: list[str] = field(default_factory=list)
-
-    def get(
-        self, callee: Callee, arguments: dict[str, Any], types: dict[str, EdgeType], site: Site
-    ) -> tuple[Graph, Outputs]:
-        if callee.name in self.using:
-            cycle = " -> ".join([*self.using[self.using.index(callee.name) :], callee.name])
-            hint = "there is no recursion: write a U as a repeated `down` and `up` group"
-            raise Fault(f"module `{callee.name}` uses itself: {cycle}", hint)
-        if len(self.using) == MAX_MODULE_DEPTH:
-            raise Fault(f"modules may nest {MAX_MODULE_DEPTH} deep at most")
-        key = repr([callee.name, arguments, types])
-        if key not in self.done:
-            if len(self.done) > MAX_INSTANCES:
-                raise Failed
-            self.done[key] = None
-            if len(self.done) > MAX_INSTANCES:
-                raise Fault(f"a model may use modules in {MAX_INSTANCES:,} different ways at most")
-            self.using.append(callee.name)
-            with suppress(Failed):
-                self.done[key] = self._elaborate(callee, arguments, types, site)
-            self.using.pop()
-        if not (instance := self.done[key]):
-            raise Failed
-        return instance
-
-    def _elaborate(
-        self, callee: Callee, arguments: dict[str, Any], types: dict[str, EdgeType], site: Site
-    ) -> tuple[Graph, Outputs]:
-        module, scope = self.modules[callee.name], Scope()
-        for name, param in module.params.items():
-            compute: Callable[[], Any] = partial(default_of, name, param, scope, site, self.modules)
-            scope.define(name, partial(arguments.get, name) if name in arguments else compute)
-        for port in callee.ports:
-            edge = Edge((), port.name, types[port.name]) if port.name in types else None
-            with site.at(module.where("inputs")):
-                scope.define(port.name, partial(Wire, edge), is_node=True)
-        enforce(module.require, scope, site)
-        wiring = Wiring(self.modules, self.get, site, scope)
-        wires, params = each(
-            lambda: wiring.body(module.nodes, scope, partial(scope.node, callee.ports[0].name)),
-            lambda: each_of(module.params, scope.value),
-        )
-        outputs = wiring.outputs(module.outputs, wires, scope)
-        made = {name: edge for name, edge in outputs.items() if edge and edge.source}
-        return Graph(callee.name, params, types, tuple(wiring.nodes), made), outputs

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 lazy import networkx as nx
 
 from archspec.graph.op import Cost, Op
 from archspec.graph.types import EdgeType, values
+from archspec.spec.edits import Edit
 
 PREDICTION = "prediction"
 
@@ -32,6 +33,16 @@ class Edge:
     source: Path  # empty for an input of the graph
     port: str
     type: EdgeType
+
+
+class Touch(NamedTuple):
+    """What an edit did at a node."""
+
+    path: Path
+    edit: Edit
+    is_left_out: bool = False
+    is_shared: bool | None = None  # if the edit says
+    unread: frozenset[str] = frozenset()  # the parameters that it set, and the module never read
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +92,7 @@ class Graph:
     # Of a model: each primitive that has another's weights, and their first use, which names them.
     # Both are full paths. Pruning may take the first use away, and the name stays.
     ties: dict[Path, Path] = field(default_factory=dict, kw_only=True)
+    edits: tuple[Touch, ...] = field(default=(), repr=False)  # of a model, by full path
 
     @cached_property
     def cost(self) -> Cost:
@@ -128,6 +140,11 @@ class Graph:
         """The graph of the module node with this full path. For `()`, this graph."""
         found = (n.callee for p, n in self.walk() if p == path and isinstance(n.callee, Graph))
         return next(found) if path else self
+
+    @cached_property
+    def paths(self) -> dict[Path, None]:
+        """Of each node, group and repeat at any depth, in running order."""
+        return {path[:end]: None for path, _ in self.walk() for end in range(1, len(path) + 1)}
 
     @cached_property
     def digraph(self) -> nx.MultiDiGraph[Path]:

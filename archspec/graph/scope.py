@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from archspec.graph.cursor import Cursor
 from archspec.graph.ir import Path, path_text
 from archspec.spec.diagnostics import Fault, Place, Problem, unknown
 
@@ -45,9 +46,13 @@ class Site:
     problems: list[Problem]
     path: Path = ()
     callers: tuple[Callable[..., Place], ...] = ()  # each calling node's `where`, innermost first
+    cursor: Cursor = field(default_factory=Cursor)
 
     def inside(self, *steps: str | int) -> Site:
         return replace(self, path=self.path + steps)
+
+    def below(self, path: Path, cursor: Cursor) -> Site:
+        return Site(self.problems, self.path + path, self.callers, cursor)
 
     def report(self, fault: Fault, place: Place) -> None:
         callers = tuple(where(fault.field) for where in self.callers)
@@ -94,6 +99,13 @@ class Scope:
         """Make `name` fail from now on: a problem with its value has been reported."""
         if name in self.cells:
             self.cells[name].state = "failed"
+
+    def has(self, name: str, nodes_too: bool = True) -> bool:
+        cells = (scope.cells.get(name) for scope in self._chain())
+        return any(cell and (nodes_too or not cell.is_node) for cell in cells)
+
+    def was_read(self, name: str) -> bool:
+        return self.cells[name].state != "waiting"
 
     def value(self, name: str) -> Any:
         """What `$name` stands for: a parameter, an index, an input or a node."""

@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from archspec.graph.checked import Spec
 from archspec.graph.ir import Edge, Graph, Path, node_key
 from archspec.graph.op import OPS
+from archspec.spec.edits import written as written_edits
+from archspec.spec.expressions import names_in
 from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
 from archspec.spec.source import write_yaml
 
@@ -27,6 +29,7 @@ def stored_text(spec: Spec) -> str:
         "inputs": document.inputs,
         "nodes": document.nodes,
         "outputs": document.outputs,
+        "edit": written_edits(document.edits),
         **{name: _filled(values, document.recipe[name]) for name, values in spec.recipe.items()},
         "modules": modules,
     }
@@ -77,7 +80,7 @@ def _filled(values: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any
         key: _filled(value, written.get(key, {}))
         if isinstance(value, dict)
         else written[key]
-        if "$" in repr(written.get(key))
+        if names_in(written.get(key))
         else value
         for key, value in values.items()
     }

@@ -7,6 +7,7 @@ from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost
 from archspec.graph.prune import prune
 from archspec.graph.ties import sources
+from archspec.graph.touches import described
 
 
 def figures(cost: Cost) -> dict[str, int]:
@@ -35,6 +36,7 @@ def summary(spec: Spec) -> dict[str, Any]:
     return {
         **totals(spec),
         "parameters": graph.params,
+        "edits": described(graph),
         "blocks": len(graph.blocks),
         "outputs": {name: edge.type.shape for name, edge in graph.outputs.items()},
         "nodes": [

@@ -1,6 +1,6 @@
 """What a node's name stands for, and how a reference such as `down[0].stage[-1]` finds an edge."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from archspec.graph.ir import Edge
@@ -9,6 +9,8 @@ from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import Readable, evaluate_index, parse_reference
 
 SIZES = ("width", "rows", "cols", "prefix", "count", "channels", "height", "classes", "heads")
+
+Outputs = dict[str, Edge | None]
 
 
 class _PastTheEnd(Fault):
@@ -23,6 +25,21 @@ class Wire(Readable):
     outputs: dict[str, Wire] = field(default_factory=dict)
     nodes: dict[str, Wire] = field(default_factory=dict)  # of a group
     items: list[Wire] | None = None  # of a repeat
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> Wire:
+        """The first output is the node's own value."""
+        return cls(next(iter(outputs.values())), {port: cls(e) for port, e in outputs.items()})
+
+    @classmethod
+    def of_repeat(cls, chain: list[Wire]) -> Wire:
+        """From the value carried into the first iteration, and then each one's result."""
+        return replace(chain[-1], nodes={"after": cls(items=chain)}, items=chain[1:])
+
+    def instead_of(self, other: Wire) -> Wire:
+        """This edge, with all else that can be reached through `other`."""
+        main = {port: Wire(self.edge) for port in list(other.outputs)[:1]}
+        return replace(other, edge=self.edge, outputs=other.outputs | main)
 
     def member(self, name: str) -> Wire:
         members = self.nodes | self.outputs

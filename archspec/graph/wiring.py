@@ -1,4 +1,4 @@
-"""Lay the nodes of one model or module out flat: groups, repeats, conditions, blocks, splices."""
+"""Lay the nodes of one model or module out flat: groups, repeats, conditions, splices, inserts."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,68 +7,62 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from archspec.graph.callees import Callee
-from archspec.graph.ir import Edge, Graph, Node, Path
+from archspec.graph.blocks import Blocks
+from archspec.graph.builder import MAX_NODES, Builder, Instance
+from archspec.graph.callees import Callee, offers_at
+from archspec.graph.cursor import Cursor, Position
+from archspec.graph.editor import Edited, Editor, op_name
+from archspec.graph.ir import Edge, Path, Touch
 from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.types import EdgeType
-from archspec.graph.wires import Trunk, Wire, resolve
+from archspec.graph.wires import Outputs, Wire, resolve
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import evaluate, is_expression, truth
-from archspec.spec.schema import ModuleDecl, NodeDecl, Output
+from archspec.spec.schema import NodeDecl, Output, is_offer
 from archspec.spec.values import Name, Natural
 
-MAX_NODES = 200_000
 _FORECAST_FROM = 4_000  # nodes: from here on, a repeat that is heading past the limit is refused
 
 Source = Callable[[], Wire]
-Outputs = dict[str, Edge | None]
-# A module's instance for these parameters and input types, with its absent outputs named too.
-Instantiate = Callable[[Callee, dict[str, Any], dict[str, EdgeType], Site], tuple[Graph, Outputs]]
-
-
-@dataclass
-class Blocks:
-    """The model's blocks so far, and the nodes that wait to be spliced in before one."""
-
-    after: list[Wire] = field(default_factory=list)
-    splices: dict[str, int] = field(default_factory=dict)  # a node's name, and its block
-    trunk: Wire | None = None  # what a spliced node reads as `_`
-    complete: bool = True  # false once a block may have been lost to a problem
-
-    @property
-    def count(self) -> int:
-        return max(len(self.after) - 1, 0)
+# A module's instance. The words that its nodes answer to are added to the set, also if it fails.
+Instantiate = Callable[[Callee, dict[str, Any], dict[str, EdgeType], Site, set[str]], Instance]
 
 
 @dataclass
 class Wiring:
     """The graph of a model (which has `blocks`) or of a module, as it is being built."""
 
-    modules: Mapping[str, ModuleDecl]
+    editor: Editor
     instantiate: Instantiate
     site: Site
     root: Scope
     blocks: Blocks | None = None
-    nodes: list[Node] = field(default_factory=list)
-    size: int = 0
+    builder: Builder = field(default_factory=Builder)
     counts: dict[Path, int] = field(default_factory=dict)  # of each repeat so far
 
     def body(
-        self, nodes: dict[str, NodeDecl], scope: Scope, previous: Source, path: Path = ()
+        self,
+        nodes: dict[str, NodeDecl],
+        scope: Scope,
+        previous: Source,
+        cursor: Cursor,
+        path: Path = (),
     ) -> dict[str, Wire]:
         """Add `nodes`, of which the first reads `previous` by default. Gives each by name."""
         spliced = [name for name, node in nodes.items() if node.before_block is not None]
         for name, node in nodes.items():
             source = partial(self._trunk, node, name) if name in spliced else previous
-            build = partial(self._node, node, (*path, name), scope, source)
+            own = cursor.toward(name, nodes)
+            build = partial(self._node, node, (*path, name), scope, source, own)
             with suppress(Failed), self.site.at(node.where()):
                 scope.define(name, build, is_node=True)
             if name not in spliced:
                 previous = partial(scope.node, name)
+            self.builder.names.add((*path, name))
         if self.blocks and not path:
-            scope.define("blocks", self._tappable, is_node=True)
+            scope.define("blocks", self.blocks.taps, is_node=True)
 
         def wire(name: str) -> Wire:
             with self.site.at(nodes[name].where()):
@@ -98,80 +92,166 @@ class Wiring:
 
         return each_of(outputs, edge)
 
-    def _node(self, node: NodeDecl, path: Path, outer: Scope, previous: Source) -> Wire:
-        site, scope = self.site.inside(*path), outer.child()
+    def _node(
+        self, node: NodeDecl, path: Path, outer: Scope, previous: Source, cursor: Cursor
+    ) -> Wire:
+        site, scope, name = self.site.below(path, cursor), outer.child(), str(path[-1])
         scope.define("_", previous, is_node=True)
-        first = partial(self._read, node, next(iter(node.references)), scope, site)
-        scope.define("in", first)
+        scope.define("in", partial(_first, node, scope, site))
         try:
-            with site.at(node.where("when")):
-                wanted = truth(evaluate(node.when, scope.value))
-            if not wanted:
-                if node.op and not is_expression(node.op):
-                    self._callee(node, scope, site).check_keys(node, site)
-                skipped = Wire(first().edge)
-                return skipped if node.repeat is None else _repeated([skipped])
-            if node.repeat is not None:
-                return self._repeat(node, path, scope, site)
-            return self._once(node, path, scope, site)
+            edited = self.editor.whole(node, name, scope, site)
+            if edited.node.repeat is None:
+                edited = self.editor.single(node, Position(name), scope, site)
+            if edited.edits:
+                edited = _reading(edited, None)
+            if not _holds(edited.node.when, edited):
+                return self._left_out(edited, path)
+            build = self._once if edited.node.repeat is None else self._repeat
+            return self._with_inserts(edited, path, build)
         except Failed:
             if self.blocks and (node.nodes or node.repeat is not None):
                 self.blocks.complete = False
             raise
 
-    def _repeat(self, node: NodeDecl, path: Path, outer: Scope, site: Site) -> Wire:
+    def _left_out(self, edited: Edited, path: Path) -> Wire:
+        node, scope, site = edited.node, edited.scope, edited.site
+        if node.op and not is_expression(node.op):
+            self._callee(edited).check_keys(node, site)
+        skipped = self._with_inserts(edited, path, None)
+        if node.repeat is None:
+            return skipped
+        return skipped.instead_of(Wire.of_repeat([Wire(scope.value("in").edge)]))
+
+    def _with_inserts(
+        self,
+        edited: Edited,
+        path: Path,
+        build: Callable[[Edited, Path, Wire | None], Wire] | None,
+        carried: Wire | None = None,
+    ) -> Wire:
+        """The node, unless it is left out, between those that edits put before and after it."""
+        inserts = [i for i in edited.inserts if build or _holds(i.when, edited)]
+
+        def through(side: str, wire: Wire) -> Wire:
+            for insert in [insert for insert in inserts if insert.side == side]:
+                scope, node = edited.scope.child(), insert.edit.inserts[side]
+                if side == "after" and isinstance(path[-1], str):
+                    scope.define(path[-1], partial(replace, wire), is_node=True)
+                own = self.builder.name_beside(path, side)
+                new = self._node(node, own, scope, partial(replace, wire), insert.cursor)
+                self.builder.touches.append(Touch(own, insert.edit))
+                wire = new.instead_of(wire)
+            return wire
+
+        if any(insert.side == "before" for insert in inserts):
+            carried = through("before", carried or Wire(_input(edited).edge))
+            edited = _reading(edited, carried)
+        if build:
+            result = build(edited, path, carried)
+        else:
+            result = carried or Wire(_input(edited).edge)
+            self.builder.note_left_out(edited, path, "when")
+        return through("after", result)
+
+    def _repeat(self, edited: Edited, path: Path, first: Wire | None) -> Wire:
+        node, site, builder = edited.node, edited.site, self.builder
         [(index, count)] = (
             node.repeat.items() if isinstance(node.repeat, dict) else [("i", node.repeat)]
         )
         with site.at(node.where("repeat")):
             coerce("repeat", Name, index)
-            count = coerce("repeat", Natural, evaluate(count, outer.value))
+            count = coerce("repeat", Natural, evaluate(count, edited.scope.value))
+        if not count:
+            self.builder.note_left_out(edited, path, "repeat")
         self.counts[path] = count
         times = math.prod(self.counts.get(path[: end + 1], 1) for end in range(len(path)))
-        first = next(iter(node.references))
         chain: list[Wire] = []  # the value carried into the first iteration, then each result
         least = MAX_NODES  # that an iteration has added
         for i in range(count):
-            before = self.size
-            scope = outer.child()
+            before = builder.size
+            scope = edited.scope.child()
             scope.define(index, partial(int, i))
             if chain:
                 scope.define("_", partial(chain.__getitem__, -1), is_node=True)
-                scope.define("in", partial(chain.__getitem__, -1))
-            else:
-                scope.define("in", partial(self._read, node, first, scope, site))
-            if self.blocks and node.op:
-                scope.define("block", lambda: self.blocks and self.blocks.count)
-            carried = chain[-1] if chain else None
-            result = self._once(node, (*path, i), scope, site.inside(i), carried)
+            carried = chain[-1] if chain else first
+            scope.define(
+                "in", partial(replace, carried) if carried else partial(_first, node, scope, site)
+            )
+            cursor = replace(site.cursor, indices=site.cursor.indices | {index: i})
+            at = Position(str(path[-1]), i, count)
+            result = self._iteration(node, (*path, i), at, scope, site.below((i,), cursor), carried)
             with site.at(node.where("repeat")):
-                self._grow(self.size == before)  # an empty iteration takes time too
-                least = min(least, self.size - before)
-                if i and self.size > _FORECAST_FROM:
-                    self._limit(least * times)
+                builder.grow(builder.size == before)  # an empty iteration takes time too
+                least = min(least, builder.size - before)
+                if i and builder.size > _FORECAST_FROM:
+                    builder.limit(least * times)
             chain += [result] if chain else [Wire(scope.value("in").edge), result]
-        return _repeated(chain or [Wire(outer.value("in").edge)])
+        return Wire.of_repeat(chain or [Wire(_input(edited).edge)])
+
+    def _iteration(
+        self,
+        node: NodeDecl,
+        path: Path,
+        at: Position,
+        scope: Scope,
+        site: Site,
+        carried: Wire | None,
+    ) -> Wire:
+        blocks = self.blocks
+        if blocks and node.op:
+            scope.define("block", lambda: blocks.count)
+            for key in list(node.references)[bool(carried) :]:
+                with suppress(Failed):
+                    _read(node, key, scope, site)  # which may run other blocks first
+            if op_name(node, scope) in self.editor.modules:
+                at = replace(at, block=blocks.count)
+                indices = site.cursor.indices | {"block": blocks.count}
+                site = replace(site, cursor=replace(site.cursor, indices=indices))
+        edited = self.editor.single(node, at, scope, site)
+        if _first_name(edited.node) != _first_name(node):  # an edit has rewired this iteration
+            wire = _first(edited.node, edited.scope, site)
+            carried = wire.instead_of(carried or Wire())
+            edited = _reading(edited, carried)
+        is_wanted = "when" not in edited.setters or _holds(edited.node.when, edited)
+        if not blocks or at.block is None:
+            return self._with_inserts(edited, path, self._once if is_wanted else None, carried)
+        trunk = blocks.enter(_input(edited), self.root.node).instead_of(carried or Wire())
+        if not is_wanted:
+            return blocks.leave(self._with_inserts(edited, path, None, trunk))
+
+        def build(edited: Edited, path: Path, trunk: Wire | None) -> Wire:
+            return blocks.leave(self._once(edited, path, trunk, blocks.count))
+
+        result = self._with_inserts(edited, path, build, trunk)
+        blocks.after[-1] = Wire(result.edge)
+        return result
 
     def _once(
-        self, node: NodeDecl, path: Path, scope: Scope, site: Site, carried: Wire | None = None
+        self, edited: Edited, path: Path, carried: Wire | None, block: int | None = None
     ) -> Wire:
-        """A node, or the iteration of one that follows the result `carried`."""
+        """A node or an iteration. `carried` takes the place of its first input."""
+        node, scope, site = edited.node, edited.scope, edited.site
         first = next(iter(node.references))
 
         def read(key: str | int) -> Wire:
-            return carried if carried and key == first else self._read(node, key, scope, site)
+            return carried if carried and key == first else _read(node, key, scope, site)
 
         if node.nodes:
-            return self._group(node, path, scope, site, read, carried)
+            self.builder.note_edits(edited, path)
+            return self._group(edited, path, read, carried)
 
-        def configured() -> tuple[Callee, Op | dict[str, Any]]:
-            callee = self._callee(node, scope, site)
-            return callee, callee.arguments(node, scope, site, self.modules)
+        def configured() -> tuple[Callee, Op | dict[str, Any], Site]:
+            callee = self._callee(edited)
+            offers = offers_at(node, scope, site, edited.setters)
+            taken, inside = callee.take(offers, node, site)
+            self.builder.touches += [
+                Touch(path, offer.edit) for offer in taken.values() if offer.edit
+            ]
+            return callee, callee.arguments(node, scope, site, self.editor.modules, taken), inside
 
-        wires, (callee, arguments) = each(lambda: each_of(node.references, read), configured)
-        is_block = bool(self.blocks) and isinstance(path[-1], int) and isinstance(arguments, dict)
-        if is_block:
-            wires[first] = self._enter_block(wires[first])
+        wires, (callee, arguments, inside) = each(
+            lambda: each_of(node.references, read), configured
+        )
         with site.at(node.where("in")):
             ports = callee.by_port({key: wire for key, wire in wires.items() if wire.edge})
             if carried:
@@ -181,101 +261,40 @@ class Wiring:
             inputs = {port: wire.edge for port, wire in callee.by_port(ports).items() if wire.edge}
             callee.check_inputs({port: edge.type for port, edge in inputs.items()})
         if isinstance(arguments, Op):
-            return _wire(self._call_op(arguments, inputs, node, path, site))
-        return self._call_module(callee, arguments, inputs, node, path, site, is_block)
+            self.builder.note_edits(edited, path)
+            return self.builder.add_op(arguments, inputs, node, path, site)
+        types = {port: edge.type for port, edge in inputs.items()}
+        with site.at(node.where("op")):
+            inside = replace(inside, callers=(node.where, *site.callers))
+            instance = self.instantiate(callee, arguments, types, inside, self.editor.words)
+            self.builder.note_edits(edited, path, instance.unread)
+            return self.builder.add_module(instance, inputs, path, block)
 
     def _group(
-        self,
-        node: NodeDecl,
-        path: Path,
-        outer: Scope,
-        site: Site,
-        read: Callable[[str | int], Wire],
-        carried: Wire | None,
+        self, edited: Edited, path: Path, read: Callable[[str | int], Wire], carried: Wire | None
     ) -> Wire:
-        for key in node.fields:
+        node, site = edited.node, edited.site
+        for key in [key for key in node.fields if not is_offer(key)]:
             keys = ["in", "when", "repeat", "nodes", "outputs"]
             raise site.fail(unknown("key", key, keys, "a group"), node.where(key, key=True))
         if 1 in node.references:
             fault = Fault("a group has one input, or named ones", "its nodes see every outer node")
             raise site.fail(fault, node.where("in"))
-        scope, first = outer.child(), next(iter(node.references))
+        scope, first = edited.scope.child(), next(iter(node.references))
         for name in node.references:
             if isinstance(name, str):
                 again = carried and name != first and carried.outputs.get(name)
                 scope.define(
                     name, partial(replace, again) if again else partial(read, name), is_node=True
                 )
-        wires = self.body(node.nodes or {}, scope, partial(read, first), path)
-        return replace(_wire(self.outputs(node.outputs, wires, scope)), nodes=wires)
+        cursor = replace(site.cursor, offers=offers_at(node, edited.scope, site, edited.setters))
+        wires = self.body(node.nodes or {}, scope, partial(read, first), cursor, path)
+        return replace(Wire.of(self.outputs(node.outputs, wires, scope)), nodes=wires)
 
-    def _call_op(
-        self, op: Op, inputs: dict[str, Edge], node: NodeDecl, path: Path, site: Site
-    ) -> Outputs:
-        types = {port: edge.type for port, edge in inputs.items()}
-        try:
-            outputs = op.outputs(types)
-        except Fault as fault:
-            raise site.fail(fault, node.where(fault.field)) from None
-        for error in op.check(**types):
-            site.report(error, node.where(error.field))
-        if op.passes_through(**types):
-            return {MAIN: next(iter(inputs.values()))}
-        self.size += 1
-        self.nodes.append(Node(path, op, inputs, {p: kind for p, kind in outputs.items() if kind}))
-        return {port: Edge(path, port, kind) if kind else None for port, kind in outputs.items()}
-
-    def _call_module(
-        self,
-        callee: Callee,
-        arguments: dict[str, Any],
-        inputs: dict[str, Edge],
-        node: NodeDecl,
-        path: Path,
-        site: Site,
-        is_block: bool,
-    ) -> Wire:
-        types = {port: edge.type for port, edge in inputs.items()}
-        with site.at(node.where("op")):
-            inside = replace(site, callers=(node.where, *site.callers))
-            graph, inner = self.instantiate(callee, arguments, types, inside)
-            self._grow(graph.size)
-        number = self.blocks.count if self.blocks and is_block else None
-        made = {port: edge.type for port, edge in graph.outputs.items()}
-        self.nodes.append(Node(path, graph, inputs, made, number))
-        # An output that is just one of the module's inputs is wired around the module.
-        result = _wire({
-            port: edge and (Edge(path, port, edge.type) if edge.source else inputs[edge.port])
-            for port, edge in inner.items()
-        })  # fmt: skip
-        if self.blocks and is_block:
-            self.blocks.after.append(Wire(result.edge))
-        return result
-
-    def _callee(self, node: NodeDecl, scope: Scope, site: Site) -> Callee:
-        with site.at(node.where("op")):
-            return Callee.find(evaluate(node.op, scope.value), self.modules)
-
-    def _read(self, node: NodeDecl, key: str | int, scope: Scope, site: Site) -> Wire:
-        with site.at(node.where("in", key)):
-            return resolve(node.references[key], scope)
-
-    def _grow(self, count: int) -> None:
-        if self.size > MAX_NODES:
-            raise Failed
-        self.size += count
-        self._limit(self.size)
-
-    def _limit(self, size: int) -> None:
-        if size > MAX_NODES:
-            self.size = size
-            raise Fault(f"a model may have {MAX_NODES:,} nodes at most", "repeat fewer times")
-
-    def _tappable(self) -> Wire:
-        assert self.blocks
-        if not self.blocks.complete:
-            raise Failed
-        return Wire(nodes={"after": Trunk(items=self.blocks.after)})
+    def _callee(self, edited: Edited) -> Callee:
+        node, modules = edited.node, self.editor.modules
+        callee = Callee.at(node.op, node.where("op"), edited.scope, edited.site, modules)
+        return callee.without_presets(edited.setters)
 
     def _schedule(self, node: NodeDecl, path: Path) -> None:
         site = self.site.inside(*path)
@@ -287,35 +306,41 @@ class Wiring:
             if truth(evaluate(node.when, self.root.value)):
                 self.blocks.splices[str(path[0])] = block
 
-    def _enter_block(self, trunk: Wire) -> Wire:
-        """The next block's first input, after any nodes that are spliced in before it."""
-        assert self.blocks
-        if not self.blocks.after:
-            self.blocks.after.append(Wire(trunk.edge))
-        for name, block in self.blocks.splices.items():
-            if block == self.blocks.count:
-                self.blocks.trunk = trunk
-                trunk = self.root.node(name)
-        self.blocks.trunk = None
-        return trunk
-
     def _trunk(self, node: NodeDecl, name: str) -> Wire:
-        if not self.blocks or not self.blocks.complete:
+        if not self.blocks:
             raise Failed
-        if not self.blocks.trunk:
-            block, count = self.blocks.splices.get(name), self.blocks.count
-            message = (
-                f"cannot splice `{name}` in before block {block}: only {count} blocks have run"
-            )
-            fault = Fault(message, f"blocks are counted from 0 here: choose less than {count}")
-            raise self.site.inside(name).fail(fault, node.where("before_block"))
-        return self.blocks.trunk
+        with self.site.inside(name).at(node.where("before_block")):
+            return self.blocks.spliced_input(name)
 
 
-def _wire(outputs: Outputs) -> Wire:
-    """The first output is the node's own value."""
-    return Wire(next(iter(outputs.values())), {port: Wire(e) for port, e in outputs.items()})
+def _holds(when: Any, edited: Edited) -> bool:
+    if when is True:
+        return True
+    with edited.site.at(edited.node.where("when")):
+        return truth(evaluate(when, edited.scope.value))
 
 
-def _repeated(chain: list[Wire]) -> Wire:
-    return replace(chain[-1], nodes={"after": Wire(items=chain)}, items=chain[1:])
+def _reading(edited: Edited, wire: Wire | None) -> Edited:
+    """With `$in` as `wire`, or else as the first input that the node now names."""
+    scope = edited.scope.child()
+    first = partial(_first, edited.node, scope, edited.site)
+    scope.define("in", partial(replace, wire) if wire else first)
+    return replace(edited, scope=scope)
+
+
+def _input(edited: Edited) -> Wire:
+    with edited.site.at(edited.node.where("in")):
+        return edited.scope.value("in")
+
+
+def _first_name(node: NodeDecl) -> str:
+    return next(iter(node.references.values()))
+
+
+def _first(node: NodeDecl, scope: Scope, site: Site) -> Wire:
+    return _read(node, next(iter(node.references)), scope, site)
+
+
+def _read(node: NodeDecl, key: str | int, scope: Scope, site: Site) -> Wire:
+    with site.at(node.where("in", key)):
+        return resolve(node.references[key], scope)

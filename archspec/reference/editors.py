@@ -6,6 +6,7 @@ from typing import Any, get_args
 import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.op import OPS
 from archspec.reference.fields import documented_schema
+from archspec.spec.edits import SIDES
 from archspec.spec.losses import LOSSES
 from archspec.spec.recipe import Data, Sample, Score, Train
 from archspec.spec.schema import (
@@ -37,6 +38,12 @@ def json_schema() -> Schema:
     node = _keys(NodeDecl, op=op, nodes=shared["nodes"], outputs=shared["outputs"])
     node_keys = dict.fromkeys(node["properties"], True)
     node |= {"additionalProperties": True, "allOf": _cases("op", OPS, node_keys)}
+    insert = {"$ref": "#/definitions/node"}
+    keys = {"op": op, "in": {}, "when": {}, "repeat": {}, "shared": {}}
+    keys |= dict.fromkeys(SIDES, insert)
+    cases = _cases("op", OPS, dict.fromkeys(keys, True))
+    changes = {"type": "object", "properties": keys, "minProperties": 1, "allOf": cases}
+    edits = _mapping({"if": _TEXT, "then": op, "else": changes})
     every_field = {k: v for loss in LOSSES.values() for k, v in _fields(loss).items()}
     loss = _closed(every_field | {"kind": {"enum": list(LOSSES)}})
     file = _keys(
@@ -44,6 +51,7 @@ def json_schema() -> Schema:
         **shared,
         inputs=_mapping(_long_form(_keys(Input))),
         modules=_mapping(_keys(ModuleDecl, **shared)),
+        edit={"if": {"type": "array"}, "then": {"items": edits}, "else": edits},
         train=_closed(
             _fields(Train) | {"losses": _mapping(loss | {"allOf": _cases("kind", LOSSES, {})})}
         ),
@@ -100,7 +108,11 @@ def _cases(key: str, classes: dict[str, Any], others: Schema) -> list[Schema]:
     return [
         {
             "if": {"properties": {key: {"const": name}}, "required": [key]},
-            "then": {"description": inspect.getdoc(cls) or "", **_closed(others | _fields(cls))},
+            "then": {
+                "description": inspect.getdoc(cls) or "",
+                **_closed(others | _fields(cls)),
+                **({"patternProperties": {"[?]$": True}} if others else {}),  # an offer
+            },
         }
         for name, cls in classes.items()
     ]

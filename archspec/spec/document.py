@@ -1,11 +1,11 @@
 """A spec with everything that it extends and imports merged in."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from archspec.spec.diagnostics import Place, Problem
+from archspec.spec.edits import Edit, read_edits
+from archspec.spec.expressions import words_in
 from archspec.spec.recipe import ALTERNATIVES, SECTIONS
 from archspec.spec.schema import (
     Expectation,
@@ -35,7 +35,9 @@ class Document:
     outputs: dict[str, Output]
     recipe: dict[str, Table]  # by section
     expect: dict[Figure, Expectation]
+    edits: tuple[Edit, ...] = ()
     sources: tuple[str, ...] = ()  # of its files, in the order in which they were laid
+    foreign: frozenset[str] = frozenset()  # those of them that are shipped, or a stored spec
     changed: frozenset[str] = frozenset()  # the names that overrides have set
     loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
@@ -44,8 +46,14 @@ class Document:
         recipe = {section: Table(place) for section in SECTIONS}
         return cls("", place, "", {}, (), {}, {}, {}, {}, recipe, {})
 
-    def extended(self, file: SpecFile, name: str) -> Document:
-        """`file` laid over this document. Its doc and its expectations are not inherited."""
+    def extended(self, file: SpecFile, name: str, is_own: bool = False) -> Document:
+        """`file` laid over this document. Its doc and its expectations are not inherited.
+
+        A node that the user replaces is free of the edits that shipped files made to it.
+        """
+        source, replaced = file.where().source, file.nodes if is_own else {}
+        kept = [edit for edit in self.edits if edit.is_own or edit.steps[0].word not in replaced]
+        edits = read_edits(file.edit, file.where("edit")) if file.edit is not None else ()
         return replace(
             self.with_params(file.params),
             name=file.name or name,
@@ -58,12 +66,26 @@ class Document:
             outputs=self.outputs | file.outputs,
             recipe={name: merged(table, file.section(name)) for name, table in self.recipe.items()},
             expect=file.expect,
-            sources=(*self.sources, file.where().source),
+            edits=(*kept, *(replace(edit, is_own=is_own) for edit in edits)),
+            sources=(*self.sources, source),
+            foreign=self.foreign if is_own else self.foreign | {source},
         )
 
     def layer(self, place: Place) -> int:
         """Higher for what was laid on later. Overrides come after every file."""
         return [*self.sources, place.source].index(place.source)
+
+    def up_to(self, place: Place) -> Document:
+        """Without the parameters' values and the edits that were laid on after those at `place`."""
+
+        def earlier(param: Param) -> Param:
+            is_later = param.replaced and self.layer(param.where("default")) > self.layer(place)
+            return earlier(param.replaced) if is_later and param.replaced else param
+
+        params = {name: earlier(param) for name, param in self.params.items()}
+        edits = tuple(edit for edit in self.edits if self.layer(edit.place) <= self.layer(place))
+        is_same = edits == self.edits and all(params[n] is self.params[n] for n in params)
+        return self if is_same else replace(self, params=params, edits=edits)
 
     def with_params(self, params: dict[str, Param]) -> Document:
         laid = {
@@ -75,7 +97,7 @@ class Document:
     def used_modules(self) -> dict[str, ModuleDecl]:
         """The modules that some choice of parameters can reach from the model's nodes."""
         reached: set[str] = set()
-        pending = list(_op_words(self.params, self.nodes))
+        pending = [*_op_words(self.params, self.nodes), *words_in([e.changes for e in self.edits])]
         while pending:
             if (name := pending.pop()) in self.modules and name not in reached:
                 reached.add(name)
@@ -97,8 +119,8 @@ def merged(base: Table, top: Table) -> Table:
     return result
 
 
-def _op_words(params: dict[str, Param], nodes: dict[str, NodeDecl]) -> Iterator[str]:
+def _op_words(params: dict[str, Param], nodes: dict[str, NodeDecl]) -> set[str]:
     """Every word that may name a module: in an `op:`, a field, a default or a choice."""
     values: list[Any] = [(param.default, param.choices) for param in params.values()]
     values += [(node.op, list(node.fields.values())) for node in walk(nodes)]
-    return iter(re.findall(r"(?<![$\w])\w+", repr(values)))
+    return words_in(values)

@@ -9,10 +9,12 @@ import operator
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+from pydantic import BaseModel
 
 from archspec.spec.diagnostics import Fault, shown, unknown
 from archspec.spec.values import MAX_NUMBER, comma_hint, unquoted
@@ -22,6 +24,7 @@ MAX_ITEMS = 10_000
 
 Lookup = Callable[[str], Any]
 _SIGIL = "_dollar_"  # stands for `$`, which Python cannot parse
+_NAME, _WORD = re.compile(r"\$(\w+)"), re.compile(r"(?<![$\w])\w+")
 
 
 class Readable(ABC):
@@ -47,9 +50,25 @@ def is_expression(value: object) -> bool:
     return isinstance(value, str) and "$" in value
 
 
-def names_in(text: str) -> list[str]:
-    """The names that `text` reads with `$`."""
-    return list(dict.fromkeys(re.findall(r"\$(\w+)", text)))
+def texts_in(value: Any) -> Iterator[str]:
+    """Each text among the values of lists, mappings and declarations, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | BaseModel):
+        yield from texts_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from texts_in(item)
+
+
+def names_in(value: Any) -> list[str]:
+    """The names that the expressions in `value` read with `$`."""
+    return list(dict.fromkeys(name for text in texts_in(value) for name in _NAME.findall(text)))
+
+
+def words_in(value: Any) -> set[str]:
+    """The words in `value` that have no `$`: literals, and the names in references."""
+    return {word for text in texts_in(value) for word in _WORD.findall(text)}
 
 
 def evaluate(value: Any, lookup: Lookup) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from archspec.spec.diagnostics import Fault, InputError, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
-from archspec.spec.loose_ends import loose_nodes, misspellings
+from archspec.spec.loose_ends import loose_nodes, misspellings, partial_groups
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
 from archspec.spec.values import validate
@@ -44,7 +44,9 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
 
 
 def is_shipped(place: Place) -> bool:
-    return place.library or Path(place.source).is_relative_to(SHIPPED)
+    return place.library or (
+        place.line > 0 and Path(place.source).resolve().is_relative_to(SHIPPED)
+    )
 
 
 def library_with(module: str) -> str | None:
@@ -104,8 +106,10 @@ def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> 
             if k in imported and imported[k].where().library
         }
         base = replace(document, modules=document.modules | imported | kept)
-        document = base.extended(file, source.stem)
-        if file.extends and (problems := list(misspellings(file, base, document))):
+        is_users = not is_shipped(file.where()) and "format" not in file.model_fields_set
+        document = base.extended(file, source.stem, is_users)
+        problems = list(misspellings(file, base, document)) if file.extends else []
+        if problems := problems + (list(partial_groups(file, base)) if is_users else []):
             raise SpecError(problems)
     # A stored spec, which has a format, holds the inherited nodes that its model does without.
     is_own = not chain and "format" not in file.model_fields_set

@@ -1,12 +1,12 @@
 """What a file declares and nothing uses. It is a slip that would quietly give another model."""
 
-import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from typing import Any
 
-from archspec.spec.diagnostics import Fault, Problem, unknown
+from archspec.spec.diagnostics import Fault, Problem, listing, shown, unknown
 from archspec.spec.document import Document
-from archspec.spec.expressions import names_in
+from archspec.spec.expressions import names_in, texts_in, words_in
 from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import NodeDecl, Output, SpecFile, walk
 
@@ -15,6 +15,11 @@ def unknown_parameter(name: str, params: Collection[str]) -> Fault:
     """It may be a recipe's field, or have `params.` in front."""
     fault, bare = unknown("parameter", name, params), name.removeprefix("params.")
     meant = [f"{section}.{name}" for section, cls in SECTIONS.items() if name in cls.model_fields]
+    if "." in bare:
+        fields = [
+            f"{section}.{key}" for section, cls in SECTIONS.items() for key in cls.model_fields
+        ]
+        meant = get_close_matches(name, fields, n=1)
     if meant or bare in params:
         fault.hint = f"did you mean `{[*meant, bare][0]}`?"
     return fault
@@ -24,7 +29,7 @@ def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Pr
     """What `file` adds to the spec that it extends, though nothing uses it: a misspelt override."""
     parts = [*whole.params.values(), *whole.require, *whole.inputs.values()]
     parts += [*whole.nodes.values(), *whole.outputs.values()]
-    read = names_in(repr([parts, whole.recipe]))
+    read = names_in([parts, whole.recipe, [edit.changes for edit in whole.edits]])
     for name, param in file.params.items():
         if name not in (*base.params, *read) and param.model_fields_set == {"default"}:
             yield unknown_parameter(name, base.params).at(file.where("params", name, key=True))
@@ -33,12 +38,40 @@ def misspellings(file: SpecFile, base: Document, whole: Document) -> Iterator[Pr
             yield unknown("module", name, base.modules).at(file.where("modules", name, key=True))
 
 
+def partial_groups(file: SpecFile, base: Document) -> Iterator[Problem]:
+    """Groups of `file` that restate part of the group that they replace, and so drop the rest."""
+
+    def visit(name: str, new: NodeDecl, old: NodeDecl | None) -> Iterator[Problem]:
+        if not (old and old.nodes and new.nodes):
+            return
+        lost, kept = ([n for n in old.nodes if (n in new.nodes) == is_] for is_ in (False, True))
+        is_patch = len(kept) == len(new.nodes) or (old.inputs and not new.inputs)
+        if lost and kept and is_patch:
+            message = f"this replaces the whole of `{name}`, and so drops "
+            message += listing([f"`{other}`" for other in lost])
+            meant = {f"{name}.{n}": _changes(new.nodes[n], old.nodes[n]) for n in kept}
+            yield Problem(new.where(), message, f"to change a part, write `edit: {shown(meant)}`")
+            return
+        for inner in kept:
+            yield from visit(f"{name}.{inner}", new.nodes[inner], old.nodes[inner])
+
+    for name, node in file.nodes.items():
+        yield from visit(name, node, base.nodes.get(name))
+
+
+def _changes(new: NodeDecl, old: NodeDecl) -> dict[str, Any] | str:
+    changes = {key: value for key, value in new.table.items() if value != old.table.get(key)}
+    return changes if changes and "nodes" not in changes else "{...}"
+
+
 def loose_nodes(file: SpecFile, whole: Document) -> Iterator[Problem]:
     """The nodes of `file` that nothing could read, whatever the parameters are."""
-    words = _words(whole.nodes, whole.outputs) | set(names_in(repr([whole.params, whole.recipe])))
+    changes = [edit.changes for edit in whole.edits]
+    edited = words_in(changes) | set(names_in(changes))
+    words = _words(whole.nodes, whole.outputs) | {*names_in([whole.params, whole.recipe]), *edited}
     yield from _unread(whole.nodes, file.nodes, words, is_last_read=False)
     for module in file.modules.values():
-        words = _words(module.nodes, module.outputs or {})
+        words = _words(module.nodes, module.outputs or {}) | edited
         yield from _unread(module.nodes, module.nodes, words, is_last_read=not module.outputs)
 
 
@@ -60,13 +93,15 @@ def _unread(
 
 
 def _own_words(node: NodeDecl) -> set[str]:
-    expressions = repr([node.op, node.when, node.repeat, node.fields])
-    return {*re.findall(r"\w+", " ".join(node.references.values())), *names_in(expressions)}
+    return words_in(node.references) | {
+        *names_in([node.op, node.when, node.repeat, node.fields, node.references])
+    }
 
 
 def _words(nodes: dict[str, NodeDecl], outputs: dict[str, Output]) -> set[str]:
     """Every word in a reference or an expression."""
     ends = [*outputs.values(), *(o for node in walk(nodes) for o in (node.outputs or {}).values())]
     texts = [(end.source, end.when) for end in ends]
-    values = [text for node in walk(nodes) for text in node.fields.values() if "$" in repr(text)]
-    return set(re.findall(r"\w+", repr([texts, values]))).union(*map(_own_words, walk(nodes)))
+    expressions = [t for node in walk(nodes) for t in texts_in(node.fields) if "$" in t]
+    words = words_in([texts, expressions]) | set(names_in(texts))
+    return words.union(*map(_own_words, walk(nodes)))

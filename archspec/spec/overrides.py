@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import reduce
 from typing import Any
 
 from archspec.spec.diagnostics import Place, Problem, SpecError, shown
 from archspec.spec.document import Document, merged
+from archspec.spec.edits import SIDES, Edit, read_edits
 from archspec.spec.expressions import is_expression
 from archspec.spec.loose_ends import unknown_parameter
 from archspec.spec.recipe import SECTIONS
@@ -18,7 +20,7 @@ from archspec.spec.values import Checked, validate
 
 @dataclass(frozen=True)
 class Override:
-    """A new value for a parameter (`width`) or a recipe field (`train.lr`)."""
+    """A new value for a parameter (`width`), the recipe (`train.lr`) or nodes (`attn.window`)."""
 
     name: str
     value: Any
@@ -54,6 +56,8 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
         elif override.name in document.params:
             param = Param.model_validate(Table.of(override.place, {"default": override.value}))
             document = document.with_params({override.name: param})
+        elif _is_edit(override):
+            document = replace(document, edits=document.edits + _edits(override))
         else:
             problems.append(unknown_parameter(override.name, document.params).at(override.place))
         inner = override.value if isinstance(override.value, dict) else {}
@@ -62,6 +66,24 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
     if problems:
         raise SpecError(problems)
     return document
+
+
+def _is_edit(override: Override) -> bool:
+    first, *path = override.name.split(".")
+    is_slip = first == "params" or (path and get_close_matches(first, SECTIONS, cutoff=0.8))
+    return first == "edit" or (not is_slip and bool(path or isinstance(override.value, dict)))
+
+
+def _edits(override: Override) -> tuple[Edit, ...]:
+    """`SELECTOR.KEY=VALUE`, `SELECTOR={KEY: VALUE}`, or a whole section: `edit={...}`."""
+    words, value = override.name.removeprefix("edit.").split("."), override.value
+    if override.name == "edit":
+        return read_edits(value, override.place)
+    last = len(words) if isinstance(value, dict) else max(len(words) - 1, 1)
+    end = next((n for n, word in enumerate(words) if n and word in (*SIDES, "in")), last)
+    for key in reversed(words[end:]):
+        value = {key: value}
+    return read_edits({".".join(words[:end]): value}, override.place)
 
 
 def section_with[M: Checked](section: type[M], overrides: Iterable[Override]) -> M:

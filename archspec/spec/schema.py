@@ -38,6 +38,11 @@ class Declared(Checked):
             declared._source = data
         return declared
 
+    @property
+    def table(self) -> Table:
+        """As it was written."""
+        return self._source
+
     def where(self, *path: str | int, key: bool = False) -> Place:
         return self._source.where(*path, key=key)
 
@@ -73,6 +78,11 @@ class Param(Declared):
     def replaced(self) -> Param | None:
         """The inherited declaration that this one overrides."""
         return self._replaced
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it was written as `name: value`, and not as a declaration with a `default`."""
+        return self.where("default", key=True) == self.where("default")
 
     def over(self, base: Param) -> Param:
         """This declaration laid over an inherited one, which keeps its type, limits and doc."""
@@ -197,6 +207,7 @@ class ModuleDecl(Declared):
     doc: str = ""
     params: Params = Field(default_factory=dict)
     inputs: Annotated[Several[str], AfterValidator(_ports)] = ("x",)
+    offers: Several[str] = ()  # parameters that go to whichever of its nodes take them
     require: tuple[Rule, ...] = ()
     nodes: Nodes = Field(min_length=1)
     outputs: Outputs | None = None
@@ -216,6 +227,7 @@ class SpecFile(Declared):
     modules: dict[Name, ModuleDecl] = Field(default_factory=dict)
     nodes: Nodes = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=dict)
+    edit: Any = None
     data: dict[str, Any] = Field(default_factory=dict)
     train: dict[str, Any] = Field(default_factory=dict)
     sample: dict[str, Any] = Field(default_factory=dict)
@@ -227,6 +239,11 @@ class SpecFile(Declared):
     def section(self, name: str) -> Table:
         """A recipe section with its places."""
         return self._source.get(name) or Table(self.where())
+
+
+def is_offer(key: str) -> bool:
+    """Whether a node's key, such as `dropout?`, is for whichever nodes inside take that field."""
+    return key.endswith("?")
 
 
 def walk(nodes: dict[str, NodeDecl]) -> Iterator[NodeDecl]:

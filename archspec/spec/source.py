@@ -48,6 +48,13 @@ class Table(dict[str, Any]):
     def copy_from(self, other: Table, key: str) -> None:
         self.put(key, other[key], other.key_places[key], other.value_places[key])
 
+    def only(self, *keys: str) -> Table:
+        table = Table(self.place)
+        for key in keys:
+            if key in self:
+                table.copy_from(self, key)
+        return table
+
     def where(self, *path: str | int, key: bool = False) -> Place:
         """The place of the value (or key) at `path`, or of the nearest thing that holds it."""
         place, value = self.place, self

@@ -16,6 +16,7 @@ modules:
       shifted: false
       neighbourhood: 0
       top_k: 0
+    offers: [heads, kv_heads, init, qk_norm, rope, rope_span, window, shifted, neighbourhood, top_k]
     inputs: [x, keys?]
     require:
       - that: $kv_heads == 0 or $x.width % $heads == 0
@@ -26,20 +27,8 @@ modules:
         op: linear
         width: ($heads + 2 * $kv_heads) * $x.width / $heads if $kv_heads else 3 * $x.width
         bias: $qkv_bias
-        init: $init
-      mix:
-        op: attend
-        in: [qkv, keys]
-        heads: $heads
-        kv_heads: $kv_heads
-        qk_norm: $qk_norm
-        rope: $rope
-        rope_span: $rope_span
-        window: $window
-        shifted: $shifted
-        neighbourhood: $neighbourhood
-        top_k: $top_k
-      out:  {op: linear, width: $x.width, init: $init}
+      mix:  {op: attend, in: [qkv, keys]}
+      out:  {op: linear, width: $x.width}
       drop: {op: dropout, p: $dropout}
     outputs: {x: drop, scores: mix.scores, keys: mix.keys}
 
@@ -54,8 +43,9 @@ modules:
 
   geglu:
     params: {dropout: 0.0}
+    offers: [dropout]
     nodes:
-      gated: {op: swiglu, activation: gelu, dropout: $dropout}
+      gated: {op: swiglu, activation: gelu}
 
   mlp:
     doc: Two linear layers around an activation.
@@ -81,17 +71,18 @@ modules:
       norm:      {type: module, default: rms_norm}
       attention: {type: module, default: attention}
       mlp:       {type: module, default: swiglu}
+    offers: [dropout]
     inputs: [x, cond, keys?]
     nodes:
       mod:   {op: linear, in: cond, width: 6 * $x.width, init: zero}
       m:     {op: split, into: [shift1, scale1, gate1, shift2, scale2, gate2]}
       norm1: {op: $norm, in: x}
       mod1:  {op: modulate, in: [_, m.shift1, m.scale1]}
-      attn:  {op: $attention, in: [_, keys], heads: $heads, dropout: $dropout}
+      attn:  {op: $attention, in: [_, keys], heads: $heads}
       res1:  {op: gated_add, in: [x, _, m.gate1]}
       norm2: {op: $norm}
       mod2:  {op: modulate, in: [_, m.shift2, m.scale2]}
-      ffn:   {op: $mlp, dropout: $dropout}
+      ffn:   {op: $mlp}
       res2:  {op: gated_add, in: [res1, _, m.gate2]}
     outputs: {x: res2, scores: attn.scores?, keys: attn.keys?}
 

@@ -14,11 +14,7 @@ nodes:
   body:
     in: embed
     nodes:
-      stage:
-        op: $block_op
-        in: [_, cond]
-        repeat: $depths[0]
-        dropout: $dropout if $block in $dropped else 0
+      stage: {op: $block_op, in: [_, cond], repeat: "$depths[0]"}
       grid: {op: drop_prefix}
       s:    {op: condition, in: [_, time]}
 

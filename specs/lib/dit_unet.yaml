@@ -7,12 +7,12 @@ params:
   depths: [5, 4, 4, 4, 5]
   context_tokens: 0
   repa_depth: 0
-  block_op: {op: jit_block, norm: $norm, attention: $attention, mlp: $mlp}  # heads go by level
+  block_op: {op: jit_block, norm: $norm, attention: $attention, mlp: $mlp}
 
 require:
-  - that: $downsample == 'unshuffle'
-    else: only `unshuffle` can double the width on the way down
-    hint: leave `downsample` as it is
+  - that: $downsample == 'unshuffle' and len($widths) == 0
+    else: the width doubles on the way down, which only `unshuffle` can do
+    hint: leave `downsample` and `widths` as they are
 
 nodes:
   body:
@@ -21,30 +21,18 @@ nodes:
       down:
         repeat: {level: $levels}
         nodes:
-          stage:
-            op: $block_op
-            in: [_, cond]
-            repeat: $depths[$level]
-            heads: $heads * $in.width / $width
-            dropout: $dropout if $block in $dropped else 0
+          stage:  {op: $block_op, in: [_, cond], repeat: "$depths[$level]"}
           shrink: {op: down_unshuffle, width: 2 * $in.width}
-      middle:
-        op: $block_op
-        in: [_, cond]
-        repeat: $depths[$levels]
-        heads: $heads * $in.width / $width
-        dropout: $dropout if $block in $dropped else 0
+      middle: {op: $block_op, in: [_, cond], repeat: "$depths[$levels]"}
       up:
         repeat: {level: $levels}
         nodes:
-          grow: {op: up_shuffle, width: $in.width / 2}
-          fuse: {op: $skip, in: [_, "down[-1 - $level].stage"]}
-          stage:
-            op: $block_op
-            in: [_, cond]
-            repeat: $depths[$levels + 1 + $level]
-            heads: $heads * $in.width / $width
-            dropout: $dropout if $block in $dropped else 0
+          grow:  {op: up_shuffle, width: $in.width / 2}
+          fuse:  {op: $skip, in: [_, "down[-1 - $level].stage"]}
+          stage: {op: $block_op, in: [_, cond], repeat: "$depths[$levels + 1 + $level]"}
+
+edit:
+  body.blocks: {heads?: $heads * $in.width / $width}
 
 sample:
   floor: 0  # JiT's floor is no part of this family

@@ -45,14 +45,13 @@ nodes:
     tokens: $context_tokens
     before_block: $context_start
     when: $context_tokens > 0
-  body:
-    op: $block_op
-    in: [embed, cond]
-    repeat: sum($depths)
-    dropout: $dropout if $block in $dropped else 0
+  body: {op: $block_op, in: [embed, cond], repeat: sum($depths)}
   head: {op: jit_head, in: [body, cond], patch: $patch, channels: $channels, norm_op: $norm}
   tap:  {op: drop_prefix, in: "blocks.after[$repa_depth]"}
   repa: {op: $repa_projector, width: $repa_width}
+
+edit:
+  body.blocks: {dropout?: $dropout if $block in $dropped else 0}
 
 outputs:
   prediction: head

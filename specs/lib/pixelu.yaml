@@ -1,10 +1,11 @@
-doc: PixelU, JiT's blocks in a U at one width. The defaults are B/16.
+doc: PixelU, JiT's blocks in a U. The defaults are B/16.
 extends: jit
 imports: [stages]
 
 params:
   depths: {default: [4, 4, 4], doc: "The blocks in each stage: down, the middle, then up"}
   levels: {type: int, default: len($depths) // 2, doc: Steps down; follows from `depths`}
+  widths: {type: ints, default: [], min: 1, doc: "One for each level, from the finest; by default all are `width`"}
   context_start: sum($depths[:$levels]) if $levels else $depths[0] // 3
   repa_depth: sum($depths) // 2
   skip:
@@ -23,28 +24,28 @@ require:
   - that: $levels == len($depths) // 2
     else: the number of levels follows from the stages
     hint: set `depths`, not `levels`
+  - that: len($widths) in [0, $levels + 1]
+    else: each level needs a width, and so does the middle
+    hint: as in [512, 768] for depths of [4, 4, 4]
 
 nodes:
+  embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: "$widths[0] if len($widths) else $width"}
+  token: {op: first_width, in: label, widths: "$widths[-1:]"}
+  context: {op: add_prefix, in: [_, token], tokens: $context_tokens, before_block: $context_start, when: $context_tokens > 0}
   body:
     in: embed
     nodes:
       down:
         repeat: {level: $levels}
         nodes:
-          stage:
-            op: $block_op
-            in: [_, cond]
-            repeat: $depths[$level]
-            dropout: $dropout if $block in $dropped else 0
+          stage:  {op: $block_op, in: [_, cond], repeat: "$depths[$level]"}
           shrink: {op: $downsample}
-      middle:
-        op: $block_op
-        in: [_, cond]
-        repeat: $depths[$levels]
-        dropout: $dropout if $block in $dropped else 0
+          widen:  {op: first_width, widths: "$widths[$level + 1:]"}
+      middle: {op: $block_op, in: [_, cond], repeat: "$depths[$levels]"}
       up:
         repeat: {level: $levels}
         nodes:
+          narrow: {op: first_width, widths: "$widths[-2 - $level:]"}
           grow: {op: up_shuffle, when: $downsample != 'none'}
           stage:
             op: skip_block
@@ -55,7 +56,6 @@ nodes:
             repeat: $depths[$levels + 1 + $level]
             fusion: $skip
             block_op: $block_op
-            dropout: $dropout if $block in $dropped else 0
 
 train:
   ema: [0.9999]

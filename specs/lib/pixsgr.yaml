@@ -34,20 +34,10 @@ nodes:
   body:
     in: embed
     nodes:
-      thin:
-        op: $block_op
-        in: [_, cond]
-        repeat: $depths[0]
-        attention: $attention
-        dropout: $dropout if $block in $dropped else 0
+      thin:   {op: $block_op, in: [_, cond], repeat: "$depths[0]", attention: $attention}
       expand: {op: swiglu, width: $width, when: "$depths[0] > 0"}
-      wide:
-        op: $block_op
-        in: [_, cond]
-        repeat: $depths[1]
-        attention: $attention
-        dropout: $dropout if $block in $dropped else 0
-      grid: drop_prefix
+      wide:   {op: $block_op, in: [_, cond], repeat: "$depths[1]", attention: $attention}
+      grid:   drop_prefix
       refine: {op: refine, in: [_, z], width: $narrow, patch: $patch / 2, when: "$depths[2] > 0"}
       keys:
         op: child_keys
@@ -60,7 +50,6 @@ nodes:
         in: [refine, cond, keys]  # each block hands its keys on, best first
         repeat: $depths[2]
         attention: {op: $attention, top_k: "$top_k[$i]"}
-        dropout: $dropout if $block in $dropped else 0
         when: $fine_attention == 'sparse'
       local:
         op: $block_op
@@ -71,7 +60,6 @@ nodes:
           window: $window if $fine_attention == 'window' else 0
           shifted: $fine_attention == 'window' and $i % 2 == 1
           neighbourhood: $neighbourhood if $fine_attention == 'neighbourhood' else 0
-        dropout: $dropout if $block in $dropped else 0
         when: $fine_attention != 'sparse'
   head: {op: $head_type, in: [body, cond], patch: $z.height / $body.rows, channels: $channels, norm_op: $norm}
   early: {op: jit_head, in: [body.expand, cond], patch: $patch, channels: $channels, norm_op: $norm}

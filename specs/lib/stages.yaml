@@ -5,11 +5,18 @@ modules:
   skip_block:
     doc: A block that first fuses a skip, if it gets one. The skip is zero at prefix tokens.
     params: {fusion: module, block_op: module, dropout: 0.0}
+    offers: [dropout]
     inputs: [x, cond, skip?]
     nodes:
       padded: {op: zero_prefix, in: skip, prefix: $x.prefix, when: $skip.present}
       fuse:   {op: $fusion, in: [x, padded], when: $skip.present}
-      block:  {op: $block_op, in: [_, cond], dropout: $dropout}
+      block:  {op: $block_op, in: [_, cond]}
+
+  first_width:
+    doc: A linear layer to the first of `widths`, if there is one and it is new.
+    params: {widths: ints}
+    nodes:
+      out: {op: linear, width: "$widths[0]", when: "len($widths) > 0 and $widths[0] != $x.width"}
 
   add_linear:
     inputs: [x, skip]

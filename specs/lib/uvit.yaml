@@ -20,6 +20,9 @@ params:
   block_op: {op: plain_block, heads: $heads, norm: $norm, attention: $attention, mlp: $mlp}
   final_conv: {default: true, doc: A 3x3 convolution on the image}
 
+require:
+  - {that: "len($widths) == 0", else: U-ViT has one width, hint: set `width`}
+
 nodes:
   time: {op: sinusoid, in: t, width: $width, scale: 999}
   embed:
@@ -43,13 +46,14 @@ modules:
   plain_block:
     doc: A pre-norm transformer block. It ignores the condition.
     params: {heads: int, norm: module, attention: module, mlp: module, dropout: 0.0}
+    offers: [dropout]
     inputs: [x, cond?]
     nodes:
       norm1: {op: $norm}
-      attn:  {op: $attention, heads: $heads, dropout: $dropout}
+      attn:  {op: $attention, heads: $heads}
       res1:  {op: add, in: [x, _]}
       norm2: {op: $norm}
-      ffn:   {op: $mlp, dropout: $dropout}
+      ffn:   {op: $mlp}
       res2:  {op: add, in: [res1, _]}
 
 sample:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from archspec import InputError
-from archspec.api import load_with
+from archspec.api import changed, load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.loader import SHIPPED
 from archspec.spec.overrides import Override
@@ -73,7 +73,7 @@ def import_jit(path: Path, ema: str = "1", overrides: Sequence[Override] = ()) -
     }
     found = [Override(name, value, Place(str(path))) for name, value in (sizes | fields).items()]
     base = SHIPPED / f"jit_{size[1].lower() if size else 'b'}16.yaml"
-    spec = load_with(base, [*found, *overrides])
+    spec = load_with(changed(base, found), overrides)
     return with_weights(
         replace(spec, document=replace(spec.document, name="jit")), weights, str(path)
     )

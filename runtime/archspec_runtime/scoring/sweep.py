@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from archspec import InputError, Spec
-from archspec.api import load_with, overrides_of
+from archspec.api import changed, load_with, overrides_of
 from archspec.files import cache_folder
 from archspec.graph.types import Image
 from archspec.outputs import refuse_existing
@@ -63,7 +63,7 @@ def score_with(
             raise ranks.error(f"{source} is not a model, so it takes no settings for sampling")
         return [ranks.first(lambda: _score_images(source, changes, ranks, save_reference))]
     file = ranks.first(lambda: open_model(path))
-    spec = ranks.each(lambda: load_with(file.spec(), changes))
+    spec = ranks.each(lambda: changed(file.spec(), changes))
     sets = ranks.each(lambda: weight_sets(file, emas))
     sweeps = [[*changes, Override.of("sample.cfg", cfg)] for cfg in cfgs] or [changes]
     for sweep in sweeps:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from archspec import InputError, Spec, SpecError
-from archspec.api import load_with
+from archspec.api import changed, load_with
+from archspec.graph.idle import verdicts
 from archspec.graph.summary import figures
-from archspec.spec.diagnostics import Fault, Problem, shown, unknown
+from archspec.spec.diagnostics import Fault, Place, Problem, shown, unknown
 from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
 from archspec.spec.overrides import Override
@@ -29,6 +30,7 @@ def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int]
     kept = [r for r in rows if _is_kept(file, r.spec.graph.params | figures(r.spec.graph.cost))]
     if not kept:
         raise SpecError([Problem(file.where("keep"), "`keep` leaves no row")])
+    _refuse_idle_settings(kept)
     dropped = [row.name for row in rows if row not in kept]
     dropped += sorted(unwanted - set(dropped))
     seeds = list(dict.fromkeys(seeds or file.seeds or ()))
@@ -55,7 +57,7 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
                 if not _is_kept(file, {setting.name: setting.value for setting in settings}):
                     unwanted.add(label)
             try:
-                made[title] = _row(label, row, load_with(_base(path, file, row), settings), made)
+                made[title] = _row(label, row, changed(_base(path, file, row), settings), made)
             except SpecError as error:
                 found = [replace(p, context=_in_row(label, p)) for p in error.problems]
                 problems += [] if label in unwanted else found
@@ -63,6 +65,20 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
     if problems:
         raise SpecError(reversed({(p.place, p.message): p for p in reversed(problems)}.values()))
     return [row for _, row in sorted(rows, key=lambda item: item[0])], unwanted
+
+
+def _refuse_idle_settings(rows: list[Row]) -> None:
+    """A setting that rows have in common needs to have an effect in only one of them."""
+    idle: dict[Place, Problem] = {}
+    useful: set[Place] = set()
+    for row in rows:
+        for place, problem in verdicts(row.spec, settled=useful):
+            if problem:
+                idle.setdefault(place, replace(problem, context=_in_row(row.name, problem)))
+            else:
+                useful.add(place)
+    if problems := [problem for place, problem in idle.items() if place not in useful]:
+        raise SpecError(problems)
 
 
 def _cells(file: StudyFile) -> Iterator[list[Override]]:

@@ -1,0 +1,114 @@
+"""Settings of the user's own that change nothing. A parameter is tried with its former value."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
+
+from archspec.graph.checked import Spec, checked_or_none
+from archspec.graph.stored import architecture
+from archspec.spec.diagnostics import Place, Problem, shown
+from archspec.spec.document import Document
+from archspec.spec.recipe import SECTIONS
+from archspec.spec.source import Table
+
+Setting = tuple[str, ...]  # ("width",) or ("train", "losses", "repa", "weight")
+
+# Recipe fields that act only beside another: that one, the test, and the need in words.
+_NEEDS: dict[Setting, tuple[Setting, Callable[[Spec], object], str]] = {
+    ("train", "min_lr"): (
+        ("train", "schedule"),
+        lambda spec: spec.train.schedule == "cosine",
+        "`train.schedule: cosine`",
+    ),
+    ("sample", "cfg"): ((), lambda spec: spec.classes, "a model with classes"),
+    ("sample", "internal_interval"): (
+        ("sample", "internal"),
+        lambda spec: spec.sample.internal,
+        "a `sample.internal` above 0",
+    ),
+}
+
+
+def verdicts(spec: Spec, settled: Collection[Place] = ()) -> Iterator[tuple[Place, Problem | None]]:
+    """For each setting with a new value that is not `settled`: a problem, if it has no effect.
+
+    A value that was of use until a later file or an override put it aside is no mistake.
+    """
+    document = spec.document
+    for place, names in settings(document).items():
+        for name in names if place not in settled else ():
+            judge = partial(_lack_of_param if len(name) == 1 else _lack_of_field, name)
+            if (lack := judge(spec)) is None:
+                continue
+            if lack and (earlier := document.up_to(place)) is not document:
+                then = checked_or_none(earlier)
+                lack = lack if then and judge(then) else ""
+            message = f"`{'.'.join(name)}: {shown(_value(spec, name))}` changes nothing"
+            yield place, Problem(place, message, lack) if lack else None
+
+
+def settings(document: Document) -> dict[Place, list[Setting]]:
+    """The user's own, by where they were written. `{default: ...}` declares and does not set."""
+    found: dict[Place, list[Setting]] = {}
+
+    def add(name: Setting, place: Place) -> None:
+        if place.source not in document.foreign:
+            found.setdefault(place, []).append(name)
+
+    def visit(table: Table, path: Setting) -> None:
+        for key, value in table.items():
+            if isinstance(value, Table):
+                visit(value, (*path, key))
+            else:
+                add((*path, key), table.where(key))
+
+    for name, param in document.params.items():
+        if param.replaced and param.is_bare:
+            add((name,), param.where("default"))
+    for section, table in document.recipe.items():
+        visit(table, (section,))
+    return found
+
+
+def _lack_of_param(name: Setting, spec: Spec) -> str | None:
+    """Why it has no effect, or nothing if it has one. None if its value is the inherited one."""
+    document, [key] = spec.document, name
+    param = document.params[key]
+    if not param.replaced or param.default == param.replaced.default:
+        return None
+    other = checked_or_none(replace(document, params=document.params | {key: param.replaced}))
+    if not other or other.graph.cost != spec.graph.cost or other.recipe != spec.recipe:
+        return ""
+    if other.graph.params[key] == spec.graph.params[key]:
+        return None
+    if architecture(other.graph) != architecture(spec.graph):
+        return ""
+    hint = "nothing that this model uses depends on it: set what it needs too, or remove it"
+    is_in_spec = param.where().source in document.sources
+    return hint + f"; `{key}: {{default: ...}}` keeps a value for later" * is_in_spec
+
+
+def _lack_of_field(name: Setting, spec: Spec) -> str | None:
+    def layer(setting: Setting) -> int:
+        table = spec.document.recipe[setting[0]]
+        return spec.document.layer(table.where(*setting[1:])) if setting[1] in table else 0
+
+    match name:
+        case ("train", "losses", term, _) if (loss := spec.train.losses[term]).weight:
+            is_there = loss.output in spec.graph.outputs
+            return "" if is_there else f"this model has its output `{loss.output}` switched off"
+        case (section, key) if name in _NEEDS:
+            if _value(spec, name) == SECTIONS[section].model_fields[key].default:
+                return None
+            other, holds, need = _NEEDS[name]
+            return (
+                "" if holds(spec) or (other and layer(other) > layer(name)) else f"it needs {need}"
+            )
+    return None
+
+
+def _value(spec: Spec, name: Setting) -> object:
+    value = spec.graph.params if len(name) == 1 else spec.recipe
+    for key in name:
+        value = value.get(key, {})
+    return value

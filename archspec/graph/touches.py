@@ -1,0 +1,114 @@
+"""What each edit has done to the model, and the edits that have done nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from difflib import SequenceMatcher, get_close_matches
+
+from archspec.graph.ir import Graph, Path, Touch, path_text
+from archspec.graph.scope import Site
+from archspec.graph.ties import tied, weighted_layers
+from archspec.spec.diagnostics import Fault, Problem, listing
+from archspec.spec.edits import Edit
+from archspec.spec.loader import is_shipped
+from archspec.spec.selectors import BLOCKS, op_word
+
+
+def with_edits(model: Graph, touches: list[Touch], site: Site) -> Graph:
+    """The pruned `model`, with the touches of nodes that it still has, and its weights tied."""
+    if not touches:
+        return model
+    there = model.paths
+    kept = tuple(touch for touch in touches if touch.is_left_out or touch.path in there)
+    model = replace(model, edits=kept)
+    last = {touch.path: touch for touch in kept if touch.is_shared is not None}
+    for edit in dict.fromkeys(touch.edit for touch in kept if touch.is_shared):
+        sharing = [touch.path for touch in kept if touch.edit is edit and touch.is_shared]
+        with site.at(edit.changes.where("shared")):
+            if len(weighted_layers(model).keys() & sharing) < 2:
+                message = f"`{edit.selector}` matches no two nodes with weights, so none are shared"
+                raise Fault(message, "select a repeat, or a node inside each of its iterations")
+            model = tied(model, [path for path in sharing if last[path].is_shared])
+    return model
+
+
+def touched(model: Graph) -> dict[Edit, list[Touch]]:
+    by_edit: dict[Edit, list[Touch]] = {}
+    for touch in model.edits:
+        by_edit.setdefault(touch.edit, []).append(touch)
+    return by_edit
+
+
+def described(model: Graph) -> dict[str, list[str]]:
+    """The edits that are no shipped file's, each with where it acts."""
+    found: dict[str, list[str]] = {}
+    for edit, touches in touched(model).items():
+        if not is_shipped(edit.place):
+            found[str(edit)] = folded([touch.path for touch in touches])
+    return found
+
+
+def folded(paths: list[Path]) -> list[str]:
+    """Paths that differ only in their last index as one: `body[2,5].attn`, or `body[0:4]`."""
+    groups: dict[tuple[Path, Path], list[int]] = {}
+    for path in dict.fromkeys(paths):
+        at = max((n for n, step in enumerate(path) if isinstance(step, int)), default=len(path))
+        groups.setdefault((path[:at], path[at + 1 :]), []).extend(map(int, path[at : at + 1]))
+    texts = []
+    for (head, tail), indices in groups.items():
+        is_run = len(indices) > 2 and indices == list(range(indices[0], indices[-1] + 1))
+        part = f"{indices[0]}:{indices[-1] + 1}" if is_run else ",".join(map(str, indices))
+        inner = "".join(f".{step}" for step in tail)
+        texts.append(path_text(head) + f"[{part}]" * bool(part) + inner)
+    return texts
+
+
+def unread_fields(model: Graph) -> Iterator[Problem]:
+    """Parameters that an edit sets on modules, none of which makes use of them."""
+    for edit, touches in touched(model).items():
+        for key in edit.node_keys if edit.is_own else ():
+            if all(key in touch.unread for touch in touches):
+                message = f"`{key}` changes nothing: {path_text(touches[0].path)} does not read it"
+                yield Problem(edit.changes.where(key, key=True), message, "remove it")
+
+
+def unmatched(edit: Edit, model: Graph) -> Problem:
+    message = f"`{edit.selector}` matches no node"
+    if edit.only_offers:
+        fields = listing([f"`{key.removesuffix('?')}`" for key in edit.changes])
+        message += f" that takes {fields} and does not set it itself"
+    return Problem(edit.place, message, _nearest(edit, model))
+
+
+def _nearest(edit: Edit, model: Graph) -> str:
+    ops = {node.callee.name for _, node in model.walk()}
+    names = {step for path in model.paths for step in path if isinstance(step, str)}
+    words = [*sorted(names), BLOCKS, *map(op_word, sorted(ops))]
+    selector, hints = edit.selector, []
+    for step in edit.steps:
+        if step.word == BLOCKS and not any(
+            step.takes(node.block, len(model.blocks)) for node in model.blocks
+        ):
+            hints.append(f"the model has {len(model.blocks)} blocks, counted from 0")
+        elif step.word not in words:
+            near = [op_word(step.word)] if step.word in ops else get_close_matches(step.word, words)
+            whole = rf"(?<![\w(]){re.escape(step.word)}(?![\w)])"
+            selector = re.sub(whole, (near or [step.word])[0], selector)
+    if selector != edit.selector:
+        hints.append(f"did you mean `{selector}`?")
+    bare = re.sub(r"\[.*?\]", "", selector)
+    forms: dict[tuple[str, ...], list[Path]] = {}
+    for path in model.paths:
+        forms.setdefault(tuple(step for step in path if isinstance(step, str)), []).append(path)
+
+    def likeness(form: tuple[str, ...]) -> tuple[bool, int, float]:
+        last = bare.rpartition(".")[2]
+        shared = len(set(form) & set(bare.split(".")))
+        return form[-1] == last, shared, SequenceMatcher(None, last, form[-1]).ratio()
+
+    nearest = [
+        folded([p for p in forms[form] if len(p) == len(forms[form][-1])])[0]
+        for form in sorted(forms, key=likeness, reverse=True)[:3]
+    ]
+    hints.append(f"the nearest paths are {listing(nearest)}; `archspec info --depth 2` lists all")
+    return "\n  hint: ".join(hints)
