@@ -66,10 +66,12 @@ def test_values_are_evaluated_where_the_node_stands():
 
 
 def test_a_name_of_both_the_spec_and_the_module_must_be_told_apart():
-    edit = {"blocks": {"heads": 4}, "attn": {"heads": "$heads"}}
+    edit = {"blocks": {"heads": 4}, "blocks[0].attn": {"heads": "$heads"}}
     assert "$spec.heads" in refusal(archspec.load, "jit_tiny", edit=edit)
     for owner, heads in [("spec", archspec.load("jit_tiny").graph.params["heads"]), ("self", 4)]:
-        spec = archspec.load("jit_tiny", edit=edit | {"attn": {"heads": f"${owner}.heads"}})
+        spec = archspec.load(
+            "jit_tiny", edit=edit | {"blocks[0].attn": {"heads": f"${owner}.heads"}}
+        )
         assert nodes(spec)["body[0].attn.mix"].callee.heads == heads
 
 
@@ -175,7 +177,7 @@ def test_a_study_takes_edits_in_its_rows_and_its_grid(cli, write):
     """
     status, out, err = cli("study", "plan", write(text), "--json")
     assert status == 0, err
-    assert len({row["params"] for row in json.loads(out)["rows"]}) == 6
+    assert len({row["params"] for row in json.loads(out)}) == 6
 
 
 @pytest.mark.parametrize("command", [["info"], ["diff"], ["draw", "--out", "a.dot"]])

@@ -212,7 +212,6 @@ nodes:
       registers: {op: add_prefix, tokens: 3}
 modules:
   mixed_block:
-    params: {dropout: 0.0}
     inputs: [x, cond]
     nodes:
       tiles:  {op: attention, heads: 2, kv_heads: 1, window: 2, shifted: true}

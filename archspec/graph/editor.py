@@ -149,7 +149,8 @@ class Editor:
             return node.references | table["in"]
         callee = Callee.at(table["op"], table.where("op"), scope, site, self.modules)
         with site.at(table.where("in")):
-            return callee.by_port({**callee.by_port(node.references), **table["in"]})
+            former = callee.by_port(node.references)
+            return callee.by_port(dict([*former.items(), *table["in"].items()]))
 
     def _scope(self, edit: Edit, outer: Scope, site: Site) -> Scope:
         """The names where the node stands, then the indices around it, then the spec's."""

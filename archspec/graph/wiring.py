@@ -208,7 +208,7 @@ class Wiring:
                 indices = site.cursor.indices | {"block": blocks.count}
                 site = replace(site, cursor=replace(site.cursor, indices=indices))
         edited = self.editor.single(node, at, scope, site)
-        if _first_name(edited.node) != _first_name(node):  # an edit has rewired this iteration
+        if _leaves_the_chain(node, edited):
             wire = _first(edited.node, edited.scope, site)
             carried = wire.instead_of(carried or Wire())
             edited = _reading(edited, carried)
@@ -333,8 +333,13 @@ def _input(edited: Edited) -> Wire:
         return edited.scope.value("in")
 
 
-def _first_name(node: NodeDecl) -> str:
-    return next(iter(node.references.values()))
+def _leaves_the_chain(node: NodeDecl, edited: Edited) -> bool:
+    """Whether an edit gives this iteration another first input than the result before it."""
+    if not (edit := edited.setters.get("in")):
+        return False
+    [(port, name), *_], [declared, *_] = edited.node.references.items(), node.references.values()
+    is_named = not isinstance(edit.changes["in"], dict) or port in edit.changes["in"]
+    return name != declared or (is_named and edit.steps[-1].part is not None)
 
 
 def _first(node: NodeDecl, scope: Scope, site: Site) -> Wire:

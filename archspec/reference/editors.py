@@ -39,7 +39,7 @@ def json_schema() -> Schema:
     node_keys = dict.fromkeys(node["properties"], True)
     node |= {"additionalProperties": True, "allOf": _cases("op", OPS, node_keys)}
     insert = {"$ref": "#/definitions/node"}
-    keys = {"op": op, "in": {}, "when": {}, "repeat": {}, "shared": {}}
+    keys: Schema = {"op": op, "in": {}, "when": {}, "repeat": {}, "shared": {}}
     keys |= dict.fromkeys(SIDES, insert)
     cases = _cases("op", OPS, dict.fromkeys(keys, True))
     changes = {"type": "object", "properties": keys, "minProperties": 1, "allOf": cases}
