@@ -81,6 +81,12 @@ def test_no_setting_makes_an_eager_step_wait(recipe, steps):
     assert_never_waits(steps[3] + steps[4])
 
 
+def test_shared_weights_make_no_eager_step_wait(steps):
+    changes = {"image_size": 16, "edit": {"attn": {"shared": True}}, "sample": {"steps": 1}}
+    train("pixelu_tiny", "run", "cuda", train=QUIET | {"steps": 4}, **changes)
+    assert_never_waits(steps[3] + steps[4])
+
+
 def test_an_eager_run_with_a_teacher_is_scored(scoring, teacher_file, steps):
     loss = {"teacher": scoring["dinov2"], "weights_file": teacher_file}
     recipe = QUIET | {"steps": 3, "losses": {"repa": loss}}

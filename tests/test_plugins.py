@@ -96,3 +96,21 @@ for steps in (2, 5):
         same == {key for key in after if key.startswith("head.")} >= {"head.norm.norm.running_mean"}
     )
     assert before["head.norm.calls"] > 3
+
+
+def test_layers_that_share_weights_keep_their_own_buffers(write):
+    write(STATEFUL, "stateful.py")
+    script = """
+import stateful
+from small_runs import run
+params = {"norm": "stateful", "edit": {"norm1": {"shared": True}}}
+for steps in (2, 3):
+    run(params=params, steps=steps, precision="fp32")
+"""
+    done = command("-c", f"import sys; sys.path.append({str(ROOT / 'tests')!r}){script}")
+    assert done.returncode == 0, done.stderr
+    saved = state("run")["raw"]
+    weights = [key for key in saved if key.endswith("norm1.norm.weight")]
+    first, *others = (x for key, x in saved.items() if key.endswith("norm1.norm.running_mean"))
+    assert weights == ["body.down.0.stage.0.norm1.norm.weight"]
+    assert [torch.equal(first, other) for other in others] == [False, False]
