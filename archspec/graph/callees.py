@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
@@ -34,6 +35,8 @@ class Callee:
             return cls(str(callee_name(value)), definition_of(value, modules), presets(value))
 
     def without_presets(self, keys: Collection[str]) -> Callee:
+        if not self.presets:
+            return self
         return replace(self, presets={k: v for k, v in self.presets.items() if k not in keys})
 
     def stated(self, node: NodeDecl) -> dict[str, Any]:
@@ -58,7 +61,7 @@ class Callee:
         others = {key: offer for key, offer in offers.items() if key not in known}
         return taken, replace(site, cursor=replace(site.cursor, offers=others))
 
-    @property
+    @cached_property
     def ports(self) -> tuple[Port, ...]:
         if isinstance(self.definition, ModuleDecl):
             return tuple(Port(n.rstrip("?"), n.endswith("?")) for n in self.definition.inputs)

@@ -1,6 +1,7 @@
 """Values that stand for an op or a module: a name, a short word, or a name with some fields set."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any
 
 from archspec.graph.op import OPS, Op
@@ -41,7 +42,12 @@ def required_fields(definition: type[Op] | ModuleDecl) -> dict[str, bool]:
     """Each field of an op or a module, and whether a node must set it."""
     if isinstance(definition, ModuleDecl):
         return {name: param.default is None for name, param in definition.params.items()}
-    return {name: field.is_required() for name, field in definition.model_fields.items()}
+    return _required_of_op(definition)
+
+
+@cache
+def _required_of_op(op: type[Op]) -> dict[str, bool]:
+    return {name: field.is_required() for name, field in op.model_fields.items()}
 
 
 def definition_of(value: Any, modules: Modules, owner: str = "") -> type[Op] | ModuleDecl:

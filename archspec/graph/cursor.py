@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from archspec.spec.diagnostics import Place
@@ -54,7 +54,10 @@ class Cursor:
             word = pending.steps[0].word
             return pending.is_near and word != name and word in siblings
 
-        return replace(self, pending=tuple(p for p in self.pending if not is_elsewhere(p)))
+        return self.with_pending(p for p in self.pending if not is_elsewhere(p))
+
+    def with_pending(self, pending: Iterable[Pending]) -> Cursor:
+        return Cursor(tuple(pending), self.indices, self.offers, self.blocks)
 
     def past(self, pending: Pending, at: Position, op: str) -> Pending:
         """`pending` without the steps that this node matches: a name, then `blocks` or its op."""
@@ -66,7 +69,8 @@ class Cursor:
             steps = steps[1:]
         if steps and steps[0].word == op:
             steps = steps[1:]
-        return Pending(pending.edit, steps, steps is not pending.steps)
+        is_near = steps is not pending.steps
+        return Pending(pending.edit, steps, is_near) if is_near or pending.is_near else pending
 
     def within(self, words: Collection[str]) -> Hashable:
         """All that it can change in a module whose nodes, at any depth, answer to `words`."""

@@ -72,6 +72,8 @@ class Editor:
         """A node with a `repeat`. Its fields and its op are edited in each iteration."""
         self.words.add(name)
         edited = Edited(node, scope, site)
+        if node.repeat is None and not any("repeat" in p.edit.changes for p in site.cursor.pending):
+            return edited
         for number, pending in enumerate(site.cursor.pending):
             if pending.steps == (Step(name),):
                 edit = pending.edit
@@ -98,10 +100,12 @@ class Editor:
             if "op" in changes and op != (op := op_word(op_name(edited.node, edited.scope))):
                 self.words.add(op)
                 inner = []  # what the earlier edits were meant for is gone
-        return replace(edited, site=replace(site, cursor=replace(cursor, pending=tuple(inner))))
+        inside = site.below((), cursor.with_pending(inner))
+        return Edited(edited.node, edited.scope, inside, edited.edits, edited.inserts)
 
     def _inserting(self, edited: Edited, cursor: Cursor, number: int) -> Edited:
-        edit = cursor.pending[number].edit
+        if not (edit := cursor.pending[number].edit).inserts:
+            return edited
         later = replace(cursor, pending=cursor.pending[number + 1 :], offers={})
         new = (Insert(edit, side, later, edited.node.when) for side in edit.inserts)
         return replace(edited, inserts=(*edited.inserts, *new))

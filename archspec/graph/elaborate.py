@@ -39,11 +39,13 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
         fault = Fault("a model needs `inputs:`, `nodes:` and an output named `prediction`", hint)
         raise site.fail(fault, document.place)
 
-    cursor = Cursor.of(document.edits)
+    cursor, params = Cursor.of(document.edits), Parameters(document.params, scope)
+    instances = Instances(document.modules, params)
     if any(edit.counts_blocks_from_the_end for edit in document.edits):
-        cursor = replace(cursor, blocks=_count_blocks(document, site))
-    wiring, first = _start(document, scope, site)
-    _, params, inputs, outputs = each(
+        count, tried = _count_blocks(document, site)
+        cursor, instances = replace(cursor, blocks=count), tried or instances
+    wiring, first = _start(document, params, instances, site)
+    _, values, inputs, outputs = each(
         lambda: wiring.body(document.nodes, scope, first, cursor),
         lambda: each_of(document.params, scope.value),
         lambda: each_of(document.inputs, lambda name: scope.node(name).edge.type),
@@ -51,12 +53,15 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
     )
     present = {name: edge for name, edge in outputs.items() if edge}
     _check_interface(document, inputs, present.get(PREDICTION), site)
-    model = Graph(document.name, params, inputs, tuple(wiring.builder.nodes), present)
+    model = Graph(document.name, values, inputs, tuple(wiring.builder.nodes), present)
     return with_edits(prune(model, present), wiring.builder.touches, site)
 
 
-def _start(document: Document, scope: Scope, site: Site) -> tuple[Wiring, Source]:
+def _start(
+    document: Document, params: Parameters, instances: Instances, site: Site
+) -> tuple[Wiring, Source]:
     """An empty graph, and what its first node reads."""
+    scope = params.scope
 
     def input_wire(name: str) -> Wire:
         return Wire(Edge((), name, _input_type(document.inputs[name], scope, site)))
@@ -65,28 +70,25 @@ def _start(document: Document, scope: Scope, site: Site) -> tuple[Wiring, Source
         with site.at(declared.where()):
             scope.define(name, partial(input_wire, name), is_node=True)
     enforce(document.require, scope, site)
-    params = Parameters(document.params, scope)
-    editor, instances = (
-        Editor(document.modules, params, params),
-        Instances(document.modules, params),
-    )
-    wiring = Wiring(editor, instances.get, site, scope, Blocks())
+    wiring = Wiring(Editor(document.modules, params, params), instances.get, site, scope, Blocks())
     return wiring, partial(scope.node, next(iter(document.inputs)))
 
 
-def _count_blocks(document: Document, site: Site) -> int:
-    """By a trial without the edits that need the count."""
+def _count_blocks(document: Document, site: Site) -> tuple[int, Instances | None]:
+    """By a trial without the edits that need the count. Its modules serve again, if all is well."""
     trial = Site([])
     scope = model_scope(document, trial)
+    params = Parameters(document.params, scope)
+    instances = Instances(document.modules, params)
     edits = [edit for edit in document.edits if not edit.counts_blocks_from_the_end]
-    wiring, first = _start(document, scope, trial)
+    wiring, first = _start(document, params, instances, trial)
     assert wiring.blocks
     with suppress(Failed):
         wiring.body(document.nodes, scope, first, Cursor.of(edits))
     if not wiring.blocks.complete:
         site.problems.extend(trial.problems)
         raise Failed
-    return wiring.blocks.count
+    return wiring.blocks.count, None if trial.problems else instances
 
 
 def _input_type(declared: Input, scope: Scope, site: Site) -> EdgeType:

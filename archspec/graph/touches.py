@@ -77,38 +77,36 @@ def unmatched(edit: Edit, model: Graph) -> Problem:
     if edit.only_offers:
         fields = listing([f"`{key.removesuffix('?')}`" for key in edit.changes])
         message += f" that takes {fields} and does not set it itself"
-    return Problem(edit.place, message, _nearest(edit, model))
-
-
-def _nearest(edit: Edit, model: Graph) -> str:
-    ops = {node.callee.name for _, node in model.walk()}
-    names = {step for path in model.paths for step in path if isinstance(step, str)}
-    words = [*sorted(names), BLOCKS, *map(op_word, sorted(ops))]
-    selector, hints = edit.selector, []
-    for step in edit.steps:
-        if step.word == BLOCKS and not any(
-            step.takes(node.block, len(model.blocks)) for node in model.blocks
-        ):
-            hints.append(f"the model has {len(model.blocks)} blocks, counted from 0")
-        elif step.word not in words:
-            near = [op_word(step.word)] if step.word in ops else get_close_matches(step.word, words)
-            whole = rf"(?<![\w(]){re.escape(step.word)}(?![\w)])"
-            selector = re.sub(whole, (near or [step.word])[0], selector)
+    selector = _respelled(edit, model)
+    hint = "`archspec info --depth 2` lists the nodes"
     if selector != edit.selector:
-        hints.append(f"did you mean `{selector}`?")
-    bare = re.sub(r"\[.*?\]", "", selector)
-    forms: dict[tuple[str, ...], list[Path]] = {}
-    for path in model.paths:
-        forms.setdefault(tuple(step for step in path if isinstance(step, str)), []).append(path)
+        hint = f"did you mean `{selector}`?"
+    for step in (step for step in edit.steps if step.word == BLOCKS):
+        if not any(step.takes(node.block, len(model.blocks)) for node in model.blocks):
+            hint = f"the model has {len(model.blocks)} blocks, counted from 0"
+    context = f"the nearest paths are {listing(_nearest(selector, model))}"
+    return Problem(edit.place, message, hint, context=context)
 
-    def likeness(form: tuple[str, ...]) -> tuple[bool, int, float]:
-        last = bare.rpartition(".")[2]
-        shared = len(set(form) & set(bare.split(".")))
-        return form[-1] == last, shared, SequenceMatcher(None, last, form[-1]).ratio()
 
-    nearest = [
-        folded([p for p in forms[form] if len(p) == len(forms[form][-1])])[0]
-        for form in sorted(forms, key=likeness, reverse=True)[:3]
-    ]
-    hints.append(f"the nearest paths are {listing(nearest)}; `archspec info --depth 2` lists all")
-    return "\n  hint: ".join(hints)
+def _respelled(edit: Edit, model: Graph) -> str:
+    """The selector, with the nearest known word for each that no node answers to."""
+    ops = {op_word(node.callee.name) for _, node in model.walk()}
+    names = {step for path in model.paths for step in path if isinstance(step, str)}
+    words, selector = sorted({*names, *ops, BLOCKS}), edit.selector
+    for word in {step.word for step in edit.steps}.difference(words):
+        for near in ops & {op_word(word)} or get_close_matches(word, words, n=1):
+            selector = re.sub(rf"(?<![\w(]){re.escape(word)}(?![\w)])", near, selector)
+    return selector
+
+
+def _nearest(selector: str, model: Graph) -> list[str]:
+    """Those that end as the selector does, and then those that share the most names with it."""
+    words = re.sub(r"\[.*?\]", "", selector).split(".")
+    by_names: dict[tuple[str, ...], list[Path]] = {}
+    for path, _ in model.walk():
+        by_names.setdefault(tuple(step for step in path if isinstance(step, str)), []).append(path)
+
+    def likeness(names: tuple[str, ...]) -> tuple[float, int]:
+        return SequenceMatcher(None, words[-1], names[-1]).ratio(), len({*names} & {*words})
+
+    return [folded(by_names[n])[0] for n in sorted(by_names, key=likeness, reverse=True)[:3]]

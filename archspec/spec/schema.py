@@ -41,10 +41,10 @@ class Declared(Checked):
     @property
     def table(self) -> Table:
         """As it was written."""
-        return self._source
+        return self.__pydantic_private__["_source"]  # type: ignore[index]  # far quicker than by name
 
     def where(self, *path: str | int, key: bool = False) -> Place:
-        return self._source.where(*path, key=key)
+        return self.table.where(*path, key=key)
 
 
 def _shorthand(

@@ -9,9 +9,8 @@ params:
   attention: {op: attention, qkv_bias: false, rope_span: 16}
   mlp: {op: swiglu, bias: false}
 
-nodes:
-  time:  {op: time_mlp, in: t, width: $width, period: 10}
-  embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: $width, sincos: false}
+edit:
+  time:  {period: 10}
+  embed: {sincos: false}
 
-sample:
-  floor: 0  # JiT's floor is no part of this family
+sample: {floor: 0}  # the floor is JiT's own

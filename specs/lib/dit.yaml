@@ -10,5 +10,4 @@ params:
   attention: {op: attention, qk_norm: none, rope: none}
   mlp: {op: mlp, activation: gelu_tanh}
 
-sample:
-  floor: 0  # JiT's floor is no part of this family
+sample: {floor: 0}  # the floor is JiT's own

@@ -10,9 +10,7 @@ params:
   block_op: {op: jit_block, norm: $norm, attention: $attention, mlp: $mlp}
 
 require:
-  - that: $downsample == 'unshuffle' and len($widths) == 0
-    else: the width doubles on the way down, which only `unshuffle` can do
-    hint: leave `downsample` and `widths` as they are
+  - {that: "len($widths) == 0", else: the width doubles at each level, hint: set `width`}
 
 nodes:
   body:
@@ -34,5 +32,4 @@ nodes:
 edit:
   body.blocks: {heads?: $heads * $in.width / $width}
 
-sample:
-  floor: 0  # JiT's floor is no part of this family
+sample: {floor: 0}  # the floor is JiT's own

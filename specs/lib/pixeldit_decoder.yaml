@@ -5,11 +5,6 @@ params:
   depths: [10, 2]
   pixel_width: {default: 16, min: 1, doc: Of each pixel in the decoder}
 
-require:
-  - that: $dropout == 0 or len($dropped) == 0 or min($dropped) < $depths[0]
-    else: only the trunk's blocks have dropout
-    hint: list some of those in `dropped`, counting from 0
-
 nodes:
   head:
     in: z

@@ -46,13 +46,10 @@ nodes:
         repeat: {level: $levels}
         nodes:
           narrow: {op: first_width, widths: "$widths[-2 - $level:]"}
-          grow: {op: up_shuffle, when: $downsample != 'none'}
+          grow:   {op: up_shuffle, when: $downsample != 'none'}
           stage:
             op: skip_block
-            in:
-              x: _
-              cond: cond
-              skip: down[-1 - $level].stage[-1 - $i]?  # last in, first out; ? is absent past the end
+            in: [_, cond, "down[-1 - $level].stage[-1 - $i]?"]  # last in, first out; ? is absent past the end
             repeat: $depths[$levels + 1 + $level]
             fusion: $skip
             block_op: $block_op

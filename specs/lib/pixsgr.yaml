@@ -25,12 +25,6 @@ require:
     hint: give `top_k` one entry for each, as in [64, 32]
 
 nodes:
-  embed:
-    op: jit_embed
-    in: z
-    patch: $patch
-    bottleneck: $bottleneck
-    width: $narrow if $depths[0] else $width
   body:
     in: embed
     nodes:
@@ -63,6 +57,9 @@ nodes:
         when: $fine_attention != 'sparse'
   head: {op: $head_type, in: [body, cond], patch: $z.height / $body.rows, channels: $channels, norm_op: $norm}
   early: {op: jit_head, in: [body.expand, cond], patch: $patch, channels: $channels, norm_op: $norm}
+
+edit:
+  embed: {width: "$narrow if $depths[0] else $width"}
 
 outputs:
   early: {from: early, when: $early_prediction}

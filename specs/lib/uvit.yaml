@@ -56,5 +56,4 @@ modules:
       ffn:   {op: $mlp}
       res2:  {op: add, in: [res1, _]}
 
-sample:
-  floor: 0  # JiT's floor is no part of this family
+sample: {floor: 0}  # the floor is JiT's own
