@@ -58,6 +58,6 @@ def load_stored(text: str, source: str) -> Spec:
 def build(spec: SpecLike, /, **overrides: Any) -> Any:
     """A new `nn.Module`, with its checked spec as `.spec`. Keywords as for `load`."""
     checked = load(spec, **overrides)
-    model = define(generate(checked.graph))()
+    model = define(generate(checked))()
     model.spec = checked
     return model

@@ -29,120 +29,112 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256, period=10.0)
-        self.fc1 = Linear(256, 1152, init="normal")
-        self.fc2 = Linear(1152, 1152, init="normal")
+        self.code = Sinusoid(features, period=10.0)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 1152)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
 class Condition(nn.Module):
     def forward(self, time: Tensor, label: Tensor) -> Tensor:
-        x = time + label
+        x = time + label[:, None] if time.ndim == 3 else time + label
         return F.silu(x)
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int) -> None:
         super().__init__()
-        self.patches = Patchify(patch=16)
-        self.widen = Linear(768, 1152)
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width)
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 768)
-        return self.widen(x)  # (B, 16x16, 1152)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        return self.widen(x)  # (B, N, width)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.qkv = Linear(1152, 3456, bias=False)
+        self.qkv = Linear(width, 3 * width, bias=False)
         self.mix = Attend(
-            1152, heads=16, grid=(16, 16), prefix=0, qk_norm="rms", rope="axial", rope_span=16.0
+            width, heads=heads, grid=grid, prefix=0, qk_norm="rms", rope="axial", rope_span=16.0
         )
-        self.out = Linear(1152, 1152)
-        self.drop = nn.Dropout(0.0)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 16x16, 3456)
-        x = self.mix(x)  # (B, 16x16, 1152)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Swiglu(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(1152, 6144, bias=False)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(3072, 1152, bias=False)
+        hidden = 8 * width // 3
+        self.up = Linear(width, 2 * hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 16x16, 6144)
-        x = glu(x, "silu")  # (B, 16x16, 3072)
-        return self.down(self.drop(x))  # (B, 16x16, 1152)
+        x = self.up(x)  # (B, N, 2 * hidden)
+        x = glu(x, "silu")  # (B, N, hidden)
+        return self.down(x)  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(1152, 6912, init="zero")
-        self.norm1 = RMSNorm(1152)
-        self.attn = Attention()
-        self.norm2 = RMSNorm(1152)
-        self.ffn = Swiglu()
+        self.mod = Linear(cond_width, 6 * width, init="zero")
+        self.norm1 = RMSNorm(width)
+        self.attn = Attention(width, heads, grid)
+        self.norm2 = RMSNorm(width)
+        self.ffn = Swiglu(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 6912)
-        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 1152)
+        h = self.mod(cond)  # (B, 6 * width)
+        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, width)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
-class Condition2(nn.Module):
-    def forward(self, time: Tensor, label: Tensor) -> Tensor:
-        x = time + label[:, None]
-        return F.silu(x)
-
-
 class PerPixel(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, in_width: int, patch: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.out = Linear(1152, 8192)
-        self.spread = Shuffle(grid=(16, 16), factor=16)
+        self.out = Linear(in_width, patch**2 * width)
+        self.spread = Shuffle(grid=grid, factor=patch)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.out(x)  # (B, 16x16, 8192)
-        return self.spread(x)  # (B, 256x256, 32)
+        x = self.out(x)  # (B, N, patch**2 * width)
+        return self.spread(x)  # (B, N, width)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(32, 32)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(32, 32)
+        self.up = Linear(width, width)
+        self.down = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.drop(F.silu(self.up(x))))
+        return self.down(F.silu(self.up(x)))
 
 
 class DecoBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int) -> None:
         super().__init__()
-        self.mod = Linear(32, 96, init="zero")
-        self.norm = LayerNorm(32)
-        self.ffn = Mlp()
+        self.mod = Linear(cond_width, 3 * width, init="zero")
+        self.norm = LayerNorm(width)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 256x256, 96)
-        shift, scale, gate = h.chunk(3, dim=-1)  # (B, 256x256, 32)
+        h = self.mod(cond)  # (B, N, 3 * width)
+        shift, scale, gate = h.chunk(3, dim=-1)  # (B, N, width)
         h = self.ffn(modulate(self.norm(x), shift, scale))
         return x + gate * h
 
@@ -151,20 +143,22 @@ class DecoXl16(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(1152, classes=1000)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=1152)
         self.cond = Condition()
-        self.embed = JitEmbed()
+        self.embed = JitEmbed(channels=3, patch=16, width=1152)
         self.body = Group(
-            stage=nn.ModuleList(JitBlock() for _ in range(28)),
-            s=Condition2(),
+            stage=nn.ModuleList(
+                JitBlock(width=1152, cond_width=1152, heads=16, grid=(16, 16)) for _ in range(28)
+            ),
+            s=Condition(),
         )
         self.head = Group(
-            spread=PerPixel(),
+            spread=PerPixel(in_width=1152, patch=16, width=32, grid=(16, 16)),
             pixels=Patchify(patch=1),
             placed=ConcatCosines(grid=(256, 256), period=16, frequencies=8),
             lift=Linear(67, 32),
             mix=Linear(32, 32),
-            stage=nn.ModuleList(DecoBlock() for _ in range(3)),
+            stage=nn.ModuleList(DecoBlock(width=32, cond_width=32) for _ in range(3)),
             normed=LayerNorm(32, affine=False),
             out=Linear(32, 3, init="zero"),
             image=Unpatchify(grid=(256, 256), patch=1),

@@ -25,15 +25,15 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256)
-        self.fc1 = Linear(256, 768, init="normal")
-        self.fc2 = Linear(768, 768, init="normal")
+        self.code = Sinusoid(features)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 768)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
@@ -44,56 +44,54 @@ class Condition(nn.Module):
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int, size: tuple[int, int]) -> None:
         super().__init__()
-        self.patches = Patchify(patch=2)
-        self.widen = Linear(12, 768)
-        self.placed = AddSincos(768, grid=(16, 16))
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width)
+        self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 12)
-        x = self.widen(x)  # (B, 16x16, 768)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        x = self.widen(x)  # (B, N, width)
         return self.placed(x)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.qkv = Linear(768, 2304)
-        self.mix = Attend(768, heads=12, grid=(16, 16), prefix=0)
-        self.out = Linear(768, 768)
-        self.drop = nn.Dropout(0.0)
+        self.qkv = Linear(width, 3 * width)
+        self.mix = Attend(width, heads=heads, grid=grid, prefix=0)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 16x16, 2304)
-        x = self.mix(x)  # (B, 16x16, 768)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(768, 3072)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(3072, 768)
+        self.up = Linear(width, 4 * width)
+        self.down = Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 16x16, 3072)
-        return self.down(self.drop(F.gelu(x, approximate="tanh")))  # (B, 16x16, 768)
+        x = self.up(x)  # (B, N, 4 * width)
+        return self.down(F.gelu(x, approximate="tanh"))  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(768, 4608, init="zero")
-        self.norm1 = LayerNorm(768, affine=False)
-        self.attn = Attention()
-        self.norm2 = LayerNorm(768, affine=False)
-        self.ffn = Mlp()
+        self.mod = Linear(cond_width, 6 * width, init="zero")
+        self.norm1 = LayerNorm(width, affine=False)
+        self.attn = Attention(width, heads, grid)
+        self.norm2 = LayerNorm(width, affine=False)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 4608)
-        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 768)
+        h = self.mod(cond)  # (B, 6 * width)
+        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, width)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
@@ -101,29 +99,33 @@ class JitBlock(nn.Module):
 
 
 class JitHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, patch: int, channels: int, grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.mod = Linear(768, 1536, init="zero")
-        self.norm = LayerNorm(768, affine=False)
-        self.out = Linear(768, 12, init="zero")
-        self.image = Unpatchify(grid=(16, 16), patch=2)
+        self.mod = Linear(cond_width, 2 * width, init="zero")
+        self.norm = LayerNorm(width, affine=False)
+        self.out = Linear(width, channels * patch**2, init="zero")
+        self.image = Unpatchify(grid=grid, patch=patch)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 1536)
-        shift, scale = h.chunk(2, dim=-1)  # (B, 768)
-        x = self.out(modulate(self.norm(x), shift, scale))  # (B, 16x16, 12)
-        return self.image(x)  # (B, 3, 32, 32)
+        h = self.mod(cond)  # (B, 2 * width)
+        shift, scale = h.chunk(2, dim=-1)  # (B, width)
+        x = self.out(modulate(self.norm(x), shift, scale))  # (B, N, channels * patch**2)
+        return self.image(x)  # (B, channels, H, W)
 
 
 class DitB2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(768, classes=1000)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=768)
         self.cond = Condition()
-        self.embed = JitEmbed()
-        self.body = nn.ModuleList(JitBlock() for _ in range(12))
-        self.head = JitHead()
+        self.embed = JitEmbed(channels=3, patch=2, width=768, size=(32, 32))
+        self.body = nn.ModuleList(
+            JitBlock(width=768, cond_width=768, heads=12, grid=(16, 16)) for _ in range(12)
+        )
+        self.head = JitHead(width=768, cond_width=768, patch=2, channels=3, grid=(16, 16))
 
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None

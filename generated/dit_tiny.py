@@ -25,15 +25,15 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256)
-        self.fc1 = Linear(256, 96, init="normal")
-        self.fc2 = Linear(96, 96, init="normal")
+        self.code = Sinusoid(features)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 96)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
@@ -44,56 +44,54 @@ class Condition(nn.Module):
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int, size: tuple[int, int]) -> None:
         super().__init__()
-        self.patches = Patchify(patch=4)
-        self.widen = Linear(48, 96)
-        self.placed = AddSincos(96, grid=(8, 8))
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width)
+        self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 8x8, 48)
-        x = self.widen(x)  # (B, 8x8, 96)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        x = self.widen(x)  # (B, N, width)
         return self.placed(x)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.qkv = Linear(96, 288)
-        self.mix = Attend(96, heads=3, grid=(8, 8), prefix=0)
-        self.out = Linear(96, 96)
-        self.drop = nn.Dropout(0.0)
+        self.qkv = Linear(width, 3 * width)
+        self.mix = Attend(width, heads=heads, grid=grid, prefix=0)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 8x8, 288)
-        x = self.mix(x)  # (B, 8x8, 96)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(96, 384)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(384, 96)
+        self.up = Linear(width, 4 * width)
+        self.down = Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 8x8, 384)
-        return self.down(self.drop(F.gelu(x, approximate="tanh")))  # (B, 8x8, 96)
+        x = self.up(x)  # (B, N, 4 * width)
+        return self.down(F.gelu(x, approximate="tanh"))  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(96, 576, init="zero")
-        self.norm1 = LayerNorm(96, affine=False)
-        self.attn = Attention()
-        self.norm2 = LayerNorm(96, affine=False)
-        self.ffn = Mlp()
+        self.mod = Linear(cond_width, 6 * width, init="zero")
+        self.norm1 = LayerNorm(width, affine=False)
+        self.attn = Attention(width, heads, grid)
+        self.norm2 = LayerNorm(width, affine=False)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 576)
-        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 96)
+        h = self.mod(cond)  # (B, 6 * width)
+        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, width)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
@@ -101,29 +99,33 @@ class JitBlock(nn.Module):
 
 
 class JitHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, patch: int, channels: int, grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.mod = Linear(96, 192, init="zero")
-        self.norm = LayerNorm(96, affine=False)
-        self.out = Linear(96, 48, init="zero")
-        self.image = Unpatchify(grid=(8, 8), patch=4)
+        self.mod = Linear(cond_width, 2 * width, init="zero")
+        self.norm = LayerNorm(width, affine=False)
+        self.out = Linear(width, channels * patch**2, init="zero")
+        self.image = Unpatchify(grid=grid, patch=patch)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 192)
-        shift, scale = h.chunk(2, dim=-1)  # (B, 96)
-        x = self.out(modulate(self.norm(x), shift, scale))  # (B, 8x8, 48)
-        return self.image(x)  # (B, 3, 32, 32)
+        h = self.mod(cond)  # (B, 2 * width)
+        shift, scale = h.chunk(2, dim=-1)  # (B, width)
+        x = self.out(modulate(self.norm(x), shift, scale))  # (B, N, channels * patch**2)
+        return self.image(x)  # (B, channels, H, W)
 
 
 class DitTiny(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(96, classes=10)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=96)
         self.cond = Condition()
-        self.embed = JitEmbed()
-        self.body = nn.ModuleList(JitBlock() for _ in range(4))
-        self.head = JitHead()
+        self.embed = JitEmbed(channels=3, patch=4, width=96, size=(32, 32))
+        self.body = nn.ModuleList(
+            JitBlock(width=96, cond_width=96, heads=3, grid=(8, 8)) for _ in range(4)
+        )
+        self.head = JitHead(width=96, cond_width=96, patch=4, channels=3, grid=(8, 8))
 
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None

@@ -31,15 +31,15 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256)
-        self.fc1 = Linear(256, 512, init="normal")
-        self.fc2 = Linear(512, 512, init="normal")
+        self.code = Sinusoid(features)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 512)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
@@ -50,17 +50,19 @@ class Condition(nn.Module):
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, channels: int, patch: int, bottleneck: int, width: int, size: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.patches = Patchify(patch=16)
-        self.narrow = Linear(768, 128, bias=False)
-        self.widen = Linear(128, 512)
-        self.placed = AddSincos(512, grid=(16, 16))
+        self.patches = Patchify(patch=patch)
+        self.narrow = Linear(channels * patch**2, bottleneck, bias=False)
+        self.widen = Linear(bottleneck, width)
+        self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 768)
-        x = self.narrow(x)  # (B, 16x16, 128)
-        x = self.widen(x)  # (B, 16x16, 512)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        x = self.narrow(x)  # (B, N, bottleneck)
+        x = self.widen(x)  # (B, N, width)
         return self.placed(x)
 
 
@@ -70,12 +72,11 @@ class Attention(nn.Module):
         self.qkv = Linear(width, 3 * width)
         self.mix = Attend(width, heads=heads, grid=grid, prefix=0, qk_norm="rms", rope="axial")
         self.out = Linear(width, width)
-        self.drop = nn.Dropout(0.0)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.qkv(x)  # (B, N, 3 * width)
         x = self.mix(x)  # (B, N, width)
-        return self.drop(self.out(x))
+        return self.out(x)
 
 
 class Swiglu(nn.Module):
@@ -83,23 +84,22 @@ class Swiglu(nn.Module):
         super().__init__()
         hidden = 8 * width // 3
         self.up = Linear(width, 2 * hidden)
-        self.drop = nn.Dropout(0.0)
         self.down = Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.up(x)  # (B, N, 2 * hidden)
         x = glu(x, "silu")  # (B, N, hidden)
-        return self.down(self.drop(x))  # (B, N, width)
+        return self.down(x)  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(512, 6 * width, init="zero")
+        self.mod = Linear(cond_width, 6 * width, init="zero")
         self.norm1 = RMSNorm(width)
-        self.attn = Attention(width=width, heads=heads, grid=grid)
+        self.attn = Attention(width, heads, grid)
         self.norm2 = RMSNorm(width)
-        self.ffn = Swiglu(width=width)
+        self.ffn = Swiglu(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 6 * width)
@@ -111,95 +111,101 @@ class JitBlock(nn.Module):
 
 
 class DownUnshuffle(nn.Module):
-    def __init__(self, width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, in_width: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        in_width = width // 2
         self.conv = Conv(in_width, width // 4, grid=grid, bias=False)
         self.fold = Unshuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, in_width // 2)
+        x = self.conv(x)  # (B, N, width // 4)
         return self.fold(x)  # (B, N, width)
 
 
 class UpShuffle(nn.Module):
-    def __init__(self, width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, in_width: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        in_width = 2 * width
         self.conv = Conv(in_width, 4 * width, grid=grid, bias=False)
         self.spread = Shuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, 2 * in_width)
+        x = self.conv(x)  # (B, N, 4 * width)
         return self.spread(x)  # (B, N, width)
 
 
 class ConcatLinear(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, skip_width: int) -> None:
         super().__init__()
-        self.out = Linear(2 * width, width)
+        self.out = Linear(width + skip_width, width)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = torch.cat([x, skip], dim=-1)  # (B, N, 2 * width)
+        x = torch.cat([x, skip], dim=-1)  # (B, N, width + skip_width)
         return self.out(x)  # (B, N, width)
 
 
 class JitHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, patch: int, channels: int, grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.mod = Linear(512, 1024, init="zero")
-        self.norm = RMSNorm(512)
-        self.out = Linear(512, 768, init="zero")
-        self.image = Unpatchify(grid=(16, 16), patch=16)
+        self.mod = Linear(cond_width, 2 * width, init="zero")
+        self.norm = RMSNorm(width)
+        self.out = Linear(width, channels * patch**2, init="zero")
+        self.image = Unpatchify(grid=grid, patch=patch)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 1024)
-        shift, scale = h.chunk(2, dim=-1)  # (B, 512)
-        x = self.out(modulate(self.norm(x), shift, scale))  # (B, 16x16, 768)
-        return self.image(x)  # (B, 3, 256, 256)
+        h = self.mod(cond)  # (B, 2 * width)
+        shift, scale = h.chunk(2, dim=-1)  # (B, width)
+        x = self.out(modulate(self.norm(x), shift, scale))  # (B, N, channels * patch**2)
+        return self.image(x)  # (B, channels, H, W)
 
 
 class DitUnetB16(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(512, classes=1000)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=512)
         self.cond = Condition()
-        self.embed = JitEmbed()
+        self.embed = JitEmbed(channels=3, patch=16, bottleneck=128, width=512, size=(256, 256))
         self.body = Group(
             down=nn.ModuleList([
                 Group(
                     stage=nn.ModuleList(
-                        JitBlock(width=512, heads=8, grid=(16, 16)) for _ in range(5)
+                        JitBlock(width=512, cond_width=512, heads=8, grid=(16, 16))
+                        for _ in range(5)
                     ),
-                    shrink=DownUnshuffle(width=1024, grid=(16, 16)),
+                    shrink=DownUnshuffle(in_width=512, width=1024, grid=(16, 16)),
                 ),
                 Group(
                     stage=nn.ModuleList(
-                        JitBlock(width=1024, heads=16, grid=(8, 8)) for _ in range(4)
+                        JitBlock(width=1024, cond_width=512, heads=16, grid=(8, 8))
+                        for _ in range(4)
                     ),
-                    shrink=DownUnshuffle(width=2048, grid=(8, 8)),
+                    shrink=DownUnshuffle(in_width=1024, width=2048, grid=(8, 8)),
                 ),
             ]),
-            middle=nn.ModuleList(JitBlock(width=2048, heads=32, grid=(4, 4)) for _ in range(4)),
+            middle=nn.ModuleList(
+                JitBlock(width=2048, cond_width=512, heads=32, grid=(4, 4)) for _ in range(4)
+            ),
             up=nn.ModuleList([
                 Group(
-                    grow=UpShuffle(width=1024, grid=(4, 4)),
-                    fuse=ConcatLinear(width=1024),
+                    grow=UpShuffle(in_width=2048, width=1024, grid=(4, 4)),
+                    fuse=ConcatLinear(width=1024, skip_width=1024),
                     stage=nn.ModuleList(
-                        JitBlock(width=1024, heads=16, grid=(8, 8)) for _ in range(4)
+                        JitBlock(width=1024, cond_width=512, heads=16, grid=(8, 8))
+                        for _ in range(4)
                     ),
                 ),
                 Group(
-                    grow=UpShuffle(width=512, grid=(8, 8)),
-                    fuse=ConcatLinear(width=512),
+                    grow=UpShuffle(in_width=1024, width=512, grid=(8, 8)),
+                    fuse=ConcatLinear(width=512, skip_width=512),
                     stage=nn.ModuleList(
-                        JitBlock(width=512, heads=8, grid=(16, 16)) for _ in range(5)
+                        JitBlock(width=512, cond_width=512, heads=8, grid=(16, 16))
+                        for _ in range(5)
                     ),
                 ),
             ]),
         )
-        self.head = JitHead()
+        self.head = JitHead(width=512, cond_width=512, patch=16, channels=3, grid=(16, 16))
 
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None

@@ -31,15 +31,15 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256)
-        self.fc1 = Linear(256, 64, init="normal")
-        self.fc2 = Linear(64, 64, init="normal")
+        self.code = Sinusoid(features)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 64)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
@@ -50,16 +50,19 @@ class Condition(nn.Module):
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, channels: int, patch: int, bottleneck: int, width: int, size: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.patches = Patchify(patch=4)
-        self.narrow = Linear(48, 48, bias=False)
-        self.widen = Linear(48, 64)
-        self.placed = AddSincos(64, grid=(8, 8))
+        self.patches = Patchify(patch=patch)
+        self.narrow = Linear(channels * patch**2, bottleneck, bias=False)
+        self.widen = Linear(bottleneck, width)
+        self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 8x8, 48)
-        x = self.widen(self.narrow(x))  # (B, 8x8, 64)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        x = self.narrow(x)  # (B, N, bottleneck)
+        x = self.widen(x)  # (B, N, width)
         return self.placed(x)
 
 
@@ -69,12 +72,11 @@ class Attention(nn.Module):
         self.qkv = Linear(width, 3 * width)
         self.mix = Attend(width, heads=heads, grid=grid, prefix=0, qk_norm="rms", rope="axial")
         self.out = Linear(width, width)
-        self.drop = nn.Dropout(0.0)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.qkv(x)  # (B, N, 3 * width)
         x = self.mix(x)  # (B, N, width)
-        return self.drop(self.out(x))
+        return self.out(x)
 
 
 class Swiglu(nn.Module):
@@ -82,23 +84,22 @@ class Swiglu(nn.Module):
         super().__init__()
         hidden = 8 * width // 3
         self.up = Linear(width, 2 * hidden)
-        self.drop = nn.Dropout(0.0)
         self.down = Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.up(x)  # (B, N, 2 * hidden)
         x = glu(x, "silu")  # (B, N, hidden)
-        return self.down(self.drop(x))  # (B, N, width)
+        return self.down(x)  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(64, 6 * width, init="zero")
+        self.mod = Linear(cond_width, 6 * width, init="zero")
         self.norm1 = RMSNorm(width)
-        self.attn = Attention(width=width, heads=heads, grid=grid)
+        self.attn = Attention(width, heads, grid)
         self.norm2 = RMSNorm(width)
-        self.ffn = Swiglu(width=width)
+        self.ffn = Swiglu(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         h = self.mod(cond)  # (B, 6 * width)
@@ -110,87 +111,87 @@ class JitBlock(nn.Module):
 
 
 class DownUnshuffle(nn.Module):
-    def __init__(self, width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, in_width: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        in_width = width // 2
         self.conv = Conv(in_width, width // 4, grid=grid, bias=False)
         self.fold = Unshuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, in_width // 2)
+        x = self.conv(x)  # (B, N, width // 4)
         return self.fold(x)  # (B, N, width)
 
 
 class UpShuffle(nn.Module):
-    def __init__(self, width: int, grid: tuple[int, int]) -> None:
+    def __init__(self, in_width: int, width: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        in_width = 2 * width
         self.conv = Conv(in_width, 4 * width, grid=grid, bias=False)
         self.spread = Shuffle(grid=grid, factor=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)  # (B, N, 2 * in_width)
+        x = self.conv(x)  # (B, N, 4 * width)
         return self.spread(x)  # (B, N, width)
 
 
 class ConcatLinear(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, skip_width: int) -> None:
         super().__init__()
-        self.out = Linear(2 * width, width)
+        self.out = Linear(width + skip_width, width)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = torch.cat([x, skip], dim=-1)  # (B, N, 2 * width)
+        x = torch.cat([x, skip], dim=-1)  # (B, N, width + skip_width)
         return self.out(x)  # (B, N, width)
 
 
 class JitHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, patch: int, channels: int, grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.mod = Linear(64, 128, init="zero")
-        self.norm = RMSNorm(64)
-        self.out = Linear(64, 48, init="zero")
-        self.image = Unpatchify(grid=(8, 8), patch=4)
+        self.mod = Linear(cond_width, 2 * width, init="zero")
+        self.norm = RMSNorm(width)
+        self.out = Linear(width, channels * patch**2, init="zero")
+        self.image = Unpatchify(grid=grid, patch=patch)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 128)
-        shift, scale = h.chunk(2, dim=-1)  # (B, 64)
-        x = self.out(modulate(self.norm(x), shift, scale))  # (B, 8x8, 48)
-        return self.image(x)  # (B, 3, 32, 32)
+        h = self.mod(cond)  # (B, 2 * width)
+        shift, scale = h.chunk(2, dim=-1)  # (B, width)
+        x = self.out(modulate(self.norm(x), shift, scale))  # (B, N, channels * patch**2)
+        return self.image(x)  # (B, channels, H, W)
 
 
 class DitUnetTiny(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(64, classes=10)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=64)
         self.cond = Condition()
-        self.embed = JitEmbed()
+        self.embed = JitEmbed(channels=3, patch=4, bottleneck=48, width=64, size=(32, 32))
         self.body = Group(
             down=nn.ModuleList([
                 Group(
-                    stage=nn.ModuleList([JitBlock(width=64, heads=2, grid=(8, 8))]),
-                    shrink=DownUnshuffle(width=128, grid=(8, 8)),
+                    stage=nn.ModuleList([JitBlock(width=64, cond_width=64, heads=2, grid=(8, 8))]),
+                    shrink=DownUnshuffle(in_width=64, width=128, grid=(8, 8)),
                 ),
                 Group(
-                    stage=nn.ModuleList([JitBlock(width=128, heads=4, grid=(4, 4))]),
-                    shrink=DownUnshuffle(width=256, grid=(4, 4)),
+                    stage=nn.ModuleList([JitBlock(width=128, cond_width=64, heads=4, grid=(4, 4))]),
+                    shrink=DownUnshuffle(in_width=128, width=256, grid=(4, 4)),
                 ),
             ]),
-            middle=nn.ModuleList([JitBlock(width=256, heads=8, grid=(2, 2))]),
+            middle=nn.ModuleList([JitBlock(width=256, cond_width=64, heads=8, grid=(2, 2))]),
             up=nn.ModuleList([
                 Group(
-                    grow=UpShuffle(width=128, grid=(2, 2)),
-                    fuse=ConcatLinear(width=128),
-                    stage=nn.ModuleList([JitBlock(width=128, heads=4, grid=(4, 4))]),
+                    grow=UpShuffle(in_width=256, width=128, grid=(2, 2)),
+                    fuse=ConcatLinear(width=128, skip_width=128),
+                    stage=nn.ModuleList([JitBlock(width=128, cond_width=64, heads=4, grid=(4, 4))]),
                 ),
                 Group(
-                    grow=UpShuffle(width=64, grid=(4, 4)),
-                    fuse=ConcatLinear(width=64),
-                    stage=nn.ModuleList([JitBlock(width=64, heads=2, grid=(8, 8))]),
+                    grow=UpShuffle(in_width=128, width=64, grid=(4, 4)),
+                    fuse=ConcatLinear(width=64, skip_width=64),
+                    stage=nn.ModuleList([JitBlock(width=64, cond_width=64, heads=2, grid=(8, 8))]),
                 ),
             ]),
         )
-        self.head = JitHead()
+        self.head = JitHead(width=64, cond_width=64, patch=4, channels=3, grid=(8, 8))
 
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None

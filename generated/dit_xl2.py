@@ -25,15 +25,15 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256)
-        self.fc1 = Linear(256, 1152, init="normal")
-        self.fc2 = Linear(1152, 1152, init="normal")
+        self.code = Sinusoid(features)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 1152)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
@@ -44,56 +44,54 @@ class Condition(nn.Module):
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int, size: tuple[int, int]) -> None:
         super().__init__()
-        self.patches = Patchify(patch=2)
-        self.widen = Linear(12, 1152)
-        self.placed = AddSincos(1152, grid=(16, 16))
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width)
+        self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 12)
-        x = self.widen(x)  # (B, 16x16, 1152)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        x = self.widen(x)  # (B, N, width)
         return self.placed(x)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.qkv = Linear(1152, 3456)
-        self.mix = Attend(1152, heads=16, grid=(16, 16), prefix=0)
-        self.out = Linear(1152, 1152)
-        self.drop = nn.Dropout(0.0)
+        self.qkv = Linear(width, 3 * width)
+        self.mix = Attend(width, heads=heads, grid=grid, prefix=0)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 16x16, 3456)
-        x = self.mix(x)  # (B, 16x16, 1152)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(1152, 4608)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(4608, 1152)
+        self.up = Linear(width, 4 * width)
+        self.down = Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 16x16, 4608)
-        return self.down(self.drop(F.gelu(x, approximate="tanh")))  # (B, 16x16, 1152)
+        x = self.up(x)  # (B, N, 4 * width)
+        return self.down(F.gelu(x, approximate="tanh"))  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(1152, 6912, init="zero")
-        self.norm1 = LayerNorm(1152, affine=False)
-        self.attn = Attention()
-        self.norm2 = LayerNorm(1152, affine=False)
-        self.ffn = Mlp()
+        self.mod = Linear(cond_width, 6 * width, init="zero")
+        self.norm1 = LayerNorm(width, affine=False)
+        self.attn = Attention(width, heads, grid)
+        self.norm2 = LayerNorm(width, affine=False)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 6912)
-        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 1152)
+        h = self.mod(cond)  # (B, 6 * width)
+        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, width)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
@@ -101,29 +99,33 @@ class JitBlock(nn.Module):
 
 
 class JitHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, patch: int, channels: int, grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.mod = Linear(1152, 2304, init="zero")
-        self.norm = LayerNorm(1152, affine=False)
-        self.out = Linear(1152, 12, init="zero")
-        self.image = Unpatchify(grid=(16, 16), patch=2)
+        self.mod = Linear(cond_width, 2 * width, init="zero")
+        self.norm = LayerNorm(width, affine=False)
+        self.out = Linear(width, channels * patch**2, init="zero")
+        self.image = Unpatchify(grid=grid, patch=patch)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 2304)
-        shift, scale = h.chunk(2, dim=-1)  # (B, 1152)
-        x = self.out(modulate(self.norm(x), shift, scale))  # (B, 16x16, 12)
-        return self.image(x)  # (B, 3, 32, 32)
+        h = self.mod(cond)  # (B, 2 * width)
+        shift, scale = h.chunk(2, dim=-1)  # (B, width)
+        x = self.out(modulate(self.norm(x), shift, scale))  # (B, N, channels * patch**2)
+        return self.image(x)  # (B, channels, H, W)
 
 
 class DitXl2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(1152, classes=1000)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=1152)
         self.cond = Condition()
-        self.embed = JitEmbed()
-        self.body = nn.ModuleList(JitBlock() for _ in range(28))
-        self.head = JitHead()
+        self.embed = JitEmbed(channels=3, patch=2, width=1152, size=(32, 32))
+        self.body = nn.ModuleList(
+            JitBlock(width=1152, cond_width=1152, heads=16, grid=(16, 16)) for _ in range(28)
+        )
+        self.head = JitHead(width=1152, cond_width=1152, patch=2, channels=3, grid=(16, 16))
 
     def forward(
         self, z: Tensor, t: Tensor, y: Tensor, outputs: Sequence[str] | None = None

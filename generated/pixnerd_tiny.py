@@ -29,103 +29,99 @@ from archspec.nn import (
 
 
 class TimeMlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, features: int = 256) -> None:
         super().__init__()
-        self.code = Sinusoid(256, period=10.0)
-        self.fc1 = Linear(256, 96, init="normal")
-        self.fc2 = Linear(96, 96, init="normal")
+        self.code = Sinusoid(features, period=10.0)
+        self.fc1 = Linear(features, width, init="normal")
+        self.fc2 = Linear(width, width, init="normal")
 
     def forward(self, t: Tensor) -> Tensor:
-        x = self.code(t)  # (B, 256)
-        x = self.fc1(x)  # (B, 96)
+        x = self.code(t)  # (B, features)
+        x = self.fc1(x)  # (B, width)
         return self.fc2(F.silu(x))
 
 
 class Condition(nn.Module):
     def forward(self, time: Tensor, label: Tensor) -> Tensor:
-        x = time + label
+        x = time + label[:, None] if time.ndim == 3 else time + label
         return F.silu(x)
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int) -> None:
         super().__init__()
-        self.patches = Patchify(patch=4)
-        self.widen = Linear(48, 96)
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width)
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 8x8, 48)
-        return self.widen(x)  # (B, 8x8, 96)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        return self.widen(x)  # (B, N, width)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.qkv = Linear(96, 288, bias=False)
+        self.qkv = Linear(width, 3 * width, bias=False)
         self.mix = Attend(
-            96, heads=3, grid=(8, 8), prefix=0, qk_norm="rms", rope="axial", rope_span=16.0
+            width, heads=heads, grid=grid, prefix=0, qk_norm="rms", rope="axial", rope_span=16.0
         )
-        self.out = Linear(96, 96)
-        self.drop = nn.Dropout(0.0)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 8x8, 288)
-        x = self.mix(x)  # (B, 8x8, 96)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Swiglu(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(96, 512, bias=False)
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(256, 96, bias=False)
+        hidden = 8 * width // 3
+        self.up = Linear(width, 2 * hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 8x8, 512)
-        x = glu(x, "silu")  # (B, 8x8, 256)
-        return self.down(self.drop(x))  # (B, 8x8, 96)
+        x = self.up(x)  # (B, N, 2 * hidden)
+        x = glu(x, "silu")  # (B, N, hidden)
+        return self.down(x)  # (B, N, width)
 
 
 class JitBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, cond_width: int, heads: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mod = Linear(96, 576, init="zero")
-        self.norm1 = RMSNorm(96)
-        self.attn = Attention()
-        self.norm2 = RMSNorm(96)
-        self.ffn = Swiglu()
+        self.mod = Linear(cond_width, 6 * width, init="zero")
+        self.norm1 = RMSNorm(width)
+        self.attn = Attention(width, heads, grid)
+        self.norm2 = RMSNorm(width)
+        self.ffn = Swiglu(width)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.mod(cond)  # (B, 576)
-        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, 96)
+        h = self.mod(cond)  # (B, 6 * width)
+        shift1, scale1, gate1, shift2, scale2, gate2 = h.chunk(6, dim=-1)  # (B, width)
         h = self.attn(modulate(self.norm1(x), shift1, scale1))
         x = x + gate1[:, None] * h
         h = self.ffn(modulate(self.norm2(x), shift2, scale2))
         return x + gate2[:, None] * h
 
 
-class Condition2(nn.Module):
-    def forward(self, time: Tensor, label: Tensor) -> Tensor:
-        x = time + label[:, None]
-        return F.silu(x)
-
-
 class NerfBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, cond_width: int, grid: tuple[int, int], cond_grid: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.weights = Linear(96, 1024)
-        self.norm = RMSNorm(16)
-        self.up = CellMatmul(grid=(8, 8), cell=4)
-        self.down = CellMatmul(grid=(8, 8), cell=4)
+        hidden = 2 * width
+        self.weights = Linear(cond_width, 2 * hidden * width)
+        self.norm = RMSNorm(width)
+        self.up = CellMatmul(grid=cond_grid, cell=grid[0] // cond_grid[0])
+        self.down = CellMatmul(grid=cond_grid, cell=grid[0] // cond_grid[0])
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        h = self.weights(cond)  # (B, 8x8, 1024)
-        a, b = h.chunk(2, dim=-1)  # (B, 8x8, 512)
+        h = self.weights(cond)  # (B, N, 2 * hidden * width)
+        a, b = h.chunk(2, dim=-1)  # (B, N, hidden * width)
         h = normalize(a, columns=32)
         b2 = normalize(b, columns=16)
-        h = self.up(self.norm(x), h)  # (B, 32x32, 32)
-        h = self.down(F.silu(h), b2)  # (B, 32x32, 16)
+        h = self.up(self.norm(x), h)  # (B, N, hidden)
+        h = self.down(F.silu(h), b2)  # (B, N, width)
         return x + h
 
 
@@ -133,18 +129,22 @@ class PixnerdTiny(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.label = LabelTable(96, classes=10)
-        self.time = TimeMlp()
+        self.time = TimeMlp(width=96)
         self.cond = Condition()
-        self.embed = JitEmbed()
+        self.embed = JitEmbed(channels=3, patch=4, width=96)
         self.body = Group(
-            stage=nn.ModuleList(JitBlock() for _ in range(3)),
-            s=Condition2(),
+            stage=nn.ModuleList(
+                JitBlock(width=96, cond_width=96, heads=3, grid=(8, 8)) for _ in range(3)
+            ),
+            s=Condition(),
         )
         self.head = Group(
             pixels=Patchify(patch=1),
             placed=ConcatCosines(grid=(32, 32), period=4, frequencies=8),
             lift=Linear(67, 16),
-            stage=nn.ModuleList([NerfBlock()]),
+            stage=nn.ModuleList([
+                NerfBlock(width=16, cond_width=96, grid=(32, 32), cond_grid=(8, 8))
+            ]),
             normed=RMSNorm(16),
             out=Linear(16, 3, init="zero"),
             image=Unpatchify(grid=(32, 32), patch=1),

@@ -30,49 +30,47 @@ from archspec.nn import (
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int) -> None:
         super().__init__()
-        self.patches = Patchify(patch=2)
-        self.widen = Linear(12, 1024, init="truncated")
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width, init="truncated")
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 12)
-        return self.widen(x)  # (B, 16x16, 1024)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        return self.widen(x)  # (B, N, width)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int], prefix: int) -> None:
         super().__init__()
-        self.qkv = Linear(1024, 3072, bias=False, init="truncated")
-        self.mix = Attend(1024, heads=16, grid=(16, 16), prefix=2)
-        self.out = Linear(1024, 1024, init="truncated")
-        self.drop = nn.Dropout(0.0)
+        self.qkv = Linear(width, 3 * width, bias=False, init="truncated")
+        self.mix = Attend(width, heads=heads, grid=grid, prefix=prefix)
+        self.out = Linear(width, width, init="truncated")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 2+16x16, 3072)
-        x = self.mix(x)  # (B, 2+16x16, 1024)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(1024, 4096, init="truncated")
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(4096, 1024, init="truncated")
+        self.up = Linear(width, 4 * width, init="truncated")
+        self.down = Linear(4 * width, width, init="truncated")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 2+16x16, 4096)
-        return self.down(self.drop(F.gelu(x)))  # (B, 2+16x16, 1024)
+        x = self.up(x)  # (B, N, 4 * width)
+        return self.down(F.gelu(x))  # (B, N, width)
 
 
 class PlainBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int], prefix: int) -> None:
         super().__init__()
-        self.norm1 = LayerNorm(1024)
-        self.attn = Attention()
-        self.norm2 = LayerNorm(1024)
-        self.ffn = Mlp()
+        self.norm1 = LayerNorm(width)
+        self.attn = Attention(width, heads, grid, prefix)
+        self.norm2 = LayerNorm(width)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(self.norm1(x))
@@ -80,20 +78,22 @@ class PlainBlock(nn.Module):
 
 
 class ConcatLinear(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, skip_width: int) -> None:
         super().__init__()
-        self.out = Linear(2048, 1024, init="truncated")
+        self.out = Linear(width + skip_width, width, init="truncated")
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = torch.cat([x, skip], dim=-1)  # (B, 2+16x16, 2048)
-        return self.out(x)  # (B, 2+16x16, 1024)
+        x = torch.cat([x, skip], dim=-1)  # (B, N, width + skip_width)
+        return self.out(x)  # (B, N, width)
 
 
 class SkipBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, skip_width: int, heads: int, grid: tuple[int, int], prefix: int
+    ) -> None:
         super().__init__()
-        self.fuse = ConcatLinear()
-        self.block = PlainBlock()
+        self.fuse = ConcatLinear(width, skip_width)
+        self.block = PlainBlock(width, heads, grid, prefix)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.block(self.fuse(x, skip))
@@ -105,7 +105,7 @@ class UvitL2(nn.Module):
         self.label = LabelTable(1024, classes=1000)
         self.time = Sinusoid(1024, scale=999.0)
         self.embed = Group(
-            patches=JitEmbed(),
+            patches=JitEmbed(channels=3, patch=2, width=1024),
             timed=AddPrefix(1024, tokens=1, learned=False),
             labelled=AddPrefix(1024, tokens=1, learned=False),
             placed=AddPositions(1024, tokens=258),
@@ -113,13 +113,18 @@ class UvitL2(nn.Module):
         self.body = Group(
             down=nn.ModuleList([
                 Group(
-                    stage=nn.ModuleList(PlainBlock() for _ in range(10)),
+                    stage=nn.ModuleList(
+                        PlainBlock(width=1024, heads=16, grid=(16, 16), prefix=2) for _ in range(10)
+                    ),
                 ),
             ]),
-            middle=nn.ModuleList([PlainBlock()]),
+            middle=nn.ModuleList([PlainBlock(width=1024, heads=16, grid=(16, 16), prefix=2)]),
             up=nn.ModuleList([
                 Group(
-                    stage=nn.ModuleList(SkipBlock() for _ in range(10)),
+                    stage=nn.ModuleList(
+                        SkipBlock(width=1024, skip_width=1024, heads=16, grid=(16, 16), prefix=2)
+                        for _ in range(10)
+                    ),
                 ),
             ]),
         )

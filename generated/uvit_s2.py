@@ -29,49 +29,47 @@ from archspec.nn import (
 
 
 class JitEmbed(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int, patch: int, width: int) -> None:
         super().__init__()
-        self.patches = Patchify(patch=2)
-        self.widen = Linear(12, 512, init="truncated")
+        self.patches = Patchify(patch=patch)
+        self.widen = Linear(channels * patch**2, width, init="truncated")
 
     def forward(self, z: Tensor) -> Tensor:
-        x = self.patches(z)  # (B, 16x16, 12)
-        return self.widen(x)  # (B, 16x16, 512)
+        x = self.patches(z)  # (B, N, channels * patch**2)
+        return self.widen(x)  # (B, N, width)
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int], prefix: int) -> None:
         super().__init__()
-        self.qkv = Linear(512, 1536, bias=False, init="truncated")
-        self.mix = Attend(512, heads=8, grid=(16, 16), prefix=1)
-        self.out = Linear(512, 512, init="truncated")
-        self.drop = nn.Dropout(0.0)
+        self.qkv = Linear(width, 3 * width, bias=False, init="truncated")
+        self.mix = Attend(width, heads=heads, grid=grid, prefix=prefix)
+        self.out = Linear(width, width, init="truncated")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.qkv(x)  # (B, 1+16x16, 1536)
-        x = self.mix(x)  # (B, 1+16x16, 512)
-        return self.drop(self.out(x))
+        x = self.qkv(x)  # (B, N, 3 * width)
+        x = self.mix(x)  # (B, N, width)
+        return self.out(x)
 
 
 class Mlp(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(512, 2048, init="truncated")
-        self.drop = nn.Dropout(0.0)
-        self.down = Linear(2048, 512, init="truncated")
+        self.up = Linear(width, 4 * width, init="truncated")
+        self.down = Linear(4 * width, width, init="truncated")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, 1+16x16, 2048)
-        return self.down(self.drop(F.gelu(x)))  # (B, 1+16x16, 512)
+        x = self.up(x)  # (B, N, 4 * width)
+        return self.down(F.gelu(x))  # (B, N, width)
 
 
 class PlainBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, grid: tuple[int, int], prefix: int) -> None:
         super().__init__()
-        self.norm1 = LayerNorm(512)
-        self.attn = Attention()
-        self.norm2 = LayerNorm(512)
-        self.ffn = Mlp()
+        self.norm1 = LayerNorm(width)
+        self.attn = Attention(width, heads, grid, prefix)
+        self.norm2 = LayerNorm(width)
+        self.ffn = Mlp(width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(self.norm1(x))
@@ -79,20 +77,22 @@ class PlainBlock(nn.Module):
 
 
 class ConcatLinear(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, skip_width: int) -> None:
         super().__init__()
-        self.out = Linear(1024, 512, init="truncated")
+        self.out = Linear(width + skip_width, width, init="truncated")
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = torch.cat([x, skip], dim=-1)  # (B, 1+16x16, 1024)
-        return self.out(x)  # (B, 1+16x16, 512)
+        x = torch.cat([x, skip], dim=-1)  # (B, N, width + skip_width)
+        return self.out(x)  # (B, N, width)
 
 
 class SkipBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, width: int, skip_width: int, heads: int, grid: tuple[int, int], prefix: int
+    ) -> None:
         super().__init__()
-        self.fuse = ConcatLinear()
-        self.block = PlainBlock()
+        self.fuse = ConcatLinear(width, skip_width)
+        self.block = PlainBlock(width, heads, grid, prefix)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.block(self.fuse(x, skip))
@@ -103,20 +103,25 @@ class UvitS2(nn.Module):
         super().__init__()
         self.time = Sinusoid(512, scale=999.0)
         self.embed = Group(
-            patches=JitEmbed(),
+            patches=JitEmbed(channels=3, patch=2, width=512),
             timed=AddPrefix(512, tokens=1, learned=False),
             placed=AddPositions(512, tokens=257),
         )
         self.body = Group(
             down=nn.ModuleList([
                 Group(
-                    stage=nn.ModuleList(PlainBlock() for _ in range(6)),
+                    stage=nn.ModuleList(
+                        PlainBlock(width=512, heads=8, grid=(16, 16), prefix=1) for _ in range(6)
+                    ),
                 ),
             ]),
-            middle=nn.ModuleList([PlainBlock()]),
+            middle=nn.ModuleList([PlainBlock(width=512, heads=8, grid=(16, 16), prefix=1)]),
             up=nn.ModuleList([
                 Group(
-                    stage=nn.ModuleList(SkipBlock() for _ in range(6)),
+                    stage=nn.ModuleList(
+                        SkipBlock(width=512, skip_width=512, heads=8, grid=(16, 16), prefix=1)
+                        for _ in range(6)
+                    ),
                 ),
             ]),
         )

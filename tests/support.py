@@ -64,8 +64,15 @@ def interpret(graph, module, inputs):
     for node in graph.nodes:
         arguments = {port: values[edge] for port, edge in node.inputs.items()}
         if isinstance(node.callee, Graph):
-            inner = interpret(node.callee, module.get_submodule(node.key), arguments.values())
+            is_idle = node.block is None and all(
+                op.changes_nothing() for _, op in node.primitives()
+            )
+            built = None if is_idle else module.get_submodule(node.key)
+            inner = interpret(node.callee, built, arguments.values())
             result = tuple(inner.values())
+        elif node.callee.changes_nothing():
+            assert node.key not in dict(module.named_modules() if module else ()), node.path
+            result = next(iter(arguments.values()))
         elif isinstance(call := node.callee.emit(**node.input_types), Formula):
             names = {"torch": torch, "F": F, **vars(archspec.nn), **arguments}
             result = eval(call.template.format(**{port: port for port in arguments}), names)

@@ -46,7 +46,7 @@ def test_compile_checks_for_stale_files_and_spares_other_ones(cli, write):
 
 def test_the_same_bytes_in_any_process():
     script = "import archspec; from archspec.codegen.source import generate as g; "
-    script += "print(g(archspec.load('pixelu_b16', depths=[2, 2, 4, 2, 2]).graph).text, end='')"
+    script += "print(g(archspec.load('pixelu_b16', depths=[2, 2, 4, 2, 2])).text, end='')"
     texts = {
         subprocess.check_output([sys.executable, "-c", script], env={"PYTHONHASHSEED": seed})
         for seed in ("1", "2")
@@ -56,7 +56,7 @@ def test_the_same_bytes_in_any_process():
 
 def test_depth_adds_no_lines():
     def lines(depths):
-        return len(generate(archspec.load("pixelu_b16", depths=depths).graph).text.splitlines())
+        return len(generate(archspec.load("pixelu_b16", depths=depths)).text.splitlines())
 
     assert lines([40, 80, 40]) == lines([4, 8, 4])
 
@@ -72,7 +72,7 @@ nodes:
   narrow: {{op: linear, width: 12}}
   image: {{op: unpatchify, patch: 2}}
 """
-    source = generate(archspec.load(write(text)).graph).text
+    source = generate(archspec.load(write(text))).text
     assert source.count("class Swiglu") == 1
     assert "hidden = 8 * width // 3\n        self.up = Linear(width, 2 * hidden)" in source
     assert "self.b = Swiglu(width=40)" in source

@@ -118,7 +118,7 @@ def test_a_choice_also_takes_the_users_own_module(write):
         modules:
           product: {inputs: [x, skip], nodes: {out: {op: multiply, in: [x, skip]}}}
     """
-    assert "return x * skip" in generate(archspec.load(write(text)).graph).text
+    assert "return x * skip" in generate(archspec.load(write(text))).text
 
 
 def test_inputs_named_like_outputs_are_carried(write):
@@ -168,7 +168,7 @@ def test_a_stored_spec_stands_alone(path):
     again = load_stored(text, "stored")
     assert architecture(again.graph) == architecture(spec.graph)
     assert (again.train, again.sample) == (spec.train, spec.sample)
-    assert generate(again.graph) == generate(spec.graph)
+    assert generate(again) == generate(spec)
     assert stored_text(again) == text
 
 

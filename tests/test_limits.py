@@ -101,7 +101,7 @@ def test_files_that_build_on_each_other(write, key):
 def test_ten_times_the_blocks_take_ten_times_the_work_or_less():
     def work(times):
         depths = [8 * times, 20 * times, 8 * times]
-        return calls_in(lambda: generate(archspec.load("pixelu_h16", depths=depths).graph))
+        return calls_in(lambda: generate(archspec.load("pixelu_h16", depths=depths)))
 
     work(1)  # which reads the files
     assert work(10) < 10 * work(1) and work(50) < 10 * work(5)

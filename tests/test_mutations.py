@@ -47,7 +47,7 @@ def edited(draw, content):
 
 
 def use(spec):
-    assert generate(spec.graph).text and info_text(spec, 1).encode() and stored_text(spec).encode()
+    assert generate(spec).text and info_text(spec, 1).encode() and stored_text(spec).encode()
 
 
 @settings(max_examples=400)

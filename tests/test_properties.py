@@ -35,7 +35,7 @@ EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}  # a drawn graph may square un
 PIXELU = YAML(typ="safe").load(
     stored_text(archspec.load("pixelu_tiny", repa_depth=2, context_tokens=2))
 )
-PIXELU_SOURCE = generate(load_data(PIXELU).graph)
+PIXELU_SOURCE = generate(load_data(PIXELU))
 
 
 def assert_sound(spec):
@@ -52,7 +52,7 @@ def assert_sound(spec):
     missed = [key for key, param in model.named_parameters() if param.grad is None]
     # No gradient flows through a choice of keys, so a drawn graph's scores may get none.
     assert missed == [] or any(isinstance(n.outputs.get("x"), Keys) for n in spec.graph.nodes)
-    assert generate(load_stored(stored_text(spec), "again").graph) == generate(spec.graph)
+    assert generate(load_stored(stored_text(spec), "again")) == generate(spec)
     return model
 
 
@@ -104,7 +104,7 @@ def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
         assert error.problems
         assert all(re.match(r"drawn\.yaml:\d+:\d+: \S", str(problem)) for problem in error.problems)
     else:
-        ast.parse(generate(spec.graph).text)
+        ast.parse(generate(spec).text)
 
 
 @settings(max_examples=60)
@@ -146,7 +146,7 @@ def test_no_text_becomes_code(path, text, as_key):
         spec = load_data(changed(PIXELU, path, value=text, key=text if as_key else None))
     except archspec.SpecError:
         return
-    source = generate(spec.graph)
+    source = generate(spec)
     # The spec's name becomes the class's, letters and digits only. Nothing else may differ.
     plain = PIXELU_SOURCE
     assert source.class_name.isalnum()

@@ -17,7 +17,7 @@ def write_generated(spec: Spec, folder: Path, taken: Collection[Path], only_chec
     path = folder / (re.sub(r"\W", "_", spec.name) + ".py")
     if path in taken:
         raise InputError(f"two specs would both be written to {path}\n  hint: rename one")
-    text = generate(spec.graph).text
+    text = generate(spec).text
     if path.exists() and not _is_generated(path):
         raise InputError(f"{path} exists and was not generated\n  hint: move it, or choose --out")
     if not path.exists() or path.read_text(errors="replace") != text:

@@ -2,19 +2,22 @@
 
 import ast
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from archspec.codegen.branches import Plan, Statement
 from archspec.codegen.classes import Class, Classes
-from archspec.codegen.constructor import INDENT
 from archspec.codegen.imports import Imports
-from archspec.codegen.names import WIDTH, Names, attribute, literal
+from archspec.codegen.layout import INDENT, fits
+from archspec.codegen.names import attribute, literal, stem
 from archspec.codegen.schedule import Read, Schedule, Step, carried
+from archspec.codegen.sizes import is_traced, text_of
 from archspec.graph.ir import PREDICTION, Edge, Node, Path
-from archspec.graph.op import MAIN, Op, ports
-from archspec.graph.types import Image, Keys, Label, Scores, Tokens, dimensions
+from archspec.graph.op import MAIN
+from archspec.graph.types import Image, Keys, Label, Scores, Tokens, Vector, dimensions
 
 _LONGEST_NESTED = 44  # characters of a call that is written inside the next one
+_AXES: dict[type, str] = {Tokens: "NC", Vector: "C", Image: "CHW"}
 
 
 @dataclass
@@ -25,41 +28,45 @@ class _Line:
 
     def __str__(self) -> str:
         code = "    " * self.depth + self.text
-        fits = INDENT + len(f"{code}  # {self.comment}") <= WIDTH
-        return f"{code}  # {self.comment}" if self.comment and fits else code
+        commented = f"{code}  # {self.comment}"
+        return commented if self.comment and fits(commented) else code
 
 
 class Forward:
     """Writes one `forward`. A model's takes `outputs`, and computes side outputs only if asked."""
 
-    def __init__(
-        self, cls: Class, classes: Classes, names: Names, imports: Imports, is_model: bool
-    ) -> None:
-        self.cls, self.classes, self.is_model = cls, classes, is_model
-        self.graph, self.names = cls.graph, names
-        self.select = imports.use("archspec.nn.select") if is_model else ""
-        self.check = imports.use("archspec.nn.check_inputs") if is_model else ""
-        names.taken |= {"block", "outputs", "results", self.select, self.check}
-        self.schedule = Schedule(self.graph, is_model, lambda node: not classes.formula(node))
-        self.index = {node.path: index for index, node in enumerate(self.graph.nodes)}
-        self.near = {Edge((), n, kind): names.fresh(n) for n, kind in self.graph.inputs.items()}
+    def __init__(self, cls: Class, classes: Classes, imports: Imports) -> None:
+        self.cls, self.is_model, self.plan = cls, cls.is_model, Plan(cls, classes.call)
+        self.graph, self.names = self.plan.graph, cls.names
+        self.select = imports.use("archspec.nn.select")
+        self.check = imports.use("archspec.nn.check_inputs")
+        calls = {path: self.plan.statements[path][0].value for path in cls.layers}
+        optional = {path for path in cls.merged.nodes if not cls.merged.is_plain(path)}
+        self.schedule = Schedule(self.graph, self.is_model, calls, optional)
+        self.nodes = {node.path: node for node in self.graph.nodes}
+        self.near = {Edge((), n, kind): cls.inputs[n] for n, kind in self.graph.inputs.items()}
         self.inputs = list(self.near.values())
         self.far: dict[Edge, str] = {}
         # The reused variables, and the last step that needs what each now holds.
         self.busy = dict.fromkeys(["x", "h"], -1)
         self.busy |= {n: self.schedule.last_use(e) for e, n in self.near.items() if n in self.busy}
-        names.taken |= set(self.busy)
+        self.names.taken |= set(self.busy)
         self.lists: dict[Path, tuple[str, list[Edge]]] = {}
         self.loop_variables: dict[str, str] = {}  # loops do not nest, so they share these
         self.lines: list[_Line] = []
         self.depth = 0
+        self.open = ""  # the condition of an `if` that the last line is in, and that has no `else`
 
     def signature(self) -> tuple[list[str], str]:
         """The parameters after `self`, and the return type."""
         parameters = [f"{name}: Tensor" for name in self.inputs]
         if not self.is_model:
-            tensors = ", ".join("Tensor" for _ in self.graph.outputs)
-            return parameters, f"tuple[{tensors}]" if len(self.graph.outputs) > 1 else tensors
+            merged = self.cls.merged
+            for position, port in enumerate(self.cls.inputs):
+                parameters[position] += " | None = None" * (merged.rows_with(port) != merged.rows)
+            counts = sorted({len(statement.outputs) for statement in self.plan.returns})
+            kinds = [f"tuple[{', '.join(['Tensor'] * n)}]" if n > 1 else "Tensor" for n in counts]
+            return parameters, " | ".join(kinds)
         labels = list(self.graph.inputs.values())[2:]
         if labels in ([], [Label(0)]):  # a caller with no labels need not pass any
             parameters[2:] = [
@@ -99,7 +106,11 @@ class Forward:
             if (steps[position[edge.source]].section if edge.source else ()) == section
         }
         if not self.is_model:
-            self._finish("return ", ", ".join(ready.values()))
+            *early, last = self.plan.returns
+            for statement in early:
+                self._write(f"if {statement.condition.format(**ready)}:")
+                self._write(f"    return {statement.value.format(**ready)}")
+            self._finish("return ", last.value.format(**ready))
         elif section:
             for name, variable in ready.items():
                 is_final = not self.schedule.reads[self.graph.outputs[name]] and len(ready) == 1
@@ -114,8 +125,8 @@ class Forward:
 
     def _finish(self, start: str, value: str) -> None:
         """Write `start` and `value`, in place of a last line that only assigns to `value`."""
-        last = self.lines[-1]
-        if last.depth == self.depth and last.text.startswith(f"{value} = "):
+        last = self.lines[-1] if self.lines else None
+        if last and last.depth == self.depth and last.text.startswith(f"{value} = "):
             last.text = start + last.text.removeprefix(f"{value} = ")
         else:
             self._write(start + value)
@@ -123,15 +134,46 @@ class Forward:
     def _call(self, step: Step, position: int) -> None:
         [node] = step.nodes
         arguments = {port: self._value(node, port) for port in node.inputs}
-        call = self._expression(node, attribute(node.path), arguments)
-        if self._nests(node, call, position):
-            self.near[node.edges[0]] = call
+        statements = [
+            replace(
+                statement,
+                condition=statement.condition.format(**arguments),
+                value=statement.value.format(attribute(node.path), **arguments),
+            )
+            for statement in self.plan.statements[node.path]
+        ]
+        if self._nests(node, statements[0].value, position):
+            self.near[node.edges[0]] = statements[0].value
             return
         self._open_list(node)
-        targets = [self._target(edge, position) for edge in node.edges]
-        self._write(f"{', '.join(targets)} = {call}", self._comment(step))
-        self._append(node, targets[0])
+        kept = {s.outputs[0]: node.inputs[s.passes] for s in statements if s.passes}
+        targets = {e.port: self._target(e, position, kept.get(e.port)) for e in node.edges}
+        self._assign(statements, targets, self._comment(step))
+        self._append(node, targets[node.edges[0].port])
         self._keep(node)
+
+    def _assign(self, statements: list[Statement], targets: dict[str, str], comment: str) -> None:
+        cases = [
+            (each.condition, ", ".join(targets[port] for port in each.outputs), each.value)
+            for each in statements
+        ]
+        match cases:
+            case [_, *_, (_, target, value)] if target == value:
+                cases.pop()
+        match cases:
+            case [("", target, value)]:
+                self._write(f"{target} = {value}", comment)
+                return
+            case [(condition, target, value), ("", same, other)] if target == same:
+                line = f"{target} = {value} if {condition} else {other}"
+                if fits(line, INDENT + 4 * self.depth) and " if " not in value:
+                    self._write(line, comment)
+                    return
+        for number, (condition, target, value) in enumerate(cases):
+            if number or condition != self.open or len(cases) > 1:
+                self._write(f"{'el' * (number > 0)}if {condition}:" if condition else "else:")
+            self._write(f"    {target} = {value}", "" if number else comment)
+        self.open = cases[0][0] if len(cases) == 1 else ""
 
     def _loop(self, step: Step, position: int) -> None:
         first, last = step.nodes[0], step.nodes[-1]
@@ -155,7 +197,7 @@ class Forward:
             is_spent = reads[edge] == 1 and self.schedule.last_use(edge) == position
             if not (is_spent and variable == self.near[edge] and variable.isidentifier()):
                 free = [name for name, until in self.busy.items() if until < position]
-                fresh = free[0] if free else self.names.fresh(_stem(first.path))
+                fresh = free[0] if free else self.names.fresh(stem(first.path))
                 self._write(f"{fresh} = {variable}")
                 variable = fresh
             if variable in self.busy:
@@ -170,23 +212,11 @@ class Forward:
         over = f"zip({over}, strict=True)" if len(sequences) > 1 else over
         self._write(f"for {', '.join(sequences)} in {over}:", self._comment(step))
         self.depth += 1
-        call = self._expression(first, "block", {port: arguments[port] for port in first.inputs})
+        call = self.plan.statements[first.path][0].value.format("block", **arguments)
         self._write(f"{', '.join(targets[port] for port in last.outputs)} = {call}")
         self._append(first, targets[first.edges[0].port])
         self.depth -= 1
         self._keep(last)
-
-    def _expression(self, node: Node, layer: str, arguments: dict[str, str]) -> str:
-        if formula := self.classes.formula(node):
-            return formula.template.format(**arguments)
-        # After an absent optional input, a primitive's layer gets the others by name.
-        order = (
-            [port.name for port in ports(type(node.callee))]
-            if isinstance(node.callee, Op)
-            else list(arguments)
-        )
-        texts = [v if order[i] == p else f"{p}={v}" for i, (p, v) in enumerate(arguments.items())]
-        return f"{layer}({', '.join(texts)})"
 
     def _value(self, node: Node, port: str) -> str:
         edge = node.inputs[port]
@@ -196,8 +226,13 @@ class Forward:
         """Whether `call` is best written inside the next one: it is short and changes no shape."""
         edge, steps = node.edges[0], self.schedule.steps
         reads = self.schedule.reads[edge]
+        if not len(node.outputs) == len(reads) == 1:
+            return False
+        own, theirs = (self.cls.merged.branches[n.path] for n in (node, reads[0].node))
         return (
-            len(node.outputs) == len(reads) == 1
+            [branch.rows for branch in own] == [branch.rows for branch in theirs if branch.call]
+            and all((node.path, edge.port) not in b.reads.values() for b in theirs if not b.call)
+            and len(own) == 1
             and node.block is None
             and edge not in self.schedule.listed
             and self.schedule.last_use(edge) == position + 1 < len(steps)
@@ -208,16 +243,23 @@ class Forward:
             and isinstance(ast.parse(call, mode="eval").body, ast.Call)
         )
 
-    def _target(self, edge: Edge, position: int) -> str:
-        """The variable for `edge`: `x` or `h` along the trunk, else a name from the spec."""
+    def _target(self, edge: Edge, position: int, kept: Edge | None) -> str:
+        """The variable for `edge`: `x` or `h` along the trunk, else a name from the spec.
+
+        Instances without its node pass `kept` on, which takes no line if the variable is the same.
+        """
         reads, until = self.schedule.near_reads(edge), self.schedule.last_use(edge)
         outputs = [name for name, output in self.graph.outputs.items() if output == edge]
-        is_main = len(self.graph.nodes[self.index[edge.source]].outputs) == 1 or edge.port == MAIN
+        is_main = len(self.nodes[edge.source].outputs) == 1 or edge.port == MAIN
         is_passing = until == position + 1 and all(len(read.node.inputs) == 1 for read in reads)
         is_trunk = is_main and (is_passing or isinstance(edge.type, Tokens | Image))
         free = [name for name, busy in self.busy.items() if busy <= position]
         if until < 0 and not self.schedule.reads[edge] and edge not in self.schedule.listed:
             name = "_"
+        elif kept and self._ends(kept, position):
+            name = self.near[kept]
+            if name in self.busy:
+                self.busy[name] = max(until, position)
         elif outputs and self.is_model:
             name = self.names.fresh(outputs[0])
         elif is_trunk and free and (reads or outputs or edge in self.schedule.listed):
@@ -226,9 +268,14 @@ class Forward:
         elif not is_main and self._is_spent(edge.port, position):
             name = edge.port
         else:
-            name = self.names.fresh(_stem(edge.source) if is_main else edge.port)
+            name = self.names.fresh(stem(edge.source) if is_main else edge.port)
         self.near[edge] = name
         return name
+
+    def _ends(self, edge: Edge, position: int) -> bool:
+        """Whether `edge` has a variable that nothing needs after this step."""
+        is_kept = edge in self.far or self.busy.get(self.near[edge], position) > position
+        return not is_kept and self.schedule.last_use(edge) == position
 
     def _is_spent(self, variable: str, position: int) -> bool:
         """Whether `variable` has held keys or scores, and nothing will read those again."""
@@ -252,7 +299,7 @@ class Forward:
                     section = self.schedule.steps[self.schedule.position[far[0].node.path]].section
                     wanted = f"{section[0]}_tap" if section else far[0].port
                     self.far[edge] = self.names.fresh(
-                        _stem(edge.source) if wanted == MAIN else wanted
+                        stem(edge.source) if wanted == MAIN else wanted
                     )
                     self._write(f"{self.far[edge]} = {self.near[edge]}")
 
@@ -286,35 +333,38 @@ class Forward:
         return attribute(repeat) + _slice(start, stop, self.schedule.lengths[repeat])
 
     def _comment(self, step: Step) -> str:
-        first, last = step.nodes[0].block, step.nodes[-1].block
-        blocks = f"block {first}" if first == last else f"blocks {first} to {last}"
-        return ", ".join(
-            filter(None, ["" if first is None else blocks, self._shape(step.nodes[-1])])
-        )
+        numbers = [node.block for node in step.nodes if node.block is not None]
+        blocks = f"blocks {numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else ""
+        blocks = f"block {numbers[0]}" if len(numbers) == 1 else blocks
+        return ", ".join(filter(None, [blocks, self._shape(step.nodes[-1])]))
 
     def _shape(self, node: Node) -> str:
-        """The output's shape, if it is news, with the class's arguments where instances differ."""
-        twins = [graph.nodes[self.index[node.path]] for graph in self.cls.instances]
-        shapes = [dimensions(twin.edges[0].type) for twin in twins]
-        before = [
-            dimensions(edge.type) for twin in twins for edge in list(twin.inputs.values())[:1]
-        ]
-        if shapes == before or len(set(map(len, shapes))) > 1:
-            return ""
-        texts = [
-            str(column[0])
-            if len(set(column)) == 1
-            else self.cls.width_text(column) or ("N" if isinstance(column[0], str) else "C")
-            for column in zip(*shapes, strict=True)
-        ]
-        return f"({', '.join(['B', *texts])})"
+        """The output's shape, if it is news."""
+        twins = self.cls.merged.nodes[node.path]
+        shape = self._dimensions({row: twin.edges[0] for row, twin in twins.items()})
+        before = {
+            row: edge for row, twin in twins.items() for edge in list(twin.inputs.values())[:1]
+        }
+        is_news = shape is not None and shape != self._dimensions(before)
+        return f"({', '.join(['B', *(shape or [])])})" if is_news else ""
+
+    def _dimensions(self, edges: dict[int, Edge]) -> list[str] | None:
+        """In numbers for a model, and for a module in the names that its constructor has."""
+        kinds = {row: self.cls.traces[row].type_of(edge) for row, edge in edges.items()}
+        if self.is_model:
+            return [str(size) for kind in kinds.values() for size in dimensions(kind)]
+        if len(classes := {type(kind) for kind in kinds.values()}) != 1:
+            return None
+        if not (axes := _AXES.get(classes.pop())):
+            return None
+        widths = {row: kind.shape[axes.index("C")] for row, kind in kinds.items()}
+        texts = [text_of(width) for width in sorted(widths.values(), key=is_traced, reverse=True)]
+        width = self.cls.arguments.find(widths, texts) or "C"
+        return [width if axis == "C" else axis for axis in axes]
 
     def _write(self, text: str, comment: str = "") -> None:
         self.lines.append(_Line(text, comment, self.depth))
-
-
-def _stem(path: Path) -> str:
-    return next(step for step in reversed(path) if isinstance(step, str))
+        self.open = ""
 
 
 def _slice(start: int, stop: int, length: int) -> str:

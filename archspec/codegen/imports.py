@@ -1,5 +1,6 @@
 """The import lines of a generated file."""
 
+import sys
 from collections import defaultdict
 
 from archspec.codegen.names import WIDTH, Names, identifier
@@ -11,6 +12,7 @@ class Imports:
         self._modules: set[str] = set()
         self._members: dict[str, dict[str, str]] = defaultdict(dict)
         self._members["torch"] = {"Tensor": "Tensor", "nn": "nn"}
+        self._members["collections.abc"] = {"Sequence": "Sequence"}
 
     def use(self, dotted: str) -> str:
         """Import `torch`, `torch.nn.functional as F` or `archspec.nn.glu`; give its local name."""
@@ -26,7 +28,7 @@ class Imports:
         return self._members[module][member]
 
     def paragraphs(self) -> list[list[str]]:
-        """Those of torch, then the others, in the order that isort gives them."""
+        """Those of Python, of torch, then the others, in the order that isort gives them."""
         lines = [(module, f"import {module}") for module in sorted(self._modules)]
         for module, members in sorted(self._members.items()):
             order = sorted(members, key=lambda m: (not m.isupper(), m[0].islower(), m.lower()))
@@ -35,5 +37,10 @@ class Imports:
             if len(line) > WIDTH:
                 line = f"from {module} import (\n" + "".join(f"    {m},\n" for m in items) + ")"
             lines.append((module, line))
-        theirs = [line for module, line in lines if module.split(".")[0] == "torch"]
-        return [group for group in (theirs, [x for _, x in lines if x not in theirs]) if group]
+        groups: list[list[str]] = [[], [], []]
+        for module, line in lines:
+            package = module.split(".")[0].split()[0]
+            groups[0 if package in sys.stdlib_module_names else 1 + (package != "torch")].append(
+                line
+            )
+        return [group for group in groups if group]

@@ -43,6 +43,11 @@ def attribute(path: Path) -> str:
     return "self" + "".join(f"[{s}]" if isinstance(s, int) else f".{identifier(s)}" for s in path)
 
 
+def stem(path: Path) -> str:
+    """The last name in it."""
+    return next(step for step in reversed(path) if isinstance(step, str))
+
+
 def literal(value: object) -> str:
     match value:
         case tuple() | list():

@@ -1,7 +1,7 @@
 """The order of a `forward` method: which nodes form loops, and which values must be kept."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -41,8 +41,11 @@ class Schedule:
     name: the iterations of a stage that skips read in a list, and any other value in a variable.
     """
 
-    def __init__(self, graph: Graph, is_model: bool, is_layer: Callable[[Node], bool]) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: Graph, is_model: bool, calls: Mapping[Path, str], optional: Collection[Path]
+    ) -> None:
+        """`calls` are those of the layers, and `optional` the nodes that run under an `if`."""
+        self.graph, self._calls, self._optional = graph, calls, optional
         sections = _sections(graph) if is_model else {}
         order = sorted(graph.nodes, key=lambda node: _rank(sections.get(node.path, ())))
         self._next = dict(pairwise(node.path for node in order))
@@ -50,8 +53,12 @@ class Schedule:
         for node in order:
             for port, edge in node.inputs.items():
                 self.reads[edge].append(Read(node, port))
-        iterations = [node.path for node in graph.nodes if isinstance(node.path[-1], int)]
-        self.lengths = {path[:-1]: int(path[-1]) + 1 for path in iterations}  # of each repeat
+        self.lengths = {  # of each list of layers
+            path[:at]: step + 1
+            for path in calls
+            for at, step in enumerate(path)
+            if isinstance(step, int)
+        }
         self.lists = self._lists(order)
         self.listed = {edge for edges, _ in self.lists.values() for edge in edges}
 
@@ -59,8 +66,7 @@ class Schedule:
         for node in order:
             section = sections.get(node.path, ())
             last = self.steps[-1] if self.steps else None
-            in_reach = last and last.section == section and is_layer(last.nodes[-1])
-            if last and in_reach and is_layer(node) and self._continues(last, node):
+            if last and last.section == section and self._continues(last, node):
                 last.nodes.append(node)
             else:
                 self.steps.append(Step([node], section))
@@ -72,7 +78,7 @@ class Schedule:
     def is_far(self, edge: Edge, read: Read) -> bool:
         if edge in self.listed:
             return not (read.is_first and self._next.get(edge.source) == read.node.path)
-        if not edge.source or not isinstance(edge.type, Tokens):
+        if not edge.source or edge.source in self._optional or not isinstance(edge.type, Tokens):
             return False
         made, used = self.position[edge.source], self.position[read.node.path]
         crosses_loop = self._loops_before[used] > self._loops_before[made + 1]
@@ -122,7 +128,8 @@ class Schedule:
             return False
         links = carried(last, node)
         return (
-            (list(last.inputs), list(last.outputs)) == (list(node.inputs), list(node.outputs))
+            self._calls.get(last.path, "") == self._calls.get(node.path)
+            and (list(last.inputs), list(last.outputs)) == (list(node.inputs), list(node.outputs))
             and 0 < len(links) == len(set(links.values()))
             and (not step.is_loop or links == carried(step.nodes[-2], last))
             and all(

@@ -12,12 +12,12 @@ from typing import Any
 import jinja2
 
 from archspec.codegen.classes import Classes
-from archspec.codegen.constructor import constructor_lines, signature
+from archspec.codegen.constructor import Constructor
 from archspec.codegen.forward import Forward
 from archspec.codegen.imports import Imports
 from archspec.codegen.names import WIDTH, Names
 from archspec.codegen.ties import tie_lines
-from archspec.graph.ir import Graph
+from archspec.graph.checked import Spec
 
 
 @dataclass(frozen=True)
@@ -26,29 +26,27 @@ class Source:
     class_name: str
 
 
-def generate(graph: Graph, taken: Iterable[str] = ()) -> Source:
+def generate(spec: Spec, taken: Iterable[str] = ()) -> Source:
     """The source leaves the names in `taken` to whatever else will be in its file."""
     names = Names(taken)
     imports = Imports(names)
     imports.use("archspec.nn.check_inputs")
     imports.use("archspec.nn.select")
-    classes = Classes(graph, names, imports)
-    constructors = [
-        constructor_lines(cls, imports) + tie_lines(cls.graph, imports) for cls in classes
-    ]
+    classes = Classes(spec.graph, spec.document.modules, names, imports)
     views = []
-    for cls, constructor in zip(classes, constructors, strict=True):
-        forward = Forward(cls, classes, Names(names.taken), imports, is_model=cls.graph is graph)
+    for cls in classes:
+        constructor = Constructor(cls, classes, imports)
+        forward = Forward(cls, classes, imports)
         views.append(
             {
                 "name": cls.name,
-                "constructor_head": _head("__init__", signature(cls), "None"),
-                "constructor": constructor,
+                "constructor_head": _head("__init__", constructor.signature(), "None"),
+                "constructor": constructor.body() + tie_lines(cls.merged.instances[0], imports),
                 "forward_head": _head("forward", *forward.signature()),
                 "forward": forward.body(),
             }
         )
-    text = _template().render(cost=graph.cost, imports=imports.paragraphs(), classes=views)
+    text = _template().render(cost=spec.graph.cost, imports=imports.paragraphs(), classes=views)
     return Source(text, cls.name)
 
 

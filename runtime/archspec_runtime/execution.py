@@ -19,6 +19,7 @@ lazy from tqdm import tqdm
 
 from archspec import InputError
 from archspec.codegen.source import define, generate
+from archspec.graph.checked import Spec
 from archspec.graph.ir import Graph, Node
 from archspec.graph.passes import marks
 from archspec.graph.types import values
@@ -101,7 +102,7 @@ class Execution:
             kind = dtype if isinstance(module, nn.Linear | nn.Conv2d) else torch.float32
             for weight in module.parameters(recurse=False):
                 weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, kind), False)
-        is_as_built = _is_as_built(model, graph)
+        is_as_built = _is_as_built(model)
         twin = self.prepare(copy.deepcopy(model, weights).eval(), graph, is_as_built=is_as_built)
         for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
@@ -122,20 +123,20 @@ def can_compile(device: torch.device) -> bool:
     return device.type in _SECONDS_SAVED and has_headers and shutil.which(compiler) is not None
 
 
-def _is_as_built(model: nn.Module, graph: Graph) -> bool:
+def _is_as_built(model: Any) -> bool:
     """The graph says nothing about a model in which a user has swapped a layer or set a hook."""
     layers = dict(model.named_modules())
     if any(
         m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in layers.values()
     ):
         return False
-    return {key: type(layer) for key, layer in layers.items()} == _layer_types(graph)
+    return {key: type(layer) for key, layer in layers.items()} == _layer_types(model.spec)
 
 
 @lru_cache(maxsize=8)
-def _layer_types(graph: Graph) -> dict[str, type]:
+def _layer_types(spec: Spec) -> dict[str, type]:
     with uninitialised(), torch.random.fork_rng([]):
-        return {key: type(layer) for key, layer in define(generate(graph))().named_modules()}
+        return {key: type(layer) for key, layer in define(generate(spec))().named_modules()}
 
 
 def _kinds(blocks: list[Node]) -> int:

@@ -71,7 +71,7 @@ def _source(model: Any, template: str) -> str:
     """The generated model, after copies of the layers and the sampler that it runs on."""
     spec = spec_of(model)
     recipe = spec.sample
-    imported = [(m, a.name) for m, a in _imports(generate(spec.graph).text)]
+    imported = [(m, a.name) for m, a in _imports(generate(spec).text)]
     solvers = {name: SOLVERS[name] for name in ("euler", "heun", "adams", recipe.solver)}
     modules = [module for module, _ in imported] + [s.__module__ for s in solvers.values()]
     packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
@@ -84,7 +84,7 @@ def _source(model: Any, template: str) -> str:
         inlined.add(guidance.__name__, name)
     inlined.add(checksum.__module__, checksum.__name__)
     hidden = {*inlined.definitions, *_OURS} - {name for _, name in imported}
-    source = generate(spec.graph, taken=hidden)
+    source = generate(spec, taken=hidden)
     body = ast.parse(source.text).body
     first_class = next(node for node in body if isinstance(node, ast.ClassDef))
     kept = [
