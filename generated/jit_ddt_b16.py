@@ -56,7 +56,6 @@ class JitEmbed(nn.Module):
         patch: int,
         bottleneck: int,
         width: int,
-        widen_width: int,
         size: tuple[int, int],
         sincos: bool = True,
     ) -> None:
@@ -66,7 +65,7 @@ class JitEmbed(nn.Module):
             self.narrow = Linear(channels * patch**2, bottleneck, bias=False)
         else:
             self.narrow = None
-        self.widen = Linear(widen_width, width)
+        self.widen = Linear(bottleneck if bottleneck else channels * patch**2, width)
         if sincos:
             self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
         else:
@@ -152,7 +151,7 @@ class JitDdtB16(nn.Module):
         self.label = LabelTable(768, classes=1000)
         self.time = TimeMlp(width=768)
         self.cond = Condition()
-        self.embed = jit_embed(bottleneck=128, widen_width=128)
+        self.embed = jit_embed(bottleneck=128)
         self.body = Group(
             stage=nn.ModuleList(
                 [jit_block() for _ in range(4)] + [jit_block(prefix=32) for _ in range(4)]
@@ -162,7 +161,7 @@ class JitDdtB16(nn.Module):
         )
         self.context = AddPrefix(768, tokens=32)
         self.head = Group(
-            tokens=jit_embed(bottleneck=0, widen_width=768, sincos=False),
+            tokens=jit_embed(bottleneck=0, sincos=False),
             stage=nn.ModuleList(jit_block() for _ in range(4)),
             image=JitHead(width=768, cond_width=768, patch=16, channels=3, grid=(16, 16)),
         )

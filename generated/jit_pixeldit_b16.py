@@ -52,13 +52,7 @@ class Condition(nn.Module):
 
 class JitEmbed(nn.Module):
     def __init__(
-        self,
-        channels: int,
-        patch: int,
-        bottleneck: int,
-        width: int,
-        widen_width: int,
-        size: tuple[int, int],
+        self, channels: int, patch: int, bottleneck: int, width: int, size: tuple[int, int]
     ) -> None:
         super().__init__()
         self.patches = Patchify(patch=patch)
@@ -66,7 +60,7 @@ class JitEmbed(nn.Module):
             self.narrow = Linear(channels * patch**2, bottleneck, bias=False)
         else:
             self.narrow = None
-        self.widen = Linear(widen_width, width)
+        self.widen = Linear(bottleneck if bottleneck else channels * patch**2, width)
         self.placed = AddSincos(width, grid=(size[0] // patch, size[1] // patch))
 
     def forward(self, z: Tensor) -> Tensor:
@@ -192,7 +186,7 @@ class JitPixelditB16(nn.Module):
         self.label = LabelTable(768, classes=1000)
         self.time = TimeMlp(width=768)
         self.cond = Condition()
-        self.embed = jit_embed(patch=16, bottleneck=128, width=768, widen_width=128)
+        self.embed = jit_embed(patch=16, bottleneck=128, width=768)
         self.body = Group(
             stage=nn.ModuleList(
                 [jit_block() for _ in range(4)] + [jit_block(prefix=32) for _ in range(6)]
@@ -202,7 +196,7 @@ class JitPixelditB16(nn.Module):
         )
         self.context = AddPrefix(768, tokens=32)
         self.head = Group(
-            pixels=jit_embed(patch=1, bottleneck=0, width=16, widen_width=3),
+            pixels=jit_embed(patch=1, bottleneck=0, width=16),
             stage=nn.ModuleList(
                 PixelBlock(
                     width=16,

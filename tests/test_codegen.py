@@ -1,17 +1,23 @@
+import ast
 import copy
 import importlib.util
+import os
 import pickle
 import subprocess
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import support
 import torch
 from support import HEADER, ROOT, TINY, example_inputs, interpret, randomised
 
 import archspec
-from archspec.codegen.source import generate
+from archspec.codegen.source import define, generate
+from archspec.graph.ir import Graph
+from archspec.spec.loader import SHIPPED, specs_in
 
 
 def test_the_committed_files_are_current(cli):
@@ -48,7 +54,9 @@ def test_the_same_bytes_in_any_process():
     script = "import archspec; from archspec.codegen.source import generate as g; "
     script += "print(g(archspec.load('pixelu_b16', depths=[2, 2, 4, 2, 2])).text, end='')"
     texts = {
-        subprocess.check_output([sys.executable, "-c", script], env={"PYTHONHASHSEED": seed})
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
         for seed in ("1", "2")
     }
     assert len(texts) == 1
@@ -61,21 +69,113 @@ def test_depth_adds_no_lines():
     assert lines([40, 80, 40]) == lines([4, 8, 4])
 
 
-def test_instances_share_a_class_whose_arguments_are_what_differs(write):
-    text = f"""{HEADER}
-imports: [lib/blocks]
-nodes:
-  x: {{op: patchify, patch: 2}}
-  a: swiglu
-  wide: {{op: linear, width: 40}}
-  b: swiglu
-  narrow: {{op: linear, width: 12}}
-  image: {{op: unpatchify, patch: 2}}
-"""
-    source = generate(archspec.load(write(text))).text
-    assert source.count("class Swiglu") == 1
+def classes_of(spec):
+    """The generated classes by name."""
+    return vars(sys.modules[define(generate(spec)).__module__])
+
+
+def assert_runs_as_its_graph(spec):
+    """In training mode, so that the random draws must agree too."""
+    model, inputs = randomised(archspec.build(spec)), example_inputs(spec)
+    torch.manual_seed(0)
+    found = model(*inputs, outputs=list(spec.graph.outputs))
+    with mock.patch.object(support, "_layer", torch.random.fork_rng([])(support._layer)):
+        torch.manual_seed(0)
+        torch.testing.assert_close(found, interpret(spec.graph, model, inputs), rtol=0, atol=0)
+    return generate(spec).text
+
+
+@pytest.mark.parametrize("path", specs_in(SHIPPED), ids=lambda path: path.stem)
+def test_a_shipped_model_has_one_class_for_each_module_and_no_idle_layer(path):
+    spec = archspec.load(path)
+    source = generate(spec).text
+    modules = {node.callee.name for _, node in spec.graph.walk() if isinstance(node.callee, Graph)}
+    tree = ast.parse(source, feature_version=(3, 10))
+    assert sum(isinstance(node, ast.ClassDef) for node in tree.body) == len(modules) + 1
+    assert "Dropout(0.0)" not in source and "Identity" not in source
+
+
+def test_sizes_are_arguments_and_keep_their_expressions():
+    spec = archspec.load("jit_b16")
+    source = generate(spec).text
+    assert 'self.mod = Linear(cond_width, 6 * width, init="zero")' in source
     assert "hidden = 8 * width // 3\n        self.up = Linear(width, 2 * hidden)" in source
-    assert "self.b = Swiglu(width=40)" in source
+    assert "self.attn = Attention(width, heads, grid, prefix=prefix)" in source
+
+
+def test_a_class_builds_other_sizes_than_its_model_has():
+    other = randomised(archspec.build("jit_tiny", width=40, heads=5, image_size=16, patch=4))
+    block = classes_of(archspec.load("jit_b16"))["JitBlock"](40, 40, heads=5, grid=(4, 4))
+    block.load_state_dict(other.body[0].state_dict())
+    x, cond = torch.randn(2, 16, 40), torch.randn(2, 40)
+    assert torch.equal(block(x, cond), other.body[0](x, cond))
+
+
+def test_nodes_and_inputs_that_only_some_instances_have():
+    source = assert_runs_as_its_graph(archspec.load("ddpm_unet_tiny", dropout=0.1))
+    assert "cond: Tensor, skip: Tensor | None = None) -> Tensor:" in source
+    assert "if in_width + skip_width != width:\n            self.short = Linear(" in source
+    assert "if self.attn is not None:\n            x = self.attn(x)" in source
+
+
+def test_dropout_is_a_layer_only_where_it_acts():
+    spec = archspec.load("jit_tiny", depths=[3], dropout=0.25, dropped=[1])
+    assert_runs_as_its_graph(spec)
+    layers = archspec.build(spec).named_modules()
+    rates = {key: layer.p for key, layer in layers if isinstance(layer, torch.nn.Dropout)}
+    assert rates == {"body.1.attn.drop": 0.25, "body.1.ffn.drop": 0.25}
+
+
+def with_modules(write, modules, nodes):
+    """A spec that runs these nodes on a 4x4 grid of width 12."""
+    lines = ["x: {op: patchify, patch: 2}", *nodes, "image: {op: unpatchify, patch: 2}"]
+    text = f"{HEADER}imports: [lib/blocks]\nmodules:\n"
+    text += "".join(f"  {line}\n" for line in modules) + "nodes:\n"
+    return archspec.load(write(text + "".join(f"  {line}\n" for line in lines)))
+
+
+def test_a_module_that_does_nothing_is_left_out_unless_it_is_a_block(write):
+    modules = ["idle: {nodes: {drop: {op: dropout, p: 0}}}"]
+    nodes = ["once: idle", "stage: {op: idle, repeat: 2}", "group: {nodes: {inner: idle}}"]
+    spec = with_modules(write, modules, nodes)
+    assert_runs_as_its_graph(spec)
+    keys = [key for key, _ in archspec.build(spec).named_modules()]
+    assert keys == ["", "x", "stage", "stage.0", "stage.1", "image"]
+
+
+def test_an_iteration_without_layers_keeps_its_place(write):
+    nodes = ["steps: {op: dropout, p: 0.5 * ($i % 2), repeat: 5}"]
+    spec = with_modules(write, ["unused: {nodes: {a: silu}}"], nodes)
+    assert_runs_as_its_graph(spec)
+    assert [name for name, _ in archspec.build(spec).steps.named_children()] == ["1", "3"]
+
+
+def test_an_expression_that_fails_in_one_instance_is_not_emitted(write):
+    module = "m: {nodes: {a: {op: linear, width: 2 * $x.width if $x.width < 20 else 12}}}"
+    source = assert_runs_as_its_graph(with_modules(write, [module], ["a: m", "b: m"]))
+    assert "self.a = Linear(width, a_width)" in source and "M(width=24, a_width=12)" in source
+
+
+def test_instances_may_differ_in_ops_constants_and_options(write):
+    module = "m: {params: {f: module, by: float}, nodes: {a: {op: $f}, b: {op: scale, by: $by}}}"
+    choices = ["silu", "rms_norm", "layer_norm", "{op: layer_norm, affine: false}", "swiglu"]
+    choices += ["{op: swiglu, activation: gelu}", "{op: swiglu, hidden: 5}"]
+    nodes = [f"n{i}: {{op: m, f: {f}, by: {i - 1.5}}}" for i, f in enumerate(choices)]
+    source = assert_runs_as_its_graph(with_modules(write, [module], nodes))
+    assert source.count("class M(") == source.count("class Swiglu(") == source.count("class ") - 2
+    assert "glu(x, self.activation)" in source and "self.by * x" in source
+
+
+def test_repeats_of_different_lengths_get_a_class_each(write):
+    module = "m: {params: {n: int}, nodes: {a: {op: linear, width: $x.width, repeat: $n}}}"
+    spec = with_modules(write, [module], ["a: {op: m, n: 2}", "b: {op: m, n: 3}"])
+    assert "self.b = M2(width=12)" in assert_runs_as_its_graph(spec)
+
+
+def test_two_modules_may_each_take_the_other(write):
+    modules = [f"{m}: {{params: {{f: module}}, nodes: {{a: {{op: $f}}}}}}" for m in "pq"]
+    nodes = ["a: {op: p, f: {op: q, f: rms_norm}}", "b: {op: q, f: {op: p, f: layer_norm}}"]
+    assert "class P2(" in assert_runs_as_its_graph(with_modules(write, modules, nodes))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +203,7 @@ def test_tracebacks_show_generated_lines():
     z, t, y = example_inputs(model.spec)
     with pytest.raises(RuntimeError) as caught:
         model(z.double(), t, y)
-    assert "x = self.widen(self.narrow(x))" in "".join(traceback.format_exception(caught.value))
+    assert "x = self.narrow(x)" in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_model_can_be_copied_and_pickled():

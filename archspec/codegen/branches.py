@@ -121,7 +121,7 @@ class Plan:
         plainest_first = sorted(
             set(values) - set(last), key=lambda r: (len(values[r].outputs), min(r))
         )
-        statements = []
+        statements: list[Statement] = []
         for text, rows in chain(plainest_first, idle.union(*last), natural, flag):
             if not statements:
                 self._conditions[rows] = text

@@ -1,5 +1,6 @@
 """A class's `__init__`: its layers, nested so that checkpoint keys are node paths."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import groupby
@@ -101,7 +102,8 @@ class Constructor:
 
         def natural(rows: Rows, others: Rows) -> str | None:
             whens = [text for row in sorted(rows) for text in self.cls.traces[row].when(path)]
-            passed = [str(item).rpartition("=")[2] for item in calls[rows].items]
+            passed = [re.sub(r"^\w+=", "", str(item)) for item in calls[rows].items]
+            passed = [text for text in passed if " if " not in text]
             return self.arguments.condition(
                 rows, others, [*whens, *passed, *self.arguments.flags()]
             )
