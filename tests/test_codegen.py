@@ -18,6 +18,7 @@ import archspec
 from archspec.codegen.source import define, generate
 from archspec.graph.ir import Graph
 from archspec.spec.loader import SHIPPED, specs_in
+from archspec_runtime.analysis.features import layer_of
 
 
 def test_the_committed_files_are_current(cli):
@@ -124,6 +125,16 @@ def test_dropout_is_a_layer_only_where_it_acts():
     layers = archspec.build(spec).named_modules()
     rates = {key: layer.p for key, layer in layers if isinstance(layer, torch.nn.Dropout)}
     assert rates == {"body.1.attn.drop": 0.25, "body.1.ffn.drop": 0.25}
+
+
+def test_the_features_of_an_idle_node_are_those_that_it_reads():
+    model = archspec.build("jit_tiny")
+    assert layer_of(model, "body[0].attn.drop")[0] is model.body[0].attn.out
+
+
+def test_the_manuals_excerpt_is_generated():
+    excerpt = (ROOT / "docs" / "commands.md").read_text().split("```py\n")[1].split("```")[0]
+    assert excerpt in generate(archspec.load("pixelu_h16")).text
 
 
 def with_modules(write, modules, nodes):

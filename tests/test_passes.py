@@ -113,7 +113,7 @@ def test_each_family_is_kept(name):
 def test_marks_reach_the_layers_inside_blocks():
     spec = archspec.load("jit_tiny", width=32, heads=2)
     model, widths = EAGER.prepare(archspec.build(spec), spec.graph), []
-    model.body[1].ffn.drop.register_forward_hook(lambda _, __, x: widths.append(x.shape[-1]))
+    model.body[1].ffn.down.register_forward_pre_hook(lambda _, x: widths.append(x[0].shape[-1]))
     model(*example_inputs(spec))
     assert (widths, model.body[1].ffn.down.in_features) == ([96], 85)
 

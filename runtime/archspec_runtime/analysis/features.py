@@ -32,7 +32,13 @@ def layer_of(model: nn.Module, name: str) -> tuple[nn.Module, EdgeType]:
     if key not in nodes:
         known = [path_text(p[: end + 1]) for p, _ in nodes.values() for end in range(len(p))]
         raise unknown("node", name, known).alone()
-    kind = nodes[key][1].edges[0].type
+    path, node = nodes[key]
+    kind = node.edges[0].type
+    if key not in layers and all(op.changes_nothing() for _, op in node.primitives()):
+        edge = next(iter(node.inputs.values()))  # a dropout of 0 has no layer, and gives this
+        source = node_key(path[: -len(node.path)] + edge.source)
+        if edge.source and nodes[source][1].edges[0] == edge:
+            return layer_of(model, source)
     if key not in layers or not isinstance(kind, Tokens | Vector | Image):
         hint = "take a module or a layer beside it that gives tokens, a vector or an image"
         raise InputError(f"`{name}` is a formula or holds no features\n  hint: {hint}")
