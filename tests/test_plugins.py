@@ -34,7 +34,8 @@ from generated.mixer import Mixer
 """
     done = command("-c", script)
     assert done.returncode == 0 and "as traced" in done.stdout, done.stderr
-    assert "TokenMixLayer(tokens=tokens, rank=16)" in Path("generated/mixer.py").read_text()
+    layer = "TokenMixLayer(tokens=prefix + grid[0] * grid[1], rank=16)"
+    assert layer in Path("generated/mixer.py").read_text()
     first, last = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert last["loss"] < first["loss"] and Path("grid.png").exists()
     # Neither the spec nor the checkpoint loads the file that lies beside them.
