@@ -12,7 +12,9 @@ from unittest import mock
 import pytest
 import support
 import torch
-from support import HEADER, ROOT, TINY, example_inputs, interpret, randomised
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+from support import HEADER, MICRO, ROOT, TINY, example_inputs, interpret, randomised
 
 import archspec
 from archspec.codegen.source import define, generate
@@ -135,6 +137,57 @@ def test_the_features_of_an_idle_node_are_those_that_it_reads():
 def test_the_manuals_excerpt_is_generated():
     excerpt = (ROOT / "docs" / "commands.md").read_text().split("```py\n")[1].split("```")[0]
     assert excerpt in generate(archspec.load("pixelu_h16")).text
+
+
+DROP_PATH = {"after": {"op": "drop_path", "p": "0.2 * $block"}}
+EDITS = [
+    ({"blocks[2::3].attn": {"window": 2}}, "if window:\n            self.mix = AttendWindows("),
+    ({"blocks[2:].ffn": "geglu"}, "self.ffn = Geglu(width) if use_geglu else Swiglu(width)"),
+    ({"blocks[:2].res2": {"when": False}}, "self.ffn = Swiglu(width) if has_ffn else None"),
+    ({"blocks[1].attn": {"kv_heads": 1}}, "// heads if kv_heads else 3 * width"),
+    ({"blocks[1].ffn": {"hidden": 20}}, "self.ffn = Swiglu(width, hidden)"),
+    ({"blocks[1].ffn.up": {"bias": False}}, "Linear(width, 2 * hidden, bias=up_bias)"),
+    ({"blocks[1].norm2": {"in": "x"}}, "self.norm2(x) if self.rewires_norm2 else self.norm2(h)"),
+    ({"attn": DROP_PATH, "ffn": DROP_PATH}, "if self.ffn_after is not None:"),
+    ({"attn": {"before": {"op": "linear", "width": "$in.width"}}}, "before = Linear(width, width)"),
+    ({"body[2]": {"when": False}}, "for block in self.body[3:]:"),
+    ({"body[0]": {"op": "rms_norm", "in": "_"}}, "x = self.body[0](x)"),
+    ({"body[2]": {"after": "rms_norm"}}, "x = self.body_2_after(x)\n        for block in"),
+]
+
+
+@pytest.mark.parametrize(("edit", "expected"), EDITS, ids=[str(edit) for edit, _ in EDITS])
+def test_an_edit_adds_no_second_class(edit, expected):
+    source = assert_runs_as_its_graph(archspec.load("jit_tiny", depths=[5], edit=edit))
+    assert expected in source
+    assert source.count("class JitBlock") == source.count("class Attention") == 1
+
+
+PARTS = st.sampled_from(["norm1", "mod1", "attn", "res1", "norm2", "ffn", "res2", "gate", "down"])
+CHANGES = st.sampled_from([
+    {"when": False}, {"op": "silu", "in": "_"}, {"op": "layer_norm", "in": "x"},
+    {"op": "add", "in": ["_", "x"]}, {"op": "scale", "in": "_", "by": "$block - 2"},
+    {"before": "rms_norm"}, {"after": "swiglu"}, {"after": {"op": "multiply", "in": ["_", "_"]}},
+    {"after": {"op": "dropout", "p": "0.1 * $block"}}, {"before": {"op": "rms_norm", "repeat": 2}},
+])  # fmt: skip
+SMALL = archspec.load("pixelu_tiny", **MICRO | {"depths": [2, 1, 2]})
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["0", "2", "1:", "::2", ":4"]), PARTS, CHANGES),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_blocks_that_differ_in_drawn_ways_run_as_their_graphs(drawn):
+    edits = [{f"blocks[{blocks}].{part}": changes} for blocks, part, changes in drawn]
+    try:
+        spec = archspec.load(SMALL, edit=edits)
+    except archspec.SpecError:
+        reject()
+    assert_runs_as_its_graph(spec)
 
 
 def with_modules(write, modules, nodes):

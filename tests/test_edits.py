@@ -293,7 +293,7 @@ def test_drawn_edits_give_a_located_error_or_a_sound_model(name, data):
     assert trace_differences(spec) == []
     again = load_stored(stored_text(spec), "again")
     assert architecture(again.graph) == architecture(spec.graph)
-    assert generate(again.graph) == generate(spec.graph)
+    assert generate(again) == generate(spec)
 
 
 @pytest.mark.parametrize("name", TINY)

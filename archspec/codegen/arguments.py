@@ -125,7 +125,7 @@ class Arguments:
         varying = [self.params[p] for p in hints if p in self.params]
         varying = [name for name in varying if not is_constant(self.all[name].values)]
         texts = list(dict.fromkeys(map(text_of, filter(is_traced, traced))))
-        if text := self.find(values, [*texts, *varying, *self._either(texts)]):
+        if text := self.find(values, [*texts, *varying, *either(texts)]):
             return self.use(text)
         if is_constant(values.values()) and not is_named:
             return literal(next(iter(values.values())))
@@ -150,17 +150,6 @@ class Arguments:
 
     def add_flag(self, name: str, rows: Rows, others: Rows, default: bool = False) -> str:
         return self._add_own([name], {row: row in rows for row in rows | others}, default)
-
-    def _either(self, texts: list[str]) -> list[str]:
-        """For two expressions, each choice between them by a size that only one reads."""
-        if len(texts) != 2:
-            return []
-        return [
-            f"{this} if {name} else {that}"
-            for this, that in (texts, texts[::-1])
-            for name in _names(this)
-            if name not in _names(that)
-        ]
 
     def _add_own(self, names: list[str], values: Mapping[int, Any], default: Any) -> str:
         name = self.names.fresh(next((n for n in names if n not in self.names.taken), names[-1]))
@@ -208,6 +197,18 @@ class Arguments:
         default = next((value for value in values if value == default), REQUIRED)
         name = self.params[param] = self.names.fresh(param)
         self.all[name] = Argument(values, default, param=param, usual=usual, is_local=is_local)
+
+
+def either(texts: list[str]) -> list[str]:
+    """For two expressions, each choice between them by a size that only one reads."""
+    if len(texts) != 2:
+        return []
+    return [
+        f"{this} if {name} else {that}"
+        for this, that in (texts, texts[::-1])
+        for name in _names(this)
+        if name not in _names(that)
+    ]
 
 
 def _names(text: str) -> list[str]:

@@ -55,7 +55,7 @@ class Plan:
         self.cls, self.merged, self.call = cls, cls.merged, call
         self.statements: dict[Path, list[Statement]] = {}
         self._attributes = Names([*RESERVED_NAMES, *(str(path[0]) for path in self.merged.nodes)])
-        self._conditions: dict[Rows, str] = {}  # that tell these rows from all others
+        self._above: dict[str, Rows] = {}  # the condition of the node above, and where it holds
         self._edges: dict[Source, Edge] = {}
         for graph in self.merged.instances:
             for edge in [Edge((), port, kind) for port, kind in graph.inputs.items()]:
@@ -98,6 +98,7 @@ class Plan:
             passes = keys[branch.outputs[0]] if path and not branch.call else ""
             values[branch.rows] = Statement("", value, branch.outputs, passes)
         if self.merged.rows in values:
+            self._above = {}
             return list(values.values())
 
         by_rows = {branch.rows: branch for branch in branches}
@@ -124,7 +125,7 @@ class Plan:
         statements: list[Statement] = []
         for text, rows in chain(plainest_first, idle.union(*last), natural, flag):
             if not statements:
-                self._conditions[rows] = text
+                self._above = {text: rows}
             for port in [port for port in self.cls.inputs if f"{{{port}}}" in text]:
                 text = text.replace(f"{{{port}}}", f"{{{read(port, ((), port))}}}")
             statements.append(replace(values[rows], condition=text))
@@ -139,7 +140,7 @@ class Plan:
     def _natural(self, path: Path, branch: Branch, others: Rows) -> str | None:
         """A condition that needs no argument of its own."""
         rows, merged, instances = branch.rows, self.merged, self.merged.instances
-        known = {self._conditions[rows]: rows} if rows in self._conditions else {}
+        known = {text: true for text, true in self._above.items() if true == rows}
         if path in self.cls.layers:
             known[f"{attribute(path)} is not None"] = self.cls.layers[path]
         for port in [port for source, port in branch.reads.values() if not source]:

@@ -31,8 +31,7 @@ class Class:
 
     def hints(self, path: Path, row: int, key: object = None) -> list[str]:
         """The parameters that the node's declaration reads in the field `key`, or in any."""
-        declared = self.traces[row].declared(path)
-        fields = declared.fields if declared else {}
+        fields = self.traces[row].fields(path)
         texts = [fields[key]] if isinstance(key, str) and key in fields else fields.values()
         return [name for text in texts if is_expression(text) for name in names_in(text)]
 

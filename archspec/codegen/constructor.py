@@ -30,15 +30,16 @@ class Constructor:
         )  # the different ones of each
         self._shorter: dict[str, Text] = {}
         for path, nodes in cls.merged.nodes.items():
-            layers = {
-                r: n for r, n in nodes.items() if not isinstance(classes.emitted.get(n), Formula)
-            }
-            if layers:
-                cls.layers[path] = frozenset(layers)
-                branch: Any = self.tree
-                for step in path[:-1]:
-                    branch = branch.setdefault(step, {})
-                branch[path[-1]] = self._choices(path, layers)
+            emitted = {row: classes.emitted.get(node) for row, node in nodes.items()}
+            if rows := [row for row in nodes if not isinstance(emitted[row], Formula)]:
+                cls.layers[path] = frozenset(rows)
+        for path, having in cls.layers.items():
+            branch: Any = self.tree
+            for step in path[:-1]:
+                branch = branch.setdefault(step, {})
+            branch[path[-1]] = self._choices(
+                path, {r: cls.merged.nodes[path][r] for r in sorted(having)}
+            )
 
     def signature(self) -> list[str]:
         return [
@@ -111,9 +112,11 @@ class Constructor:
         def flag(rows: Rows, others: Rows) -> str:
             if len(calls) > 1:
                 return self.arguments.add_flag(f"use_{nodes[min(rows)].callee.name}", rows, others)
-            declared = self.cls.traces[0].declared(path)
+            # Layers that come and go together are named for the last, as a norm and its MLP are.
+            last = [p for p, having in self.cls.layers.items() if having == rows][-1]
+            declared = self.cls.traces[0].declared(last)
             is_usual = bool(declared and declared.when is True)
-            return self.arguments.add_flag(f"has_{stem(path)}", rows, others, is_usual)
+            return self.arguments.add_flag(f"has_{stem(last)}", rows, others, is_usual)
 
         absent = self.cls.merged.rows - set(nodes)
         choices: Choices = [

@@ -51,6 +51,12 @@ class Trace:
     def declared(self, path: Path) -> NodeDecl | None:
         return self._declared(path)[0]
 
+    def fields(self, path: Path) -> dict[str, Any]:
+        """What the node's fields are likely to be: as it is declared, or as the module offers."""
+        offered = {name: f"${name}" for name in self.module.offers} if self.module else {}
+        declared = self.declared(path)
+        return offered | (declared.fields if declared else {"width": "$in.width"})  # as inserted
+
     def when(self, path: Path) -> list[str]:
         """The node's `when:` in the constructor's names, if it is that simple."""
 
@@ -117,8 +123,8 @@ class Trace:
 
     def _fields(self, node: Node, true: Mapping[str, Any]) -> dict[str, Any]:
         """Those of the node's fields that are sizes, and that its declaration still gives."""
-        declared, found = self.declared(node.path), {}
-        for key, text in declared.fields.items() if declared else ():
+        found = {}
+        for key, text in self.fields(node.path).items():
             if is_expression(text) and type(true.get(key)) is int:
                 with suppress(Unknown):
                     value = work_out(parse(text), lambda name: self._lookup(node.path, name[1:]))
