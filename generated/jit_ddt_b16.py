@@ -76,7 +76,7 @@ class JitEmbed(nn.Module):
         if self.narrow is not None:
             x = self.narrow(x)  # (B, N, bottleneck)
         x = self.widen(x)  # (B, N, width)
-        if self.narrow is not None:
+        if self.placed is not None:
             x = self.placed(x)
         return x
 
