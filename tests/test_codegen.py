@@ -151,7 +151,7 @@ EDITS = [
     ({"attn": DROP_PATH, "ffn": DROP_PATH}, "if self.ffn_after is not None:"),
     ({"attn": {"before": {"op": "linear", "width": "$in.width"}}}, "before = Linear(width, width)"),
     ({"body[2]": {"when": False}}, "for block in self.body[3:]:"),
-    ({"body[0]": {"op": "rms_norm", "in": "_"}}, "[RMSNorm(96), jit_block()]"),
+    ({"body[0]": {"op": "rms_norm", "in": "_"}}, "for block in self.body[1:]:"),
     ({"body[2]": {"after": "rms_norm"}}, "x = self.body_2_after(x)\n        for block in"),
 ]
 

@@ -131,7 +131,7 @@ def test_groups_share_and_uses_may_differ_in_what_has_no_weights():
     model = randomised(archspec.build(replace(spec, graph=graph))).eval()
     plain = tied_by_assignment(archspec.build(spec).eval(), [["body.down.0.stage", "body.middle"]])
     assert_like_plain(model, plain)
-    assert "tie(self.body.down[0].stage, self.body.middle)\n" in generate(graph).text
+    assert "tie(self.body.down[0].stage, self.body.middle)\n" in generate(model.spec).text
 
 
 def test_weights_that_do_not_correspond_are_refused():
