@@ -13,7 +13,7 @@ from archspec.graph.stored import architecture
 from archspec_runtime.analysis.trace import trace_differences
 
 PAGE = (ROOT / "docs" / "cookbook.md").read_text()
-RECIPES = dict(re.findall(r"^## (.*?)\n.*?```yaml\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
+RECIPES = dict(re.findall(r"^### (.*?)\n.*?```yaml\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
 WIDTH, HEADS = 96, 12
 SMALL = {"image_size": 16, "patch": 1, "width": WIDTH, "heads": HEADS, "classes": 3}
 DEPTHS = {"pixelu_b16": [3, 1, 3], "uvit_s2": [1, 1, 1]}

@@ -49,10 +49,11 @@ def computed(**nodes):
     [
         ({"op": "sigmoid"}, lambda x: 1 / (1 + (-x).exp())),
         ({"op": "tanh"}, lambda x: x.sinh() / x.cosh()),
+        ({"op": "exp"}, lambda x: x.sinh() + x.cosh()),
         ({"op": "rms_norm", "affine": False}, lambda x: F.rms_norm(x, [12], eps=1e-6)),
         ({"op": "normalize"}, lambda x: x / x.norm(dim=-1, keepdim=True)),
     ],
-    ids=["sigmoid", "tanh", "rms_norm", "normalize"],
+    ids=["sigmoid", "tanh", "exp", "rms_norm", "normalize"],
 )
 @pytest.mark.parametrize("source", ["x", "vector"])
 def test_ops_on_one_input(node, plain, source):

@@ -55,10 +55,11 @@ def info_text(spec: Spec, depth: int) -> str:
 
 def diff_text(before: Spec, after: Spec) -> str:
     settings = [[name, *values] for name, values in setting_changes(before, after).items()]
-    nodes = [
-        [change.name, change.what, _signed(change.params), _signed(change.macs)]
-        for change in stage_changes(before.graph, after.graph)
-    ]
+    nodes = []
+    for change in stage_changes(before.graph, after.graph):
+        first, *others = change.what.splitlines()
+        nodes.append([change.name, first, _signed(change.params), _signed(change.macs)])
+        nodes += [["", line, "", ""] for line in others]
     edits = [described(spec.graph) for spec in (before, after)]
     lost, new_edits = ({e: a[e] for e in a if e not in b} for a, b in (edits, edits[::-1]))
     if not settings and not nodes and before.graph.ties == after.graph.ties:

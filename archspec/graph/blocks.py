@@ -16,6 +16,7 @@ class Blocks:
     """
 
     after: list[Wire] = field(default_factory=list)
+    results: list[Wire] = field(default_factory=list)  # each block's, with its other outputs
     splices: dict[str, int] = field(default_factory=dict)  # a node's name, and its block
     trunk: Wire | None = None  # what a spliced node reads as `_`
     complete: bool = True  # false once a block may have been lost to a problem
@@ -37,13 +38,14 @@ class Blocks:
 
     def leave(self, result: Wire) -> Wire:
         self.after.append(Wire(result.edge))
+        self.results.append(result)
         return result
 
     def taps(self) -> Wire:
         """What `blocks` stands for in a reference."""
         if not self.complete:
             raise Failed
-        return Wire(nodes={"after": Trunk(items=self.after)})
+        return Wire(nodes={"after": Trunk(items=self.after)}, items=self.results)
 
     def spliced_input(self, name: str) -> Wire:
         if not self.complete:

@@ -1,12 +1,14 @@
 """The nodes of one graph as they are added, with what edits did to them, within the size limit."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from archspec.graph.editor import Edited
 from archspec.graph.ir import Edge, Graph, Node, Path, Touch
 from archspec.graph.op import MAIN, Op
 from archspec.graph.scope import Failed, Site
+from archspec.graph.tunnels import exposed
 from archspec.graph.wires import Outputs, Wire
 from archspec.spec.diagnostics import Fault
 from archspec.spec.expressions import evaluate, truth
@@ -56,10 +58,15 @@ class Builder:
         self.nodes.append(Node(path, instance.graph, inputs, made, block))
         self.touches += [touch._replace(path=path + touch.path) for touch in instance.touches]
         # An output that is just one of the module's inputs is wired around the module.
-        return Wire.of({
+        result = Wire.of({
             port: edge and (Edge(path, port, edge.type) if edge.source else inputs[edge.port])
             for port, edge in instance.outputs.items()
         })  # fmt: skip
+        return replace(result, inside=partial(self._expose, len(self.nodes) - 1))
+
+    def _expose(self, number: int, steps: Path) -> Edge:
+        self.nodes[number], edge = exposed(self.nodes[number], steps)
+        return edge
 
     def note_edits(self, edited: Edited, path: Path, unread: Collection[str] = ()) -> None:
         """Of a node that is there. Inserts and offers are noted where they land."""

@@ -1,14 +1,18 @@
 """What differs between two specs."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from archspec.graph.checked import Spec
-from archspec.graph.ir import Graph, path_text
+from archspec.graph.ir import Edge, Graph, Path, path_text
+from archspec.graph.op import MAIN
 from archspec.graph.stages import Stage, stages
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
+
+_MOST_LINES = 8  # for one stage
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,7 @@ def stage_changes(before: Graph, after: Graph) -> Iterator[Change]:
         elif a.work != b.work:
             what = f"{a.work} -> {b.work}"
         elif changed := differences(_facts(a, old), _facts(b, new)):
-            fact, (was, now) = next(iter(changed.items()))
-            what = f"{fact}: {was} -> {now}"
+            what = "\n".join(_distinct(changed))
         else:
             continue
         params, macs = (
@@ -57,6 +60,21 @@ def stage_changes(before: Graph, after: Graph) -> Iterator[Change]:
             for figure in ("params", "macs")
         )
         yield Change(name, what, params, macs)
+
+
+def _distinct(changed: dict[str, tuple[str, str]]) -> list[str]:
+    """A line for each change, where it first shows. A new op stands for all inside its node."""
+    swapped = [fact.removesuffix("op") for fact in changed if fact.endswith(".op")]
+    lines: dict[str, list[str]] = {}
+    for fact, (was, now) in changed.items():
+        if not any(fact.startswith(node) and fact != f"{node}op" for node in swapped):
+            kind = re.sub(r"\[\d+\]", "", fact)
+            lines.setdefault(kind, []).append(f"{fact}: {was} -> {now}")
+    ordered = sorted(lines.items(), key=lambda item: item[0].endswith((".in", ".weights")))
+    texts = [first + f" (and {len(rest)} more)" * bool(rest) for _, (first, *rest) in ordered]
+    return texts[:_MOST_LINES] + [f"and {len(texts) - _MOST_LINES} others"] * (
+        len(texts) > _MOST_LINES
+    )
 
 
 def _by_name(graph: Graph) -> dict[str, Stage]:
@@ -77,13 +95,16 @@ def _facts(stage: Stage, others: dict[str, Stage]) -> dict[str, Any]:
         inner = node.callee.walk(node.path) if isinstance(node.callee, Graph) else ()
         for path, part in [(node.path, node), *inner]:
             fields = {} if isinstance(part.callee, Graph) else part.callee.model_dump()
-            reads = [
-                ends.get(e.source) or path_text(e.source) or e.port for e in part.inputs.values()
-            ]
+            reads = [_source(edge, ends) for edge in part.inputs.values()]
             name = path_text(path[len(stage.path) - 1 :])
             facts[name] = {"op": part.callee.name, **fields, "in": reads}
             facts[name]["weights"] = path_text(stage.model.ties.get(path, ())) or "its own"
     return facts
+
+
+def _source(edge: Edge, names: Mapping[Path, str]) -> str:
+    node = names.get(edge.source) or path_text(edge.source)
+    return node if node and edge.port == MAIN else ".".join(filter(None, [node, edge.port]))
 
 
 def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from archspec.spec.diagnostics import Place
+from archspec.spec.diagnostics import Fault, Place
 from archspec.spec.edits import Edit
 from archspec.spec.selectors import BLOCKS, Step
 
@@ -41,6 +41,7 @@ class Cursor:
     pending: tuple[Pending, ...] = ()
     indices: dict[str, int] = field(default_factory=dict)  # of the repeats around, and the block
     offers: dict[str, Offer] = field(default_factory=dict)
+    lacking: dict[str, Fault | None] = field(default_factory=dict)  # references from outside
     blocks: int = sys.maxsize  # in the model, if a selector counts them from the end
 
     @classmethod
@@ -57,7 +58,7 @@ class Cursor:
         return self.with_pending(p for p in self.pending if not is_elsewhere(p))
 
     def with_pending(self, pending: Iterable[Pending]) -> Cursor:
-        return Cursor(tuple(pending), self.indices, self.offers, self.blocks)
+        return Cursor(tuple(pending), self.indices, self.offers, self.lacking, self.blocks)
 
     def past(self, pending: Pending, at: Position, op: str) -> Pending:
         """`pending` without the steps that this node matches: a name, then `blocks` or its op."""

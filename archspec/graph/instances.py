@@ -91,10 +91,11 @@ class Instances:
         for name, param in module.params.items():
             compute: Callable[[], Any] = partial(default_of, name, param, scope, site, self.modules)
             scope.define(name, partial(arguments.get, name) if name in arguments else compute)
-        for port in callee.ports:
-            edge = Edge((), port.name, types[port.name]) if port.name in types else None
+        lacking = dict.fromkeys(port.name for port in callee.ports) | site.cursor.lacking
+        for name in lacking | types:
+            edge = Edge((), name, types[name]) if name in types else lacking[name]
             with site.at(module.where("inputs")):
-                scope.define(port.name, partial(Wire, edge), is_node=True)
+                scope.define(name, partial(_input, edge), is_node=True)
         enforce(module.require, scope, site)
         offers = dict(site.cursor.offers)
         with site.at(place := module.where("offers")):
@@ -112,3 +113,9 @@ class Instances:
         made = {name: edge for name, edge in outputs.items() if edge and edge.source}
         graph = Graph(callee.name, params, types, tuple(wiring.builder.nodes), made)
         return Instance(graph, outputs, wiring.builder.touches, unread)
+
+
+def _input(given: Edge | Fault | None) -> Wire:
+    if isinstance(given, Fault):
+        raise given
+    return Wire(given)

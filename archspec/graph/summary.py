@@ -4,7 +4,7 @@ from typing import Any
 
 from archspec.graph.checked import Spec
 from archspec.graph.ir import Graph, path_text
-from archspec.graph.op import Cost
+from archspec.graph.op import Cost, Op
 from archspec.graph.prune import prune
 from archspec.graph.ties import sources
 from archspec.graph.touches import described
@@ -44,6 +44,10 @@ def summary(spec: Spec) -> dict[str, Any]:
                 "path": path_text(path),
                 "op": node.callee.name,
                 "primitive": not isinstance(node.callee, Graph),
+                "fields": _fields(node.callee),
+                "in": {
+                    port: path_text((*edge.source, edge.port)) for port, edge in node.inputs.items()
+                },
                 "block": node.block,
                 "shape": node.edges[0].type.shape,
                 "params": graph.cost_at(path, node).params,
@@ -54,6 +58,10 @@ def summary(spec: Spec) -> dict[str, Any]:
             for path, node in graph.walk()
         ],
     }
+
+
+def _fields(callee: Op | Graph) -> dict[str, Any]:
+    return callee.params if isinstance(callee, Graph) else callee.model_dump(mode="json")
 
 
 def rounded(number: float) -> str:

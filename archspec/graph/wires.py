@@ -1,9 +1,11 @@
 """What a node's name stands for, and how a reference such as `down[0].stage[-1]` finds an edge."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from archspec.graph.ir import Edge
+from archspec.graph.ir import Edge, Path
 from archspec.graph.scope import Scope
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import Readable, evaluate_index, parse_reference
@@ -25,6 +27,7 @@ class Wire(Readable):
     outputs: dict[str, Wire] = field(default_factory=dict)
     nodes: dict[str, Wire] = field(default_factory=dict)  # of a group
     items: list[Wire] | None = None  # of a repeat
+    inside: Callable[[Path], Edge] | None = None  # of a module: the edge at a path in it
 
     @classmethod
     def of(cls, outputs: Outputs) -> Wire:
@@ -81,18 +84,28 @@ class Trunk(Wire):
         return super().item(index)
 
 
+def port_for(text: str) -> str:
+    """The name under which a module gets an outer node that an edit reads inside it."""
+    return re.sub(r"\W+", "_", text.replace("-", " minus ")).strip("_")
+
+
 def resolve(text: str, scope: Scope) -> Wire:
     reference = parse_reference(text)
+    if not scope.state_of_node(reference.root) and scope.state_of_node(port := port_for(text)):
+        return scope.node(port)
     wire: Wire = scope.node(reference.root)
+    steps = [s if isinstance(s, str) else evaluate_index(s, scope.value) for s in reference.steps]
     try:
-        for step in reference.steps:
-            if isinstance(step, str):
-                is_output = step is reference.steps[-1] and not wire.nodes
-                if reference.optional and is_output and step not in wire.outputs:
+        for number, step in enumerate(steps, 1):
+            if isinstance(step, int):
+                wire = wire.item(step)
+                continue
+            if step not in wire.outputs:
+                if reference.optional and number == len(steps) and not wire.nodes:
                     return Wire()
-                wire = wire.member(step)
-            else:
-                wire = wire.item(evaluate_index(step, scope.value))
+                if wire.inside and step not in wire.nodes:
+                    return Wire(wire.inside(tuple(steps[number - 1 :])))
+            wire = wire.member(step)
     except _PastTheEnd:
         if reference.optional:
             return Wire()

@@ -16,6 +16,7 @@ from archspec.graph.ir import Edge, Path, Touch
 from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
+from archspec.graph.tunnels import wanted_inside
 from archspec.graph.types import EdgeType
 from archspec.graph.wires import Outputs, Wire, resolve
 from archspec.spec.diagnostics import Fault, unknown
@@ -223,7 +224,7 @@ class Wiring:
             return blocks.leave(self._once(edited, path, trunk, blocks.count))
 
         result = self._with_inserts(edited, path, build, trunk)
-        blocks.after[-1] = Wire(result.edge)
+        blocks.after[-1], blocks.results[-1] = Wire(result.edge), result
         return result
 
     def _once(
@@ -263,9 +264,14 @@ class Wiring:
         if isinstance(arguments, Op):
             self.builder.note_edits(edited, path)
             return self.builder.add_op(arguments, inputs, node, path, site)
+        modules, params = self.editor.modules, self.editor.spec.names
+        outer = wanted_inside(modules[callee.name], site.cursor, scope, modules, params)
+        inputs |= {port: edge for port, edge in outer.items() if isinstance(edge, Edge)}
+        lacking = {port: why for port, why in outer.items() if not isinstance(why, Edge)}
         types = {port: edge.type for port, edge in inputs.items()}
         with site.at(node.where("op")):
-            inside = replace(inside, callers=(node.where, *site.callers))
+            cursor = replace(inside.cursor, lacking=lacking)
+            inside = replace(inside, callers=(node.where, *site.callers), cursor=cursor)
             instance = self.instantiate(callee, arguments, types, inside, self.editor.words)
             self.builder.note_edits(edited, path, instance.unread)
             return self.builder.add_module(instance, inputs, path, block)

@@ -99,6 +99,12 @@ class Tanh(_Activation):
     formula = "torch.tanh({x})"
 
 
+class Exp(_Activation):
+    """e to the power of x: a factor that stays positive."""
+
+    formula = "torch.exp({x})"
+
+
 class Glu(Op):
     """The activation of the first half of the channels, times the second half."""
 

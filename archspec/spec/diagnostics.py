@@ -83,7 +83,7 @@ def unknown(
         some = ", ".join(names[:_MOST_CHOICES]) + ", ..." * (len(names) > _MOST_CHOICES)
         hint = f"choose from {some}" if names else "there are none here: remove it"
     if plugin:
-        hint += f"{'' if close else '.'} One of your own needs --plugin FILE"
+        hint += f"{'' if close else '.'} One of your own needs `modules:`, or --plugin FILE"
     return Fault(f"unknown {kind} `{name}`{owner and f' for {owner}'}", hint)
 
 

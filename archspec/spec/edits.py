@@ -1,13 +1,12 @@
 """The form of `edit:`: selectors, each with the changes to make to the nodes that it matches."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, shown
-from archspec.spec.expressions import names_in
-from archspec.spec.schema import NodeDecl, is_offer
+from archspec.spec.expressions import names_in, texts_in
+from archspec.spec.schema import NodeDecl, is_offer, walk
 from archspec.spec.selectors import BLOCKS, Step, parse_selector
 from archspec.spec.source import Table
 from archspec.spec.values import validate
@@ -33,6 +32,12 @@ class Edit:
     def names(self) -> list[str]:
         """Those that its values read with `$`."""
         return names_in(self.changes)
+
+    @cached_property
+    def references(self) -> list[str]:
+        """Those in its `in`, and in the nodes that it inserts."""
+        inserted = [node.references for node in walk(self.inserts)]
+        return list(texts_in([self.changes.get("in"), inserted]))
 
     @cached_property
     def node_keys(self) -> list[str]:
@@ -76,10 +81,6 @@ def written(edits: tuple[Edit, ...]) -> dict[str, Table] | list[dict[str, Table]
     """What `read_edits` reads back."""
     mapping = {edit.selector: edit.changes for edit in edits}
     return mapping if len(mapping) == len(edits) else [{e.selector: e.changes} for e in edits]
-
-
-def inserted_nodes(edits: tuple[Edit, ...]) -> Iterator[NodeDecl]:
-    return (node for edit in edits for node in edit.inserts.values())
 
 
 def _edit(selector: str, table: Table) -> Edit:

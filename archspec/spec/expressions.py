@@ -200,6 +200,7 @@ FUNCTIONS: dict[str, Any] = {
     "round": lambda value: round(_number(value)),
     "ceil": lambda value: math.ceil(_number(value)),
     "sqrt": lambda value: _exact(math.sqrt(_number(value))),
+    "exp": lambda value: math.exp(_number(value)),
     "log2": lambda value: _exact(math.log2(_number(value))),
 }
 

@@ -212,6 +212,11 @@ class ModuleDecl(Declared):
     nodes: Nodes = Field(min_length=1)
     outputs: Outputs | None = None
 
+    @property
+    def names(self) -> set[str]:
+        """Of its parameters, its inputs and its nodes."""
+        return {*self.params, *(name.removesuffix("?") for name in self.inputs), *self.nodes}
+
 
 class SpecFile(Declared):
     format: Annotated[Literal[1], BeforeValidator(unquoted)] = 1

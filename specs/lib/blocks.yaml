@@ -30,7 +30,7 @@ modules:
       mix:  {op: attend, in: [qkv, keys]}
       out:  {op: linear, width: $x.width}
       drop: {op: dropout, p: $dropout}
-    outputs: {x: drop, scores: mix.scores, keys: mix.keys}
+    outputs: {x: drop, scores: mix.scores?, keys: mix.keys?}
 
   swiglu:
     doc: A gated MLP.
