@@ -3,9 +3,10 @@
 import json
 
 import pytest
+import torch
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
-from support import TINY
+from support import TINY, example_inputs, randomised
 
 import archspec
 from archspec.api import load_stored, load_with
@@ -116,6 +117,87 @@ def test_rewiring_by_name_leaves_the_other_inputs():
     assert found["body[2]"].inputs["x"].source == ("embed",) and "body[1]" not in found
 
 
+def test_an_edit_reads_what_is_visible_further_out():
+    gated = {"op": "gated_add", "in": ["_", "_", "cond"]}
+    spec = pixelu(
+        {
+            "ffn.down": {"after": gated},
+            "blocks[1:2].attn.qkv": {"after": {"op": "add", "in": ["_", "blocks[0].attn.qkv"]}},
+        },
+        context_tokens=0,
+    )
+    edited, plain = (
+        randomised(archspec.build(spec)),
+        archspec.build("pixelu_tiny", **U, context_tokens=0),
+    )
+    plain.load_state_dict(edited.state_dict())
+    seen = {}
+
+    def hook(key, function):
+        plain.get_submodule(key).register_forward_hook(lambda layer, inputs, x: function(x))
+
+    hook("cond", lambda x: seen.update(cond=x))
+    hook("body.down.0.stage.0.attn.qkv", lambda x: seen.update(qkv=x))
+    hook("body.down.0.stage.1.attn.qkv", lambda x: x + seen["qkv"])
+    for key in [key for key, _ in plain.named_modules() if key.endswith("ffn.down")]:
+        hook(key, lambda x: x + x * seen["cond"][:, None])
+    inputs = example_inputs(spec)
+    torch.testing.assert_close(edited(*inputs), plain(*inputs), atol=1e-5, rtol=1e-5)
+    assert trace_differences(spec) == []
+
+
+def test_an_edits_field_goes_over_an_offer_even_at_its_default():
+    found = nodes(pixelu({"attn": {"window": 2}, "blocks[0].mix": {"window": 0, "rope": "none"}}))
+    first, second = (found[f"{DOWN}[{n}].attn.mix"].callee for n in (0, 1))
+    assert (first.window, first.rope, second.window, second.rope) == (0, "none", 2, "axial")
+
+
+def test_a_later_offer_goes_over_the_familys_further_in():
+    assert nodes(pixelu({"body": {"dropout?": 0.2}}))[f"{DOWN}[0].ffn.drop"].callee.p == 0.2
+
+
+def test_a_part_of_tied_blocks_can_be_untied():
+    ties = pixelu({"middle": {"shared": True}, "middle.norm1": {"shared": False}}).graph.ties
+    assert ("body", "middle", 1, "norm2") in ties and ("body", "middle", 1, "norm1") not in ties
+
+
+def test_a_diff_sees_a_change_of_ports_alone(cli):
+    assert (
+        "m.gate2] -> [res1, ffn, m.gate1]"
+        in cli("diff", "jit_tiny", "--set=res2.in.gate=m.gate1")[1]
+    )
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"attn": "identity"}, {"body.down": {"repeat": 1}}, {"context": {"when": True, "tokens": 2}}],
+)
+def test_edits_that_are_accepted(edit):
+    assert touched(pixelu(edit, context_tokens=0))
+
+
+def test_a_new_primitive_keeps_the_presets_that_it_takes():
+    spec = archspec.load("dit_tiny", edit={"op(layer_norm)": "rms_norm"})
+    assert spec.graph.cost == archspec.load("dit_tiny").graph.cost
+
+
+def test_an_inserted_repeat_moves_no_block_number():
+    spec = pixelu({"blocks[2]": {"when": True}, "embed": {"after": {"op": "mlp", "repeat": 2}}})
+    assert touched(spec)[0] == f"{MIDDLE}[0]" and len(spec.graph.blocks) == 6
+
+
+def test_a_stored_spec_is_extended_as_its_source_is(write):
+    write("extends: pixsgr_tiny\nedit: {body.ffn: geglu, embed: {sincos: false}}", "source.yaml")
+    write(stored_text(archspec.load("source.yaml")), "stored.yaml")
+    node = "nodes: {embed: {op: jit_embed, in: z, patch: $patch, bottleneck: 0, width: $width}}"
+    a, b = (archspec.load(write(f"extends: {name}\n{node}")) for name in ("source", "stored"))
+    assert architecture(a.graph) == architecture(b.graph)
+    assert (
+        "embed.placed" not in nodes(b)
+        and nodes(b)["embed"].callee.params["width"] == b.graph.params["width"]
+    )
+
+
 def test_a_block_that_is_left_out_keeps_its_number():
     spec = pixelu({"blocks[1]": {"when": False}}, repa_depth=2, context_tokens=2, context_start=3)
     assert [node.block for node in spec.graph.blocks] == [0, 2, 3, 4, 5]
@@ -199,9 +281,12 @@ def test_the_commands_show_an_edit(cli, tmp_path, command):
         ("edit:\n  repa: {width: 8}", "3:3", "matches no node"),  # which no output needs
         ("edit:\n  attn: {widow: 2}", "3:10", "did you mean `window`?"),
         ("edit:\n  attn: {widow?: 2}", "3:3", "that takes `widow`"),
+        ("edit:\n  attn: {window: 2, shifed?: true}", "3:21", "`shifed?` changes nothing"),
         ("edit:\n  attn: {heads: 7}", "3:17", "7 heads"),
         ("edit:\n  ffn: {after: {op: linear, width: 5}}", "3:3", "from `ffn: {after:"),
         ("edit:\n  ffn: {in: nowhere}", "3:13", "unknown node `nowhere`"),
+        ("edit:\n  ffn: {in: 'blocks[0].attn'}", "3:3", "no [0] among 0"),
+        ("edit:\n  blocks[1].ffn: {in: 'blocks[0].atn'}", "3:3", "did you mean `attn`?"),
         ("edit:\n  head: {shared: true}", "3:18", "no two nodes"),
         ("edit:\n  head.op(linear): {shared: true}", "3:29", "cannot share"),
         ("edit:\n  blocks[1]: {repeat: 2}", "3:3", "whole node"),

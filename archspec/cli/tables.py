@@ -1,5 +1,6 @@
 """Tables for people. They are plain text, so they read the same in a terminal and in a pipe."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -7,11 +8,13 @@ from archspec.graph.checked import Spec
 from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
+from archspec.graph.stored import architecture
 from archspec.graph.summary import figures, rounded, sampling_cost
 from archspec.graph.ties import sources_text
-from archspec.graph.touches import described
+from archspec.graph.touches import described, edits_inside
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
+from archspec.spec.edits import Edit
 
 _CONVENTIONS = {
     "params": ("parameters", "trainable"),
@@ -62,7 +65,7 @@ def diff_text(before: Spec, after: Spec) -> str:
         nodes += [["", line, "", ""] for line in others]
     edits = [described(spec.graph) for spec in (before, after)]
     lost, new_edits = ({e: a[e] for e in a if e not in b} for a, b in (edits, edits[::-1]))
-    if not settings and not nodes and before.graph.ties == after.graph.ties:
+    if not settings and not nodes and architecture(before.graph) == architecture(after.graph):
         return "The models and their recipes are the same."
     old, new = figures(before.graph.cost), figures(after.graph.cost)
     totals = [
@@ -88,7 +91,7 @@ def diff_text(before: Spec, after: Spec) -> str:
 
 def _edit_table(title: str, edits: dict[str, list[str]]) -> list[str]:
     rows = [
-        [edit * (number == 0), path]
+        [textwrap.shorten(edit, 80, placeholder=" ...") * (number == 0), path]
         for edit, paths in edits.items()
         for number, path in enumerate(paths)
     ]
@@ -104,11 +107,14 @@ def _ratio(old: int, new: int) -> str:
 
 
 def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterator[list[str]]:
-    """A row for each node, or for each run of iterations with the same shape and cost.
+    """A row for each node, or for each run of iterations with the same shape, cost and edits.
 
     `graph` is that of the module nodes at `owners`, and a row counts its nodes in all of them.
     """
-    likeness = {node: _likeness(model, owners, node, n) for n, node in enumerate(graph.nodes)}
+    edited = edits_inside(model)
+    likeness = {
+        node: _likeness(model, owners, node, n, edited) for n, node in enumerate(graph.nodes)
+    }
     for _, group in groupby(graph.nodes, key=likeness.get):
         first, *others = nodes = list(group)
         name, blocks = path_text(first.path), "" if first.block is None else str(first.block)
@@ -132,13 +138,22 @@ def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterato
                 yield [f"  {inner}", *cells]
 
 
-def _likeness(model: Graph, owners: list[Path], node: Node, place: int) -> object:
+def _likeness(
+    model: Graph, owners: list[Path], node: Node, place: int, edited: dict[Path, set[Edit]]
+) -> object:
     if isinstance(index := node.path[-1], str):
         return node
     reused = [model.reused[owner + node.path] for owner in owners]
-    inner = node.callee.walk() if isinstance(node.callee, Graph) else ()
-    ops = [node.callee.name, *((path, part.callee.name) for path, part in inner)]
-    return node.path[:-1], index - place, ops, node.cost, reused, node.edges[0].type
+    edits = {edit for owner in owners for edit in edited.get(owner + node.path, ())}
+    return (
+        node.path[:-1],
+        index - place,
+        node.callee.name,
+        edits,
+        node.cost,
+        reused,
+        node.edges[0].type,
+    )
 
 
 def _short(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from archspec.graph.cursor import Offer
 from archspec.graph.editor import Edited
 from archspec.graph.ir import Edge, Graph, Node, Path, Touch
 from archspec.graph.op import MAIN, Op
@@ -68,8 +69,10 @@ class Builder:
         self.nodes[number], edge = exposed(self.nodes[number], steps)
         return edge
 
-    def note_edits(self, edited: Edited, path: Path, unread: Collection[str] = ()) -> None:
-        """Of a node that is there. Inserts and offers are noted where they land."""
+    def note_edits(
+        self, edited: Edited, path: Path, is_gone: bool = False, unread: Collection[str] = ()
+    ) -> None:
+        """Of a node that is built, which `is_gone` if it only hands on an input."""
         for edit in edited.edits:
             is_shared = None
             if "shared" in edit.changes:
@@ -77,7 +80,11 @@ class Builder:
                     is_shared = truth(evaluate(edit.changes["shared"], edited.scope.value))
             if is_shared is not None or not all(map(is_offer, edit.node_keys)):
                 idle = frozenset(key for key in edit.changes if key in unread)
-                self.touches.append(Touch(path, edit, is_shared=is_shared, unread=idle))
+                is_left_out = is_gone and "op" in edit.changes
+                self.touches.append(Touch(path, edit, is_left_out, is_shared, idle))
+
+    def note_offers(self, taken: dict[str, Offer], path: Path) -> None:
+        self.touches += [Touch(path, o.edit, offer=f"{key}?") for key, o in taken.items() if o.edit]
 
     def note_left_out(self, edited: Edited, path: Path, key: str) -> None:
         """Of a node that its `when` or its `repeat` leaves out."""

@@ -39,7 +39,7 @@ class Callee:
             return self
         return replace(self, presets={k: v for k, v in self.presets.items() if k not in keys})
 
-    def stated(self, node: NodeDecl) -> dict[str, Any]:
+    def stated(self, node: NodeDecl, edited: Collection[str]) -> dict[str, Any]:
         """The node's fields, but for an op's defaults: a stored spec spells all of those out."""
         if isinstance(self.definition, ModuleDecl):
             return node.fields
@@ -47,16 +47,16 @@ class Callee:
         return {
             key: value
             for key, value in node.fields.items()
-            if key not in known or not equal(value, known[key].default)
+            if key in edited or key not in known or not equal(value, known[key].default)
         }
 
     def take(
-        self, offers: dict[str, Offer], node: NodeDecl, site: Site
+        self, offers: dict[str, Offer], node: NodeDecl, site: Site, edited: Collection[str]
     ) -> tuple[dict[str, Offer], Site]:
         """The offers that set its fields, and the site inside it, where the others go on."""
         if not offers:
             return {}, site
-        known, given = required_fields(self.definition), self.presets | self.stated(node)
+        known, given = required_fields(self.definition), self.presets | self.stated(node, edited)
         taken = {key: offer for key, offer in offers.items() if key in known and key not in given}
         others = {key: offer for key, offer in offers.items() if key not in known}
         return taken, replace(site, cursor=replace(site.cursor, offers=others))
@@ -144,11 +144,12 @@ class Callee:
 def offers_at(
     node: NodeDecl, scope: Scope, site: Site, setters: Mapping[str, Edit]
 ) -> dict[str, Offer]:
-    """Those from outside, then the node's own."""
+    """Those from outside, and the node's own. Of two for one field, the later edit's holds."""
     offers = dict(site.cursor.offers)
     for key in filter(is_offer, node.fields):
         name = key.removesuffix("?")
         with site.at(node.where(key)):
             value = evaluate(node.fields[key], scope.value)
-        offers[name] = Offer(value, node.where(key), setters.get(key))
+        own = Offer(value, node.where(key), setters.get(key))
+        offers[name] = max(own, offers.get(name, own), key=site.cursor.rank)
     return offers

@@ -8,7 +8,7 @@ from archspec.graph.blame import blame
 from archspec.graph.elaborate import elaborate, model_scope
 from archspec.graph.ir import PREDICTION, Graph, node_key, path_text
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.touches import touched, unmatched, unread_fields
+from archspec.graph.touches import idle_fields, touched, unmatched
 from archspec.graph.types import Image, Label, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
@@ -100,13 +100,13 @@ def _idle_edits(spec: Spec) -> Iterator[Problem]:
     document = spec.document
     done = touched(spec.graph)
     for number, edit in enumerate(document.edits):
-        if edit in done or (edit.only_offers and not edit.is_own):
+        if edit in done or (edit.only_offers and edit.is_shipped):
             continue
         # What it matched may have been left out or replaced by a later edit.
         then = checked_or_none(replace(document, edits=document.edits[: number + 1]))
         if not then or edit not in touched(then.graph):
             yield unmatched(edit, spec.graph)
-    yield from unread_fields(spec.graph)
+    yield from idle_fields(spec.graph)
 
 
 def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:

@@ -71,8 +71,8 @@ def _distinct(changed: dict[str, tuple[str, str]]) -> list[str]:
             kind = re.sub(r"\[\d+\]", "", fact)
             lines.setdefault(kind, []).append(f"{fact}: {was} -> {now}")
     ordered = sorted(lines.items(), key=lambda item: item[0].endswith((".in", ".weights")))
-    texts = [first + f" (and {len(rest)} more)" * bool(rest) for _, (first, *rest) in ordered]
-    return texts[:_MOST_LINES] + [f"and {len(texts) - _MOST_LINES} others"] * (
+    texts = [first + f", and {len(rest)} alike" * bool(rest) for _, (first, *rest) in ordered]
+    return texts[:_MOST_LINES] + [f"and {len(texts) - _MOST_LINES} more"] * (
         len(texts) > _MOST_LINES
     )
 

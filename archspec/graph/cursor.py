@@ -1,11 +1,11 @@
 """How far each edit's selector has matched, on the way down to a node."""
 
 import sys
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from archspec.spec.diagnostics import Fault, Place
+from archspec.spec.diagnostics import Place
 from archspec.spec.edits import Edit
 from archspec.spec.selectors import BLOCKS, Step
 
@@ -41,12 +41,17 @@ class Cursor:
     pending: tuple[Pending, ...] = ()
     indices: dict[str, int] = field(default_factory=dict)  # of the repeats around, and the block
     offers: dict[str, Offer] = field(default_factory=dict)
-    lacking: dict[str, Fault | None] = field(default_factory=dict)  # references from outside
+    outer: frozenset[str] = frozenset()  # the nodes outside this module that edits name
     blocks: int = sys.maxsize  # in the model, if a selector counts them from the end
+    edits: tuple[Edit, ...] = ()  # all, in order
+    is_inserted: bool = False  # such nodes are no blocks, so that the numbers stay
 
     @classmethod
-    def of(cls, edits: Iterable[Edit]) -> Cursor:
-        return cls(tuple(Pending(edit, edit.steps) for edit in edits))
+    def of(cls, edits: Sequence[Edit]) -> Cursor:
+        return cls(tuple(Pending(edit, edit.steps) for edit in edits), edits=tuple(edits))
+
+    def rank(self, offer: Offer) -> int:
+        return self.edits.index(offer.edit) if offer.edit else -1
 
     def toward(self, name: str, siblings: Collection[str]) -> Cursor:
         """A name that is found right below the one before it is not looked for any deeper."""
@@ -58,7 +63,15 @@ class Cursor:
         return self.with_pending(p for p in self.pending if not is_elsewhere(p))
 
     def with_pending(self, pending: Iterable[Pending]) -> Cursor:
-        return Cursor(tuple(pending), self.indices, self.offers, self.lacking, self.blocks)
+        return Cursor(
+            tuple(pending),
+            self.indices,
+            self.offers,
+            self.outer,
+            self.blocks,
+            self.edits,
+            self.is_inserted,
+        )
 
     def past(self, pending: Pending, at: Position, op: str) -> Pending:
         """`pending` without the steps that this node matches: a name, then `blocks` or its op."""
@@ -78,4 +91,5 @@ class Cursor:
         live = [p for p in self.pending if all(step.word in words for step in p.steps)]
         indices = [(n, self.indices.get(n)) for pending in live for n in pending.edit.names]
         offers = [(name, repr(offer.value), offer.edit) for name, offer in self.offers.items()]
-        return *live, *indices, *offers
+        outer = {root for p in live for root in p.edit.reads.values()} & self.outer
+        return *live, *indices, *offers, *sorted(outer)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from html import escape
 from itertools import pairwise
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import networkx as nx
@@ -193,7 +194,8 @@ class _Diagram:
             if len(touch.path) > len(self.owner)
             and any(path[: len(touch.path)] == touch.path[: len(path)] for path in paths)
         ]
-        return [escape(edit) for edit in described(replace(self.model, edits=tuple(near)))]
+        edits = described(replace(self.model, edits=tuple(near)))
+        return [escape(shorten(edit, 60, placeholder=" ...")) for edit in edits]
 
     def _add_end(self, identity: str, name: str, kind: EdgeType, column: str) -> None:
         label = _text([f"<b>{name}</b>"] + ([_small(_shape(kind))] if kind.shape else []))

@@ -10,6 +10,8 @@ from archspec.graph.callees import Callee
 from archspec.graph.choices import Modules, callee_name, required_fields
 from archspec.graph.cursor import Cursor, Pending, Position
 from archspec.graph.scope import Failed, Scope, Site
+from archspec.graph.tunnels import Wanted
+from archspec.graph.wires import port_for
 from archspec.spec.diagnostics import Fault, SpecError, shown, unknown
 from archspec.spec.edits import Edit
 from archspec.spec.expressions import Readable, equal, evaluate
@@ -106,7 +108,7 @@ class Editor:
     def _inserting(self, edited: Edited, cursor: Cursor, number: int) -> Edited:
         if not (edit := cursor.pending[number].edit).inserts:
             return edited
-        later = replace(cursor, pending=cursor.pending[number + 1 :], offers={})
+        later = replace(cursor, pending=cursor.pending[number + 1 :], offers={}, is_inserted=True)
         new = (Insert(edit, side, later, edited.node.when) for side in edit.inserts)
         return replace(edited, inserts=(*edited.inserts, *new))
 
@@ -118,7 +120,9 @@ class Editor:
             for key in changes:
                 table.copy_from(changes, key)
             if "op" in changes:
-                table = self._with_op(node, table, changes, scope, site)
+                table = self._with_op(edited, table, changes, scope)
+            if isinstance(node.repeat, dict) and not isinstance(table["repeat"], dict | None):
+                table["repeat"] = dict.fromkeys(node.repeat, table["repeat"])  # the index stays
             if isinstance(changes.get("in"), dict):
                 table["in"] = self._rewired(node, table, scope, site)
             try:
@@ -127,10 +131,9 @@ class Editor:
                 raise site.fail(Fault(error.problems[0].message), edit.place) from None
         return replace(edited, node=node, scope=scope, edits=(*edited.edits, edit))
 
-    def _with_op(
-        self, node: NodeDecl, table: Table, changes: Table, scope: Scope, site: Site
-    ) -> Table:
-        """The new op keeps the node's fields that it takes, and those presets that it needs."""
+    def _with_op(self, edited: Edited, table: Table, changes: Table, scope: Scope) -> Table:
+        """The new op keeps the fields that it takes. A module's presets stay only if needed."""
+        node, site = edited.node, edited.site
         new = Callee.at(changes["op"], changes.where("op"), scope, site, self.modules)
         old = None
         if op_name(node, scope):
@@ -139,11 +142,14 @@ class Editor:
             table.copy_from(node.table, "op")
             return table
         takes = required_fields(new.definition)
-        kept = (old.stated(node).keys() & takes if old else set()) - new.presets.keys()
+        kept = (
+            old.stated(node, edited.setters).keys() & takes if old else set()
+        ) - new.presets.keys()
         lost = [key for key in node.fields if not (key in kept or key in changes or is_offer(key))]
         table = table.only(*(key for key in table if key not in (*lost, "nodes", "outputs")))
         for key, value in old.presets.items() if old else ():
-            if takes.get(key) and key not in (*table, *new.presets):
+            is_kept = takes.get(key) or (key in takes and new.name not in self.modules)
+            if is_kept and key not in (*table, *new.presets):
                 table.put(key, value, node.where("op"), node.where("op"))
         return table
 
@@ -171,6 +177,10 @@ class Editor:
                 self._refuse_ambiguous(name, edit, site)
         for name, reader in readers.items():
             scope.define(name, reader)
+        for text, root in edit.reads.items():
+            port = port_for(text)
+            if root in site.cursor.outer and not scope.has_node(root) and not scope.has(port):
+                scope.define(port, Wanted(text, root, edit.place).throw, is_node=True)
         return scope
 
     def _refuse_ambiguous(self, name: str, edit: Edit, site: Site) -> None:

@@ -54,7 +54,7 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
     present = {name: edge for name, edge in outputs.items() if edge}
     _check_interface(document, inputs, present.get(PREDICTION), site)
     model = Graph(document.name, values, inputs, tuple(wiring.builder.nodes), present)
-    return with_edits(prune(model, present), wiring.builder.touches, site)
+    return with_edits(prune(model, present), document.edits, wiring.builder.touches, site)
 
 
 def _start(

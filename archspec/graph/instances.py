@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,9 +14,9 @@ from archspec.graph.editor import Editor, Parameters
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.params import default_of, enforce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.types import EdgeType
+from archspec.graph.tunnels import Wanted
 from archspec.graph.wires import Wire
-from archspec.graph.wiring import Wiring
+from archspec.graph.wiring import Types, Wiring
 from archspec.spec.diagnostics import Fault
 
 MAX_MODULE_DEPTH = 20
@@ -29,7 +28,7 @@ class Instances:
     modules: Modules
     spec: Parameters
     # By the call, then by the words inside, then by the edits that could match among those.
-    done: dict[str, dict[frozenset[str], dict[Hashable, Instance | None]]] = field(
+    done: dict[str, dict[frozenset[str], dict[Hashable, Instance | Wanted | None]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(dict))
     )
     count: int = 0
@@ -39,7 +38,7 @@ class Instances:
         self,
         callee: Callee,
         arguments: dict[str, Any],
-        types: dict[str, EdgeType],
+        types: Types,
         site: Site,
         met: set[str],
     ) -> Instance:
@@ -56,16 +55,20 @@ class Instances:
                 break
         else:
             self._count_one()
-            editor, instance = self._editor(callee), None
+            editor = self._editor(callee)
             self.using.append(callee.name)
-            with suppress(Failed):
+            try:
                 instance = self._elaborate(callee, arguments, types, editor, site)
+            except Failed:
+                instance = None
+            except Wanted as wanted:
+                instance = wanted
             self.using.pop()
             words = frozenset(editor.words)
             variants[words][site.cursor.within(words)] = instance
         met |= words
-        if not instance:
-            raise Failed
+        if not isinstance(instance, Instance):
+            raise instance or Failed
         return instance
 
     def _count_one(self) -> None:
@@ -83,7 +86,7 @@ class Instances:
         self,
         callee: Callee,
         arguments: dict[str, Any],
-        types: dict[str, EdgeType],
+        types: Types,
         editor: Editor,
         site: Site,
     ) -> Instance:
@@ -91,11 +94,11 @@ class Instances:
         for name, param in module.params.items():
             compute: Callable[[], Any] = partial(default_of, name, param, scope, site, self.modules)
             scope.define(name, partial(arguments.get, name) if name in arguments else compute)
-        lacking = dict.fromkeys(port.name for port in callee.ports) | site.cursor.lacking
-        for name in lacking | types:
-            edge = Edge((), name, types[name]) if name in types else lacking[name]
+        present = {name: kind for name, kind in types.items() if kind}
+        for name in dict.fromkeys(port.name for port in callee.ports) | types:
+            edge = Edge((), name, present[name]) if name in present else None
             with site.at(module.where("inputs")):
-                scope.define(name, partial(_input, edge), is_node=True)
+                scope.define(name, partial(Wire, edge), is_node=True)
         enforce(module.require, scope, site)
         offers = dict(site.cursor.offers)
         with site.at(place := module.where("offers")):
@@ -111,11 +114,5 @@ class Instances:
             lambda: each_of(module.params, scope.value),
         )
         made = {name: edge for name, edge in outputs.items() if edge and edge.source}
-        graph = Graph(callee.name, params, types, tuple(wiring.builder.nodes), made)
+        graph = Graph(callee.name, params, present, tuple(wiring.builder.nodes), made)
         return Instance(graph, outputs, wiring.builder.touches, unread)
-
-
-def _input(given: Edge | Fault | None) -> Wire:
-    if isinstance(given, Fault):
-        raise given
-    return Wire(given)

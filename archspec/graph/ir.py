@@ -43,6 +43,7 @@ class Touch(NamedTuple):
     is_left_out: bool = False
     is_shared: bool | None = None  # if the edit says
     unread: frozenset[str] = frozenset()  # the parameters that it set, and the module never read
+    offer: str = ""  # its key, if the node took an offer
 
 
 @dataclass(frozen=True, eq=False)

@@ -104,9 +104,8 @@ class Scope:
         cells = (scope.cells.get(name) for scope in self._chain())
         return any(cell and (nodes_too or not cell.is_node) for cell in cells)
 
-    def state_of_node(self, name: str) -> str | None:
-        cells = (scope.cells.get(name) for scope in self._chain())
-        return next((cell.state for cell in cells if cell and cell.is_node), None)
+    def has_node(self, name: str) -> bool:
+        return any(name in scope.cells and scope.cells[name].is_node for scope in self._chain())
 
     def was_read(self, name: str) -> bool:
         return self.cells[name].state != "waiting"

@@ -38,6 +38,16 @@ def tied(model: Graph, paths: Sequence[Path]) -> Graph:
     return replace(model, ties={path: first_use(path) for path in order if path in ties})
 
 
+def untied(model: Graph, paths: Sequence[Path]) -> Graph:
+    """`model`, in which all inside these nodes or groups has weights of its own."""
+    apart, firsts, ties = set(paths), dict[Path, Path](), {}
+    for path, _ in model.walk() if apart and model.ties else ():
+        is_apart = any(path[:end] in apart for end in range(len(path) + 1))
+        if not is_apart and (first := firsts.setdefault(model.ties.get(path, path), path)) != path:
+            ties[path] = first
+    return replace(model, ties=ties) if apart else model
+
+
 def sharing(model: Graph) -> dict[Path, list[Path]]:
     """The ties between the largest nodes and groups: each first use, with the later ones.
 

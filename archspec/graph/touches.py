@@ -1,34 +1,34 @@
 """What each edit has done to the model, and the edits that have done nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
 
 from archspec.graph.ir import Graph, Path, Touch, path_text
 from archspec.graph.scope import Site
-from archspec.graph.ties import tied, weighted_layers
+from archspec.graph.ties import tied, untied, weighted_layers
 from archspec.spec.diagnostics import Fault, Problem, listing
 from archspec.spec.edits import Edit
-from archspec.spec.loader import is_shipped
+from archspec.spec.schema import is_offer
 from archspec.spec.selectors import BLOCKS, op_word
 
 
-def with_edits(model: Graph, touches: list[Touch], site: Site) -> Graph:
+def with_edits(model: Graph, edits: Sequence[Edit], touches: list[Touch], site: Site) -> Graph:
     """The pruned `model`, with the touches of nodes that it still has, and its weights tied."""
     if not touches:
         return model
     there = model.paths
-    kept = tuple(touch for touch in touches if touch.is_left_out or touch.path in there)
-    model = replace(model, edits=kept)
-    last = {touch.path: touch for touch in kept if touch.is_shared is not None}
-    for edit in dict.fromkeys(touch.edit for touch in kept if touch.is_shared):
-        sharing = [touch.path for touch in kept if touch.edit is edit and touch.is_shared]
+    kept = [touch for touch in touches if touch.is_left_out or touch.path in there]
+    model = replace(model, edits=tuple(sorted(kept, key=lambda touch: edits.index(touch.edit))))
+    for edit, its in touched(model).items():
+        sharing = [touch.path for touch in its if touch.is_shared]
         with site.at(edit.changes.where("shared")):
-            if len(weighted_layers(model).keys() & sharing) < 2:
+            if sharing and len(weighted_layers(model).keys() & sharing) < 2:
                 message = f"`{edit.selector}` matches no two nodes with weights, so none are shared"
                 raise Fault(message, "select a repeat, or a node inside each of its iterations")
-            model = tied(model, [path for path in sharing if last[path].is_shared])
+            model = untied(model, [touch.path for touch in its if touch.is_shared is False])
+            model = tied(model, sharing) if sharing else model
     return model
 
 
@@ -43,8 +43,17 @@ def described(model: Graph) -> dict[str, list[str]]:
     """The edits that are no shipped file's, each with where it acts."""
     found: dict[str, list[str]] = {}
     for edit, touches in touched(model).items():
-        if not is_shipped(edit.place):
+        if not edit.is_shipped:
             found[str(edit)] = folded([touch.path for touch in touches])
+    return found
+
+
+def edits_inside(model: Graph) -> dict[Path, set[Edit]]:
+    """For each node and group, those of the same edits that act on it or inside it."""
+    found: dict[Path, set[Edit]] = {}
+    for touch in model.edits:
+        for end in range(1, len(touch.path) + 1) if not touch.edit.is_shipped else ():
+            found.setdefault(touch.path[:end], set()).add(touch.edit)
     return found
 
 
@@ -63,13 +72,19 @@ def folded(paths: list[Path]) -> list[str]:
     return texts
 
 
-def unread_fields(model: Graph) -> Iterator[Problem]:
-    """Parameters that an edit sets on modules, none of which makes use of them."""
+def idle_fields(model: Graph) -> Iterator[Problem]:
+    """Parameters that the edited modules never read, and offers that no node takes."""
     for edit, touches in touched(model).items():
+        own = [touch for touch in touches if not touch.offer]
         for key in edit.node_keys if edit.is_own else ():
-            if all(key in touch.unread for touch in touches):
-                message = f"`{key}` changes nothing: {path_text(touches[0].path)} does not read it"
-                yield Problem(edit.changes.where(key, key=True), message, "remove it")
+            if is_offer(key) and all(touch.offer != key for touch in touches):
+                reason = "no node there takes it and leaves it at its default"
+            elif own and all(key in touch.unread for touch in own):
+                reason = f"{path_text(own[0].path)} does not read it"
+            else:
+                continue
+            place = edit.changes.where(key, key=True)
+            yield Problem(place, f"`{key}` changes nothing: {reason}", "check it, or remove it")
 
 
 def unmatched(edit: Edit, model: Graph) -> Problem:

@@ -1,16 +1,24 @@
 """Edges that cross a module's border though it declares no input or output for them."""
 
-import re
-from collections.abc import Collection
 from dataclasses import replace
+from typing import Never
 
-from archspec.graph.choices import Modules
 from archspec.graph.cursor import Cursor
 from archspec.graph.ir import Edge, Graph, Node, Path, path_text
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, Site
 from archspec.graph.wires import port_for, resolve
-from archspec.spec.diagnostics import Fault, unknown
-from archspec.spec.schema import ModuleDecl
+from archspec.spec.diagnostics import Place, unknown
+
+
+class Wanted(Exception):
+    """An edit reads a node outside its module, which is then built again with an input for it."""
+
+    def __init__(self, text: str, root: str, place: Place) -> None:
+        super().__init__(text)
+        self.text, self.root, self.place = text, root, place
+
+    def throw(self) -> Never:
+        raise self
 
 
 def exposed(node: Node, steps: Path) -> tuple[Node, Edge]:
@@ -31,25 +39,15 @@ def exposed(node: Node, steps: Path) -> tuple[Node, Edge]:
     return node, Edge(node.path, port, node.outputs[port])
 
 
-def wanted_inside(
-    module: ModuleDecl, cursor: Cursor, scope: Scope, modules: Modules, params: Collection[str]
-) -> dict[str, Edge | Fault | None]:
-    """By a new input's name: what edits may read inside `module`, and only `scope` has."""
-    found: dict[str, Edge | Fault | None] = {}
-    edits = [pending.edit for pending in cursor.pending]
-    texts = {text: None for edit in edits for text in edit.references}
-    texts |= {name: None for edit in edits for name in edit.names if name not in params}
-    for text in texts:
-        root, port = re.split(r"\W", text.strip())[0], port_for(text)
-        if root == "_" or root in module.names or port in module.names:
-            continue
-        state = scope.state_of_node(root) or scope.state_of_node(port)
-        # A node that is still to come may read this one, and only share its name with an inner one.
-        if state == "waiting" and any(root in m.nodes for m in modules.values()):
-            continue
-        if state in ("waiting", "done"):
-            try:
-                found[port] = resolve(text, scope).edge
-            except Fault as fault:  # which matters only if it is read
-                found[port] = fault
-    return found
+def visible_inside(cursor: Cursor, scope: Scope) -> frozenset[str]:
+    """The nodes outside a module that the edits on their way into it name."""
+    roots = {root for pending in cursor.pending for root in pending.edit.reads.values()}
+    return frozenset(root for root in roots if root in cursor.outer or scope.has_node(root))
+
+
+def fetch(wanted: Wanted, scope: Scope, site: Site) -> Edge | None:
+    """From the caller's `scope`, or else that module asks its own caller in turn."""
+    if not (scope.has_node(wanted.root) or scope.has_node(port_for(wanted.text))):
+        raise wanted
+    with site.at(wanted.place):
+        return resolve(wanted.text, scope).edge

@@ -91,7 +91,7 @@ def port_for(text: str) -> str:
 
 def resolve(text: str, scope: Scope) -> Wire:
     reference = parse_reference(text)
-    if not scope.state_of_node(reference.root) and scope.state_of_node(port := port_for(text)):
+    if not scope.has_node(reference.root) and scope.has_node(port := port_for(text)):
         return scope.node(port)
     wire: Wire = scope.node(reference.root)
     steps = [s if isinstance(s, str) else evaluate_index(s, scope.value) for s in reference.steps]

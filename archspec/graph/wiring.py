@@ -16,19 +16,21 @@ from archspec.graph.ir import Edge, Path, Touch
 from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.tunnels import wanted_inside
+from archspec.graph.tunnels import Wanted, fetch, visible_inside
 from archspec.graph.types import EdgeType
-from archspec.graph.wires import Outputs, Wire, resolve
+from archspec.graph.wires import Outputs, Wire, port_for, resolve
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import evaluate, is_expression, truth
 from archspec.spec.schema import NodeDecl, Output, is_offer
+from archspec.spec.selectors import Step
 from archspec.spec.values import Name, Natural
 
 _FORECAST_FROM = 4_000  # nodes: from here on, a repeat that is heading past the limit is refused
 
 Source = Callable[[], Wire]
+Types = dict[str, EdgeType | None]  # of a module's inputs
 # A module's instance. The words that its nodes answer to are added to the set, also if it fails.
-Instantiate = Callable[[Callee, dict[str, Any], dict[str, EdgeType], Site, set[str]], Instance]
+Instantiate = Callable[[Callee, dict[str, Any], Types, Site, set[str]], Instance]
 
 
 @dataclass
@@ -70,7 +72,9 @@ class Wiring:
                 return scope.node(name)
 
         _, wires = each(
-            lambda: each_of(spliced, lambda name: self._schedule(nodes[name], (*path, name))),
+            lambda: each_of(
+                spliced, lambda name: self._schedule(nodes[name], (*path, name), cursor)
+            ),
             lambda: each_of([name for name in nodes if name not in spliced], wire),
         )
         # A splice whose block never came is reported as it is read here.
@@ -198,7 +202,7 @@ class Wiring:
         site: Site,
         carried: Wire | None,
     ) -> Wire:
-        blocks = self.blocks
+        blocks = None if site.cursor.is_inserted else self.blocks
         if blocks and node.op:
             scope.define("block", lambda: blocks.count)
             for key in list(node.references)[bool(carried) :]:
@@ -217,15 +221,8 @@ class Wiring:
         if not blocks or at.block is None:
             return self._with_inserts(edited, path, self._once if is_wanted else None, carried)
         trunk = blocks.enter(_input(edited), self.root.node).instead_of(carried or Wire())
-        if not is_wanted:
-            return blocks.leave(self._with_inserts(edited, path, None, trunk))
-
-        def build(edited: Edited, path: Path, trunk: Wire | None) -> Wire:
-            return blocks.leave(self._once(edited, path, trunk, blocks.count))
-
-        result = self._with_inserts(edited, path, build, trunk)
-        blocks.after[-1], blocks.results[-1] = Wire(result.edge), result
-        return result
+        build = partial(self._once, block=at.block) if is_wanted else None
+        return blocks.leave(self._with_inserts(edited, path, build, trunk))
 
     def _once(
         self, edited: Edited, path: Path, carried: Wire | None, block: int | None = None
@@ -244,10 +241,8 @@ class Wiring:
         def configured() -> tuple[Callee, Op | dict[str, Any], Site]:
             callee = self._callee(edited)
             offers = offers_at(node, scope, site, edited.setters)
-            taken, inside = callee.take(offers, node, site)
-            self.builder.touches += [
-                Touch(path, offer.edit) for offer in taken.values() if offer.edit
-            ]
+            taken, inside = callee.take(offers, node, site, edited.setters)
+            self.builder.note_offers(taken, path)
             return callee, callee.arguments(node, scope, site, self.editor.modules, taken), inside
 
         wires, (callee, arguments, inside) = each(
@@ -262,19 +257,28 @@ class Wiring:
             inputs = {port: wire.edge for port, wire in callee.by_port(ports).items() if wire.edge}
             callee.check_inputs({port: edge.type for port, edge in inputs.items()})
         if isinstance(arguments, Op):
-            self.builder.note_edits(edited, path)
-            return self.builder.add_op(arguments, inputs, node, path, site)
-        modules, params = self.editor.modules, self.editor.spec.names
-        outer = wanted_inside(modules[callee.name], site.cursor, scope, modules, params)
-        inputs |= {port: edge for port, edge in outer.items() if isinstance(edge, Edge)}
-        lacking = {port: why for port, why in outer.items() if not isinstance(why, Edge)}
-        types = {port: edge.type for port, edge in inputs.items()}
+            result = self.builder.add_op(arguments, inputs, node, path, site)
+            self.builder.note_edits(edited, path, result.edge in inputs.values())
+            return result
+        cursor = replace(inside.cursor, outer=visible_inside(site.cursor, scope))
+        inside = replace(inside, callers=(node.where, *site.callers), cursor=cursor)
         with site.at(node.where("op")):
-            cursor = replace(inside.cursor, lacking=lacking)
-            inside = replace(inside, callers=(node.where, *site.callers), cursor=cursor)
-            instance = self.instantiate(callee, arguments, types, inside, self.editor.words)
-            self.builder.note_edits(edited, path, instance.unread)
-            return self.builder.add_module(instance, inputs, path, block)
+            instance, inputs = self._instance(callee, arguments, dict(inputs), scope, inside)
+            result = self.builder.add_module(instance, inputs, path, block)
+        self.builder.note_edits(edited, path, result.edge in inputs.values(), instance.unread)
+        return result
+
+    def _instance(
+        self, callee: Callee, arguments: dict[str, Any], inputs: Outputs, scope: Scope, site: Site
+    ) -> tuple[Instance, dict[str, Edge]]:
+        """With its inputs, which are more than it declares if an edit reads an outer node."""
+        types = {port: edge.type if edge else None for port, edge in inputs.items()}
+        try:
+            instance = self.instantiate(callee, arguments, types, site, self.editor.words)
+        except Wanted as wanted:
+            more = inputs | {port_for(wanted.text): fetch(wanted, scope, site)}
+            return self._instance(callee, arguments, more, scope, site)
+        return instance, {port: edge for port, edge in inputs.items() if edge}
 
     def _group(
         self, edited: Edited, path: Path, read: Callable[[str | int], Wire], carried: Wire | None
@@ -302,14 +306,16 @@ class Wiring:
         callee = Callee.at(node.op, node.where("op"), edited.scope, edited.site, modules)
         return callee.without_presets(edited.setters)
 
-    def _schedule(self, node: NodeDecl, path: Path) -> None:
+    def _schedule(self, node: NodeDecl, path: Path, cursor: Cursor) -> None:
         site = self.site.inside(*path)
         with site.at(node.where("before_block")):
             if not self.blocks or len(path) > 1:
                 raise Fault("only a top-level node of the model can have `before_block:`")
             block = coerce("before_block", Natural, evaluate(node.before_block, self.root.value))
         with site.at(node.where("when")):
-            if truth(evaluate(node.when, self.root.value)):
+            here = [p.edit.changes for p in cursor.pending if p.steps == (Step(str(path[0])),)]
+            is_edited = any(changes.get("when", False) is not False for changes in here)
+            if is_edited or truth(evaluate(node.when, self.root.value)):
                 self.blocks.splices[str(path[0])] = block
 
     def _trunk(self, node: NodeDecl, name: str) -> Wire:

@@ -46,13 +46,16 @@ class Document:
         recipe = {section: Table(place) for section in SECTIONS}
         return cls("", place, "", {}, (), {}, {}, {}, {}, recipe, {})
 
-    def extended(self, file: SpecFile, name: str, is_own: bool = False) -> Document:
+    def extended(self, file: SpecFile, name: str, is_shipped: bool = False) -> Document:
         """`file` laid over this document. Its doc and its expectations are not inherited.
 
         A node that the user replaces is free of the edits that shipped files made to it.
         """
+        is_own = not (is_shipped or file.is_stored)
         source, replaced = file.where().source, file.nodes if is_own else {}
-        kept = [edit for edit in self.edits if edit.is_own or edit.steps[0].word not in replaced]
+        kept = [
+            edit for edit in self.edits if not edit.is_shipped or edit.steps[0].word not in replaced
+        ]
         edits = read_edits(file.edit, file.where("edit")) if file.edit is not None else ()
         return replace(
             self.with_params(file.params),
@@ -66,7 +69,10 @@ class Document:
             outputs=self.outputs | file.outputs,
             recipe={name: merged(table, file.section(name)) for name, table in self.recipe.items()},
             expect=file.expect,
-            edits=(*kept, *(replace(edit, is_own=is_own) for edit in edits)),
+            edits=(
+                *kept,
+                *(replace(e, is_own=is_own, is_shipped=e.is_shipped or is_shipped) for e in edits),
+            ),
             sources=(*self.sources, source),
             foreign=self.foreign if is_own else self.foreign | {source},
         )

@@ -1,5 +1,6 @@
 """The form of `edit:`: selectors, each with the changes to make to the nodes that it matches."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from archspec.spec.source import Table
 from archspec.spec.values import validate
 
 SIDES = ("before", "after")
+_SHIPPED = "_shipped"  # marks a family's own edits in a stored spec
 _REFUSED = {
     "nodes": "make the group a module, and name that in `op:`",
     "outputs": "restate the group under `nodes:`",
@@ -27,6 +29,7 @@ class Edit:
     place: Place
     inserts: dict[str, NodeDecl] = field(default_factory=dict)  # by side
     is_own: bool = True  # the user's, and neither a shipped file's nor a stored spec's
+    is_shipped: bool = False  # a family's own, also in a stored spec
 
     @cached_property
     def names(self) -> list[str]:
@@ -34,10 +37,11 @@ class Edit:
         return names_in(self.changes)
 
     @cached_property
-    def references(self) -> list[str]:
-        """Those in its `in`, and in the nodes that it inserts."""
+    def reads(self) -> dict[str, str]:
+        """Whatever in it may refer to a node, and the name that this starts with."""
         inserted = [node.references for node in walk(self.inserts)]
-        return list(texts_in([self.changes.get("in"), inserted]))
+        texts = [*texts_in([self.changes.get("in"), inserted]), *self.names]
+        return {text: re.split(r"\W", text.strip())[0] for text in texts if text != "_"}
 
     @cached_property
     def node_keys(self) -> list[str]:
@@ -77,14 +81,17 @@ def read_edits(section: Any, place: Place) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
-def written(edits: tuple[Edit, ...]) -> dict[str, Table] | list[dict[str, Table]]:
+def written(edits: tuple[Edit, ...]) -> dict[str, Any] | list[dict[str, Any]]:
     """What `read_edits` reads back."""
-    mapping = {edit.selector: edit.changes for edit in edits}
-    return mapping if len(mapping) == len(edits) else [{e.selector: e.changes} for e in edits]
+    each = [{e.selector: e.changes | ({_SHIPPED: True} if e.is_shipped else {})} for e in edits]
+    mapping = {**entry for entry in each}
+    return mapping if len(mapping) == len(each) else each
 
 
 def _edit(selector: str, table: Table) -> Edit:
     steps, changes = parse_selector(selector), _long_form(table, selector)
+    is_shipped = _SHIPPED in changes
+    changes = changes.only(*(key for key in changes if key != _SHIPPED))
     if not changes:
         raise Fault(f"the edit of `{selector}` is empty", "give it a field, or remove it")
     for key in changes.keys() & _REFUSED:
@@ -100,7 +107,9 @@ def _edit(selector: str, table: Table) -> Edit:
     for key in changes:
         any_node.copy_from(changes, key)
     validate(NodeDecl, any_node)
-    return Edit(selector, steps, changes, table.where(selector, key=True), inserts)
+    return Edit(
+        selector, steps, changes, table.where(selector, key=True), inserts, is_shipped=is_shipped
+    )
 
 
 def _long_form(table: Table, key: str) -> Table:

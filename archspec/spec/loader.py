@@ -106,13 +106,13 @@ def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> 
             if k in imported and imported[k].where().library
         }
         base = replace(document, modules=document.modules | imported | kept)
-        is_users = not is_shipped(file.where()) and "format" not in file.model_fields_set
-        document = base.extended(file, source.stem, is_users)
+        document = base.extended(file, source.stem, is_shipped(file.where()))
+        is_users = file.where().source not in document.foreign
         problems = list(misspellings(file, base, document)) if file.extends else []
         if problems := problems + (list(partial_groups(file, base)) if is_users else []):
             raise SpecError(problems)
-    # A stored spec, which has a format, holds the inherited nodes that its model does without.
-    is_own = not chain and "format" not in file.model_fields_set
+    # A stored spec holds the inherited nodes that its model does without.
+    is_own = not chain and not file.is_stored
     return replace(document, loose_ends=tuple(loose_nodes(file, document))) if is_own else document
 
 

@@ -212,11 +212,6 @@ class ModuleDecl(Declared):
     nodes: Nodes = Field(min_length=1)
     outputs: Outputs | None = None
 
-    @property
-    def names(self) -> set[str]:
-        """Of its parameters, its inputs and its nodes."""
-        return {*self.params, *(name.removesuffix("?") for name in self.inputs), *self.nodes}
-
 
 class SpecFile(Declared):
     format: Annotated[Literal[1], BeforeValidator(unquoted)] = 1
@@ -240,6 +235,11 @@ class SpecFile(Declared):
     expect: Annotated[dict[Figure, Expectation], _shorthand(_expectation)] = Field(
         default_factory=dict
     )
+
+    @property
+    def is_stored(self) -> bool:
+        """Only the spec of a run or a model file has a format."""
+        return "format" in self.model_fields_set
 
     def section(self, name: str) -> Table:
         """A recipe section with its places."""

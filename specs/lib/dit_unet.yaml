@@ -9,9 +9,6 @@ params:
   repa_depth: 0
   block_op: {op: jit_block, norm: $norm, attention: $attention, mlp: $mlp}
 
-require:
-  - {that: "len($widths) == 0", else: the width doubles at each level, hint: set `width`}
-
 nodes:
   body:
     in: embed

@@ -29,23 +29,23 @@ require:
     hint: as in [512, 768] for depths of [4, 4, 4]
 
 nodes:
-  embed: {op: jit_embed, in: z, patch: $patch, bottleneck: $bottleneck, width: "$widths[0] if len($widths) else $width"}
-  token: {op: first_width, in: label, widths: "$widths[-1:]"}
-  context: {op: add_prefix, in: [_, token], tokens: $context_tokens, before_block: $context_start, when: $context_tokens > 0}
+  context_label: {op: first_width, in: label, widths: "$widths[-1:]"}
+  context: {op: add_prefix, in: [_, context_label], tokens: $context_tokens, before_block: $context_start, when: $context_tokens > 0}
   body:
     in: embed
     nodes:
       down:
         repeat: {level: $levels}
         nodes:
+          resize: {op: first_width, widths: "$widths[$level:]"}
           stage:  {op: $block_op, in: [_, cond], repeat: "$depths[$level]"}
           shrink: {op: $downsample}
-          widen:  {op: first_width, widths: "$widths[$level + 1:]"}
+      resize: {op: first_width, widths: "$widths[-1:]"}
       middle: {op: $block_op, in: [_, cond], repeat: "$depths[$levels]"}
       up:
         repeat: {level: $levels}
         nodes:
-          narrow: {op: first_width, widths: "$widths[-2 - $level:]"}
+          resize: {op: first_width, widths: "$widths[-2 - $level:]"}
           grow:   {op: up_shuffle, when: $downsample != 'none'}
           stage:
             op: skip_block

@@ -20,9 +20,6 @@ params:
   block_op: {op: plain_block, heads: $heads, norm: $norm, attention: $attention, mlp: $mlp}
   final_conv: {default: true, doc: A 3x3 convolution on the image}
 
-require:
-  - {that: "len($widths) == 0", else: U-ViT has one width, hint: set `width`}
-
 nodes:
   time: {op: sinusoid, in: t, width: $width, scale: 999}
   embed:
