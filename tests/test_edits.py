@@ -6,7 +6,8 @@ import pytest
 import torch
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
-from support import TINY, example_inputs, randomised
+from ruamel.yaml import YAML
+from support import ROOT, TINY, example_inputs, randomised
 
 import archspec
 from archspec.api import load_stored, load_with
@@ -170,7 +171,7 @@ def test_a_diff_sees_a_change_of_ports_alone(cli):
 
 @pytest.mark.parametrize(
     "edit",
-    [{"attn": "identity"}, {"body.down": {"repeat": 1}}, {"context": {"when": True, "tokens": 2}}],
+    [{"ffn": "identity"}, {"body.down": {"repeat": 1}}, {"context": {"when": True, "tokens": 2}}],
 )
 def test_edits_that_are_accepted(edit):
     assert touched(pixelu(edit, context_tokens=0))
@@ -309,6 +310,14 @@ def test_the_commands_show_an_edit(cli, tmp_path, command):
 def test_nothing_is_silent(write, text, place, said):
     message = refusal(archspec.load, write(f"extends: pixelu_tiny\n{text}"))
     assert message.startswith(f"mine.yaml:{place}:") and said in message, message
+
+
+def test_a_whole_group_may_be_restated_without_its_optional_nodes(write):
+    body = YAML(typ="safe").load(ROOT / "specs" / "lib" / "pixelu.yaml")["nodes"]["body"]
+    for group in (body, body["nodes"]["down"], body["nodes"]["up"]):
+        del group["nodes"]["resize"]
+    copy = archspec.load(write(json.dumps({"extends": "pixelu_tiny", "nodes": {"body": body}})))
+    assert architecture(copy.graph) == architecture(archspec.load("pixelu_tiny").graph)
 
 
 def test_a_field_that_its_module_never_reads_is_refused():

@@ -44,7 +44,8 @@ def partial_groups(file: SpecFile, base: Document) -> Iterator[Problem]:
     def visit(name: str, new: NodeDecl, old: NodeDecl | None) -> Iterator[Problem]:
         if not (old and old.nodes and new.nodes):
             return
-        lost, kept = ([n for n in old.nodes if (n in new.nodes) == is_] for is_ in (False, True))
+        kept = [n for n in old.nodes if n in new.nodes]
+        lost = [n for n, node in old.nodes.items() if n not in kept and node.when is True]
         is_patch = len(kept) == len(new.nodes) or (old.inputs and not new.inputs)
         if lost and kept and is_patch:
             message = f"this replaces the whole of `{name}`, and so drops "

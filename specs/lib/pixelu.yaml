@@ -29,7 +29,7 @@ require:
     hint: as in [512, 768] for depths of [4, 4, 4]
 
 nodes:
-  context_label: {op: first_width, in: label, widths: "$widths[-1:]"}
+  context_label: {op: linear, in: label, width: "$widths[-1]", when: "len($widths) and $widths[-1] != $in.width"}
   context: {op: add_prefix, in: [_, context_label], tokens: $context_tokens, before_block: $context_start, when: $context_tokens > 0}
   body:
     in: embed
@@ -37,15 +37,15 @@ nodes:
       down:
         repeat: {level: $levels}
         nodes:
-          resize: {op: first_width, widths: "$widths[$level:]"}
+          resize: {op: linear, width: "$widths[$level]", when: "len($widths) and $widths[$level] != $in.width"}
           stage:  {op: $block_op, in: [_, cond], repeat: "$depths[$level]"}
           shrink: {op: $downsample}
-      resize: {op: first_width, widths: "$widths[-1:]"}
+      resize: {op: linear, width: "$widths[-1]", when: "len($widths) and $widths[-1] != $in.width"}
       middle: {op: $block_op, in: [_, cond], repeat: "$depths[$levels]"}
       up:
         repeat: {level: $levels}
         nodes:
-          resize: {op: first_width, widths: "$widths[-2 - $level:]"}
+          resize: {op: linear, width: "$widths[-2 - $level]", when: "len($widths) and $widths[-2 - $level] != $in.width"}
           grow:   {op: up_shuffle, when: $downsample != 'none'}
           stage:
             op: skip_block

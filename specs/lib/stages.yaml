@@ -12,12 +12,6 @@ modules:
       fuse:   {op: $fusion, in: [x, padded], when: $skip.present}
       block:  {op: $block_op, in: [_, cond]}
 
-  first_width:
-    doc: A linear layer to the first of `widths`, if there is one and it is new.
-    params: {widths: ints}
-    nodes:
-      out: {op: linear, width: "$widths[0]", when: "len($widths) > 0 and $widths[0] != $x.width"}
-
   add_linear:
     inputs: [x, skip]
     nodes:
