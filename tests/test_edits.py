@@ -350,6 +350,8 @@ CHANGES = st.sampled_from([
     {"before": {"op": "mlp", "repeat": 1}}, {"after": {"op": "add_prefix", "tokens": 2}},
     {"window": 2}, {"window?": 2}, {"kv_heads?": 1}, {"bias?": False},
     {"dropout?": "0.01 * $block"}, {"width": "2 * $in.width"}, {"hidden": "8 + $i"},
+    {"after": {"op": "add", "in": ["_", "time"]}},
+    {"after": {"op": "add", "in": ["_", "blocks[0].attn"]}},
 ])  # fmt: skip
 
 

@@ -85,9 +85,10 @@ class Classes:
 
         arguments = Arguments(merged.instances, module, Names(self._names.taken))
         traces = [Trace(arguments, row, module, trace_of) for row in sorted(merged.rows)]
-        declared = [port.rstrip("?") for port in module.inputs] if module else self._model.inputs
+        declared = [port.rstrip("?") for port in module.inputs] if module else []
+        every = dict.fromkeys([*declared, *(*graph.inputs for graph in merged.instances)])
         used = sorted(
-            filter(merged.rows_with, declared), key=lambda p: merged.rows_with(p) != merged.rows
+            filter(merged.rows_with, every), key=lambda p: merged.rows_with(p) != merged.rows
         )
         names = Names([*self._names.taken, "block", "outputs", "results"])
         inputs = {port: names.fresh(port) for port in used}
