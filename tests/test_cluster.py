@@ -50,7 +50,7 @@ def start():
 
 
 def finished(process, status=0):
-    out, err = process.communicate(timeout=240)
+    out, err = process.communicate(timeout=900)  # a cold compile on a busy machine takes minutes
     assert process.returncode == status, err
     return out, err
 
