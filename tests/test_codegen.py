@@ -236,6 +236,17 @@ def test_repeats_of_different_lengths_get_a_class_each(write):
     assert "self.b = M2(width=12)" in assert_runs_as_its_graph(spec)
 
 
+@pytest.mark.parametrize("name", ["tie", "partial", "range"])
+def test_a_module_may_share_a_name_with_something_in_the_constructor(write, name):
+    params = "params: {a: int, rate: float}"
+    inner = "up: {op: linear, width: $a}, drop: {op: dropout, p: $rate}"
+    module = f"{name}: {{{params}, nodes: {{{inner}, down: {{op: linear, width: $x.width}}}}}}"
+    spec = with_modules(write, [module], [f"body: {{op: {name}, a: 5, rate: $i / 4, repeat: 2}}"])
+    model = archspec.build(spec, edit={"body": {"shared": True}})
+    assert " = partial(" in generate(model.spec).text
+    assert model.body[0].up.weight is model.body[1].up.weight
+
+
 def test_two_modules_may_each_take_the_other(write):
     modules = [f"{m}: {{params: {{f: module}}, nodes: {{a: {{op: $f}}}}}}" for m in "pq"]
     nodes = ["a: {op: p, f: {op: q, f: rms_norm}}", "b: {op: q, f: {op: p, f: layer_norm}}"]

@@ -33,6 +33,7 @@ def generate(spec: Spec, taken: Iterable[str] = ()) -> Source:
     imports.use("archspec.nn.check_inputs")
     imports.use("archspec.nn.select")
     classes = Classes(spec.graph, spec.document.modules, names, imports)
+    ties = tie_lines(spec.graph, imports)  # first, so that no local hides what they import
     views = []
     for cls in classes:
         constructor = Constructor(cls, classes, imports)
@@ -41,7 +42,7 @@ def generate(spec: Spec, taken: Iterable[str] = ()) -> Source:
             {
                 "name": cls.name,
                 "constructor_head": _head("__init__", constructor.signature(), "None"),
-                "constructor": constructor.body() + tie_lines(cls.merged.instances[0], imports),
+                "constructor": constructor.body() + (ties if cls.is_model else []),
                 "forward_head": _head("forward", *forward.signature()),
                 "forward": forward.body(),
             }
