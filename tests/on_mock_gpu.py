@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from counters import calls
+from counters import calls, traffic
 from small_runs import column, photos
 from support import MICRO, TINY
 
+import archspec
 from archspec_runtime import load_model, sample, score, train
+from archspec_runtime.analysis.bench import random_batch, ready_trainer
+from archspec_runtime.execution import Execution
 from archspec_runtime.training.trainer import Trainer
 
 QUIET = {"batch_size": 4, "val_images": 4, "log_every": 100, "schedule": "constant"}
@@ -95,3 +98,29 @@ def test_an_eager_run_with_a_teacher_is_scored(scoring, teacher_file, steps):
     calls()
     [result] = score("run", device="cuda", score=scoring, sample={"steps": 1})
     assert result["protocol"]["samples"] == 12 and count(calls(), "gemm:")
+
+
+def test_the_head_kernel_gives_way_to_a_hook():
+    model = archspec.build("jit_tiny").cuda()
+    for is_hooked in (False, True):
+        if is_hooked:
+            model.get_submodule("body.0.attn.mix.q_norm").register_forward_hook(lambda *_: None)
+        calls()
+        sample(model, [0], steps=1, kernels="triton")
+        assert bool(count(calls(), "k:forward_kernel")) != is_hooked
+
+
+def test_the_head_kernel_saves_launches_and_bytes_when_compiled():
+    gpu = torch.device("cuda")
+    spec = archspec.load("jit_b16", depths=[1], train={"batch_size": 8})
+
+    def asked(kernels):
+        torch.compiler.reset()
+        trainer = ready_trainer(spec, Execution(gpu, "bf16", True, kernels))
+        for _ in range(2):  # the first also tunes
+            calls(), traffic.clear()
+            trainer.advance(random_batch(spec, gpu))
+        return count(calls(), "k:"), traffic.total()
+
+    (launches, moved), (fewer, less) = asked("torch"), asked("triton")
+    assert fewer < launches and less < 0.95 * moved

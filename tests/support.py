@@ -12,7 +12,7 @@ import archspec.nn
 from archspec.cli import app
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.op import Formula
-from archspec.nn.attention import sparse
+from archspec.nn.attention import Attend, sparse
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
@@ -107,6 +107,26 @@ def assert_same_attention(attend, device, dtype, tokens, width, count, is_shared
     found, expected = both_ways(attend, device, dtype), both_ways(sparse, "cpu", torch.float32)
     within = 1e-4 if dtype == torch.float32 else 3e-2
     torch.testing.assert_close(found, expected, atol=within, rtol=within)
+
+
+def assert_same_heads(device, dtype, width, heads, grid, prefix):
+    """The kernel for q and k against the plain layer in float32 on the CPU, both ways."""
+    from archspec.nn import head_kernels
+
+    options = {"heads": heads, "grid": grid, "prefix": prefix, "qk_norm": "rms", "rope": "axial"}
+    layer, generator = randomised(Attend(heads * width, **options)), torch.Generator()
+    shape = 2, 3, prefix + grid[0] * grid[1], 3 * heads * width
+    qkv, d_parts = torch.randn(shape, generator=generator.manual_seed(1)).to(dtype)
+
+    def both_ways(split, device, dtype):
+        inputs = qkv.to(device, dtype, copy=True).requires_grad_(), *layer.to(device).parameters()
+        parts = torch.cat([x.transpose(1, 2).flatten(2) for x in split(layer, inputs[0])], dim=-1)
+        gradients = torch.autograd.grad(parts, inputs, d_parts.to(parts))
+        return [x.float().cpu() for x in (parts, *gradients)]
+
+    expected = both_ways(Attend.split, "cpu", torch.float32)
+    found = both_ways(head_kernels.split, device, dtype)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=max(1e-4, torch.finfo(dtype).eps))
 
 
 def parse_command(arguments):

@@ -2,11 +2,19 @@
 
 import copy
 import dataclasses
+import itertools
 
 import pytest
 import torch
 from small_runs import RECIPE, column, state
-from support import MICRO, TINY, assert_same_attention, example_inputs, randomised
+from support import (
+    MICRO,
+    TINY,
+    assert_same_attention,
+    assert_same_heads,
+    example_inputs,
+    randomised,
+)
 
 import archspec
 from archspec.nn.attention import sparse
@@ -59,8 +67,7 @@ def test_local_attention(attention):
 
 
 @pytest.mark.parametrize(
-    ("name", "kernels"),
-    [("jit_tiny", "torch"), ("pixsgr_tiny", "torch"), ("pixsgr_tiny", "triton")],
+    ("name", "kernels"), [*itertools.product(["jit_tiny", "pixsgr_tiny"], ["torch", "triton"])]
 )
 def test_compiled(name, kernels):
     assert_like_the_cpu(archspec.load(name), Execution(GPU, "fp32", True, kernels), 2e-3)
@@ -73,6 +80,12 @@ def test_the_sparse_kernel(dtype, sizes):
 
     assert_same_attention(kernels.sparse, GPU, dtype, *sizes)
     assert_same_attention(sparse, GPU, torch.float32, *sizes)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("sizes", [(64, 3, (5, 5), 2), (80, 2, (3, 7), 0)])
+def test_the_head_kernel(dtype, sizes):
+    assert_same_heads(GPU, dtype, *sizes)
 
 
 def test_batches_arrive_whole_behind_other_work():

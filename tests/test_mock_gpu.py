@@ -41,6 +41,12 @@ def test_compiled(name):
 
 
 @pytest.mark.slow
+def test_the_head_kernel_when_compiled():
+    done = on_the_mock("tests/on_mock_gpu.py", "-k", "when_compiled")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
 def test_the_tests_for_a_real_gpu_fail_only_for_want_of_values():
     """The mock reads back zeros, so their comparisons cannot hold. All else in them must run."""
     done = on_the_mock("-m", "gpu", "-k", "not compiled", "tests/test_gpu.py", "--tb=line", "-vv")

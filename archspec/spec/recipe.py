@@ -145,9 +145,9 @@ class Train(Checked):
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
     compile: Annotated[Switch, Role.NONE] = "auto"
-    """torch.compile on each block. `auto` does so when the run will repay it."""
+    """torch.compile on each block, and on a GPU each large module. `auto`: if the run repays it."""
     kernels: Annotated[Kernels, Role.NONE] = "torch"
-    """`triton` runs sparse attention in our own kernel. It needs CUDA, and is not bit-exact."""
+    """`triton`: our own kernels for sparse attention and q/k norm. CUDA only; not bit-exact."""
     activation_checkpointing: Annotated[bool, Role.NONE] = False
     """Compute each block again in the backward pass: a third more work, and far less memory."""
     parallel: Annotated[Literal["ddp", "fsdp"], Role.NONE] = "ddp"

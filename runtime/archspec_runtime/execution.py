@@ -26,6 +26,7 @@ from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Kernels, Sample, Train
 from archspec_runtime.devices import has_bf16, keep_freed_memory, peak_flops
+lazy from archspec.nn.head_kernels import use_head_kernels
 lazy from archspec.nn.kernels import use_kernels
 
 # What compiling saves for each value that a block's ops write in one forward pass, in seconds.
@@ -77,17 +78,19 @@ class Execution:
             setattr(model.get_submodule(key), name, value)
         if self.kernels == "triton":
             use_kernels(model)
+            if is_as_built:  # it would pass over a hook on a norm
+                use_head_kernels(model)
         if self.device.type == "cpu":
             keep_freed_memory()
         if self.compiled:
             tqdm.set_lock(threading.RLock())  # or the compiler's bars start a process for theirs
             # All blocks of a class share one function, which has a variant for each kind of block.
             config = torch._dynamo.config
-            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(graph.blocks))
+            nodes = _worth_compiling(graph, self.device, model.training)
+            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(nodes))
             # A CPU's tanh from exp is much faster, and its error is far below bf16's.
             options: dict[str, Any] = {"cpp.use_decompose_tanh": self.precision == "bf16"}
-            for block in _worth_compiling(graph, self.device, model.training):
-                module = model.get_submodule(block.key)
+            for module in (model.get_submodule(node.key) for node in nodes):
                 module.forward = torch.compile(module.forward, dynamic=False, options=options)
         if recompute:
             for module in (model.get_submodule(block.key) for block in graph.blocks):
@@ -144,12 +147,19 @@ def _kinds(blocks: list[Node]) -> int:
 
 
 def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> list[Node]:
-    if is_training or device.type != "cpu":
+    if device.type == "cuda":  # an eager head or embedding would move its tokens many times
+        modules = [node for node in graph.nodes if isinstance(node.callee, Graph)]
+        return [n for n in modules if n.block is not None or _written(n) >= graph.widest // 8]
+    if is_training:
         return graph.blocks
     return [block for block in graph.blocks if all(op.fuses for _, op in block.primitives())]
 
 
+def _written(node: Node) -> int:
+    """The values that its ops write for one image."""
+    return sum(values(kind) for inner, _ in node.primitives() for kind in inner.outputs.values())
+
+
 def _repays(blocks: list[Node], device: torch.device, passes: int) -> bool:
-    made = [kind for b in blocks for node, _ in b.primitives() for kind in node.outputs.values()]
-    saved = passes * sum(values(kind) for kind in made) * _SECONDS_SAVED[device.type]
+    saved = passes * sum(map(_written, blocks)) * _SECONDS_SAVED[device.type]
     return saved > _SECONDS_TO_COMPILE * (1 + _kinds(blocks))
