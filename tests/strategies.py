@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 
-import archspec
-from archspec.api import load_stored
+from archspec.api import changed as with_settings
+from archspec.api import load_stored, overrides_of
 from archspec.graph.op import OPS, ports
 from archspec.graph.types import Image, Label, Time, Tokens, Vector
 from archspec.spec.diagnostics import Fault
@@ -236,7 +236,7 @@ def tiny_variants(draw, name):
         params["head_type"] = st.sampled_from(["conv", "linear"])
         params["all_share"] = st.sampled_from([0, 0.5, 1])
         params["depths"] = st.sampled_from([[1, 2, 2], [0, 2, 2], [1, 2, 0]])
-    return archspec.load(name, image_size=size, **draw(st.fixed_dictionaries(params)))
+    return variant(name, image_size=size, **draw(st.fixed_dictionaries(params)))
 
 
 @st.composite
@@ -262,10 +262,15 @@ def family_members(draw):
         "repa_projector": draw(st.sampled_from(["conv", "linear", "conv", "linear", "mlp"])),
     }
     if draw(st.integers(0, 3)) == 3:
-        return archspec.load("jit_tiny", **params)
+        return variant("jit_tiny", **params)
     skip = draw(st.sampled_from(["concat_linear", "none", "add", "add_linear"]))
     downsample = draw(st.sampled_from(["unshuffle", "none", "max_pool", "conv"]))
-    return archspec.load("pixelu_tiny", **params, skip=skip, downsample=downsample)
+    return variant("pixelu_tiny", **params, skip=skip, downsample=downsample)
+
+
+def variant(name, **params):
+    """Parameters are drawn each on its own, so some have no effect, which `load` would refuse."""
+    return with_settings(name, overrides_of(params))
 
 
 def places(data, path=()):

@@ -10,6 +10,7 @@ from itertools import islice
 
 from archspec.spec.diagnostics import Place, Problem, listing, shown
 from archspec.spec.document import Document
+from archspec.spec.loader import is_shipped
 
 MAX_SUSPECTS = 24  # each costs one more elaboration
 
@@ -31,6 +32,7 @@ def blame(
     located = []
     for identity, problem in reversed(distinct.items()):
         causes = [s for s in without if identity not in map(_identity, without[s])]
+        causes = [s for s in causes if s.name or s is causes[0]]  # of the edits, the last
         # A problem may also vanish behind a new one upstream, which proves less.
         certain = [s for s in causes if {other.place for other in without[s]} <= known]
         located.append(_located(problem, certain or causes, document))
@@ -38,10 +40,10 @@ def blame(
 
 
 def _suspects(document: Document) -> Iterator[_Suspect]:
-    for edit in reversed(document.edits):
-        if edit.is_own:
-            others = tuple(other for other in document.edits if other is not edit)
-            yield _Suspect("", str(edit), edit.place, replace(document, edits=others))
+    for number, edit in reversed(list(enumerate(document.edits))):
+        if edit.is_own:  # the later ones go too, since they may rest on it
+            earlier = replace(document, edits=document.edits[:number])
+            yield _Suspect("", str(edit), edit.place, earlier)
     for name, param in document.params.items():
         if param.replaced and not param.where().library:
             without = replace(document, params=document.params | {name: param.replaced})
@@ -54,7 +56,10 @@ def _identity(problem: Problem) -> tuple[Place, str]:
 
 def _located(problem: Problem, causes: list[_Suspect], document: Document) -> Problem:
     # First the latest change, which is the command line's, then the field that the problem names.
-    causes = sorted(causes, key=lambda s: (s.place.line > 0, s.name != (problem.field or None)))
+    causes = sorted(
+        causes,
+        key=lambda s: (is_shipped(s.place), s.place.line > 0, s.name != (problem.field or None)),
+    )
     cause_places = [cause.place for cause in causes]
     candidates = [problem.place, *problem.callers, *cause_places, document.place]
     place = next((candidate for candidate in candidates if not candidate.library), problem.place)
