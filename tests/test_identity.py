@@ -21,6 +21,7 @@ from small_runs import photos, run, state
 from support import MICRO, ROOT, randomised
 
 import archspec
+from archspec.api import changed, overrides_of
 from archspec.spec.recipe import Sample, Train
 from archspec_runtime import save_model, train
 from archspec_runtime.data import hashes, status
@@ -92,6 +93,7 @@ PARAMS = {
     "width": [24],
     "heads": [1],
     "depths": [[1, 2, 1]],
+    "widths": [[16, 16], [16, 24]],
     "bottleneck": [0],
     "norm": ["layer_norm", {"op": "rms_norm", "eps": 1e-6}],
     "attention": [{"op": "attention", "rope": "none"}, {"op": "attention", "window": 0}],
@@ -149,7 +151,7 @@ def outcome(*changes):
     """The identity, and the weights that it stands for."""
     spec = archspec.load("mine.yaml", **MICRO, train=BASE)
     for change in changes:
-        spec = archspec.load(spec, **change)
+        spec = changed(spec, overrides_of(change))  # `load` refuses those that change nothing
     new = readings(spec, training_data(spec))[0]
     sets = state(train(spec, tempfile.mkdtemp(dir="."), "cpu"))
     weights = {

@@ -232,7 +232,8 @@ modules:
 @pytest.fixture
 def together(write):
     """A model that has them all, with registers from the start and in-context tokens later."""
-    return randomised(archspec.build(write(TOGETHER), **MICRO | {"image_size": 16})).eval()
+    sizes = {key: MICRO[key] for key in ("patch", "width", "depths")} | {"image_size": 16}
+    return randomised(archspec.build(write(TOGETHER), **sizes)).eval()
 
 
 def test_together_they_cost_what_is_traced_and_export(together, cli):

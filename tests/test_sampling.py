@@ -68,7 +68,7 @@ def test_adams_has_order_three_also_across_a_switch(switches):
         ({"cfg": 2.9, "cfg_interval": (0.1, 1)}, 10, 187),
         ({"cfg": 2.9, "cfg_interval": (0, 1)}, 10, 198),
         ({"cfg": 1}, 10, 99),
-        ({"cfg": 2.9}, 0, 99),
+        ({}, 0, 99),  # the spec's own scale is 2
     ],
 )
 def test_the_null_pass_runs_only_where_it_is_needed(settings, classes, passes):

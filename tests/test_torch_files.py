@@ -54,6 +54,15 @@ def test_an_old_file_that_is_cut_or_ends_in_zeros(filler):
         read_torch_file(Path("old.pth"))
 
 
+def test_zeros_at_the_end_of_an_old_file_are_a_whole_tensor_or_damage():
+    save_old([torch.zeros(5000)], "old.pth")
+    assert read_torch_file(Path("old.pth"))[0].tolist() == [0] * 5000
+    save_old([torch.ones(5000)], "old.pth")
+    Path("old.pth").write_bytes(Path("old.pth").read_bytes()[:-5000] + bytes(5000))
+    with pytest.raises(archspec.InputError, match="not a whole"):
+        read_torch_file(Path("old.pth"))
+
+
 def test_a_teacher_in_the_old_format(teacher_file):
     save_old(load_file(teacher_file), "old.pth")
     old, new = (VisionTransformer(TEACHER, file, (1, 1)) for file in ("old.pth", teacher_file))

@@ -55,7 +55,8 @@ class Trace:
         """What the node's fields are likely to be: as it is declared, or as the module offers."""
         offered = {name: f"${name}" for name in self.module.offers} if self.module else {}
         declared = self.declared(path)
-        return offered | (declared.fields if declared else {"width": "$in.width"})  # as inserted
+        own = declared.fields if declared else {"width": "$in.width"}  # as inserted
+        return own | {key: text for key, text in offered.items() if not is_expression(own.get(key))}
 
     def when(self, path: Path) -> list[str]:
         """The node's `when:` in the constructor's names, if it is that simple."""

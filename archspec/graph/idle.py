@@ -83,6 +83,12 @@ def _lack_of_param(name: Setting, spec: Spec) -> str | None:
         return None
     if architecture(other.graph) != architecture(spec.graph):
         return ""
+    if param.kind == "module" or isinstance(param.choices, dict):
+        # It may be the inherited module in other words. It is, if yet another changes the model.
+        probe = param.model_copy(update={"default": {"op": "scale", "by": 0.5}})
+        third = checked_or_none(replace(document, params=document.params | {key: probe}))
+        if not third or architecture(third.graph) != architecture(spec.graph):
+            return None
     hint = "nothing that this model uses depends on it: set what it needs too, or remove it"
     is_in_spec = param.where().source in document.sources
     return hint + f"; `{key}: {{default: ...}}` keeps a value for later" * is_in_spec

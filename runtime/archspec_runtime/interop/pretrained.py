@@ -17,7 +17,7 @@ lazy from torchmetrics.functional.image import lpips
 lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
-from archspec_runtime.interop.torch_files import read_torch_file
+from archspec_runtime.interop.torch_files import BLANK_BYTES, read_torch_file
 
 
 def as_rgb(images: Tensor) -> Tensor:
@@ -70,13 +70,13 @@ def _timm_source(weights_file: str | None) -> Iterator[dict[str, Any] | None]:
         yield None
         return
     path = Path(weights_file).expanduser()
-    with path.open("rb") as stream:
-        stream.seek(max(path.stat().st_size - 4096, 0))
-        if not any(stream.read()):
-            raise InputError("it ends in zeros, as a half-copied file does")
     with NamedTemporaryFile(suffix=".pth") as copy:
         if path.suffix != ".safetensors" and not zipfile.is_zipfile(path):  # torch's old format
             torch.save(read_torch_file(path), path := Path(copy.name))
+        with path.open("rb") as stream:
+            stream.seek(max(path.stat().st_size - BLANK_BYTES, 0))
+            if not any(stream.read()):
+                raise InputError("it ends in zeros, as a half-copied file does")
         # Some of timm's entries expect JAX's format, whatever the file is.
         yield {"file": str(path), "custom_load": path.suffix == ".npz"}
 

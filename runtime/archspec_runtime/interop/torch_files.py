@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from archspec import InputError
 
+BLANK_BYTES = 4096  # so many zeros at its end are taken for a half-copied file
 _MAGIC = 0x1950A86A20F9469CFC6C  # the first value in a file of the old format
 _DTYPES = {"Float": torch.float32, "Double": torch.float64, "Half": torch.float16}
 _DTYPES |= {"BFloat16": torch.bfloat16, "Long": torch.int64, "Int": torch.int32}
@@ -50,7 +51,8 @@ def _read_old_format(stream: IO[bytes], size: int) -> Any:
         length, values = int.from_bytes(stream.read(8), "little"), storage.view(torch.uint8).numpy()
         if length != len(storage) or stream.readinto(values) != len(values):  # type: ignore[attr-defined]
             raise EOFError
-    if storages:
+    # Any tensor may come last, also one that is all zeros.
+    if storages or (keys and values.any() and not values[-BLANK_BYTES:].any()):
         raise EOFError
     return content
 
