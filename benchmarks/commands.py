@@ -16,8 +16,8 @@ import torch
 import archspec
 from archspec.graph.stored import stored_text
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
-from archspec_runtime.execution import Execution
-from archspec_runtime.interop.weights_file import Header, WeightsFile
+from archspec_runtime.store.weights_file import Header, WeightsFile
+from archspec_runtime.system.execution import Execution
 from benchmarks.timing import interleaved, report
 
 COMMANDS = [

@@ -16,9 +16,9 @@ import archspec
 from archspec import Spec
 from archspec_runtime.analysis.bench import for_long_run, random_batch, ready_trainer
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.devices import pick_device
-from archspec_runtime.execution import Execution
 from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.system.devices import pick_device
+from archspec_runtime.system.execution import Execution
 from benchmarks.timing import interleaved, report
 
 SOLVER_STEPS = 5  # one evaluation in 9 falls outside the guided interval, as 11 do in 99

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from archspec import Spec
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.execution import Execution
+from archspec_runtime.system.execution import Execution
 from benchmarks import baseline
 from benchmarks.contest import Contest, named
 

@@ -18,9 +18,9 @@ from torch import Tensor, nn
 
 from archspec import Spec
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.execution import Execution
-from archspec_runtime.sampling.guidance import Guided, even_times
-from archspec_runtime.sampling.solvers import heun
+from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.solvers import heun
+from archspec_runtime.system.execution import Execution
 from benchmarks import baseline
 from benchmarks.contest import Contest, named
 

@@ -15,7 +15,7 @@ import archspec
 import archspec_runtime
 from archspec.files import read_rows
 from archspec_runtime.analysis.bench import for_long_run, random_batch, ready_trainer
-from archspec_runtime.devices import pick_device
+from archspec_runtime.system.devices import pick_device
 from benchmarks.timing import interleaved, report
 
 SPEC = "jit_tiny"

@@ -15,11 +15,11 @@ from torch import Tensor
 import archspec
 import archspec_runtime
 from archspec.spec.recipe import Sample
-from archspec_runtime.devices import pick_device
-from archspec_runtime.plots import new_figure, save_figure
-from archspec_runtime.sampling.guidance import Guided, Velocity, even_times
+from archspec_runtime.diffusion.guidance import Guided, Velocity, even_times
+from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
-from archspec_runtime.sampling.solvers import SOLVERS
+from archspec_runtime.system.devices import pick_device
+from archspec_runtime.system.plots import new_figure, save_figure
 from benchmarks.jit import ByHand
 from benchmarks.timing import interleaved, report
 

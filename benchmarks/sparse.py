@@ -12,7 +12,7 @@ from torch import Tensor
 
 from archspec.nn import ChildKeys
 from archspec.nn.attention import sparse
-from archspec_runtime.devices import pick_device
+from archspec_runtime.system.devices import pick_device
 from benchmarks.timing import interleaved, report
 lazy from archspec.nn import kernels
 

@@ -11,7 +11,7 @@ from support import MICRO, TINY
 import archspec
 from archspec_runtime import load_model, sample, score, train
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
-from archspec_runtime.execution import Execution
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.trainer import Trainer
 
 QUIET = {"batch_size": 4, "val_images": 4, "log_every": 100, "schedule": "constant"}

@@ -8,7 +8,7 @@ from support import MICRO
 
 from archspec.files import read_rows
 from archspec_runtime import train
-from archspec_runtime.interop.checkpoints import newest_checkpoint
+from archspec_runtime.store.checkpoints import newest_checkpoint
 
 RECIPE = {"steps": 12, "batch_size": 8, "schedule": "constant", "warmup_steps": 2, "log_every": 1}
 RECIPE |= {"val_images": 8}

@@ -20,8 +20,8 @@ import archspec
 from archspec.files import read_rows
 from archspec.launch import place_in_job
 from archspec_runtime import save_model
-from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.store.checkpoints import checkpoints
 
 ARCHSPEC = [sys.executable, "-m", "archspec"]
 EXACT = {"precision": "fp32", "batch_size": 7}  # which two ranks cannot share evenly

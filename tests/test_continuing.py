@@ -9,7 +9,7 @@ from small_runs import column, photos, run, state
 
 import archspec
 from archspec_runtime import load_model
-from archspec_runtime.interop.checkpoints import checkpoints
+from archspec_runtime.store.checkpoints import checkpoints
 
 EXACT = {"rtol": 0, "atol": 0}
 

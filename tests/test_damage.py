@@ -20,8 +20,8 @@ import archspec
 from archspec_runtime import load_model, save_model, score
 from archspec_runtime.data import hashes
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.interop.checkpoints import checkpoints
 from archspec_runtime.scoring.scorer import Scorer
+from archspec_runtime.store.checkpoints import checkpoints
 
 
 def cut(path, kept=0.5):

@@ -73,7 +73,7 @@ def test_the_python_file_runs_without_archspec_even_with_a_plugin():
     script = f"""
 import sys; sys.path += [{str(examples)!r}, {str(ROOT / "tests")!r}]
 import torch, archspec, archspec_runtime, my_plugin, pathlib, support
-from archspec_runtime.interop.export import export_model
+from archspec_runtime.convert.export import export_model
 model = support.randomised(archspec.build({str(examples / "mixer.yaml")!r}))
 noise = torch.randn(2, 3, 32, 32)
 export_model(model, pathlib.Path("exported.py"))

@@ -22,7 +22,7 @@ from archspec_runtime import load_model, sample, score, train
 from archspec_runtime.analysis.bench import bench, random_batch, ready_trainer
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.execution import Execution
+from archspec_runtime.system.execution import Execution
 
 pytestmark = pytest.mark.gpu
 CPU, GPU = torch.device("cpu"), torch.device("cuda")

@@ -13,7 +13,7 @@ import archspec
 from archspec.files import read_rows
 from archspec_runtime import load_model, sample, train
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.flow import noised
+from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.training.objective import Objective
 
 CPU = torch.device("cpu")

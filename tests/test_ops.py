@@ -15,7 +15,7 @@ from archspec.graph.stored import architecture
 from archspec.nn import DropPath
 from archspec_runtime import save_model, train
 from archspec_runtime.analysis.trace import trace_differences
-from archspec_runtime.execution import Execution
+from archspec_runtime.system.execution import Execution
 
 COMMON = {
     "code": {"op": "sinusoid", "in": "t", "width": 8},

@@ -16,7 +16,7 @@ from archspec.graph.passes import align_widths, fold_copies, marks
 from archspec.ops.linear import Linear
 from archspec.ops.pointwise import Silu
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
-from archspec_runtime.execution import Execution
+from archspec_runtime.system.execution import Execution
 
 EAGER = Execution(torch.device("cpu"), "fp32", compiled=False)
 

@@ -16,9 +16,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import archspec
 from archspec.files import read_rows
 from archspec_runtime import Stopped, load_model
-from archspec_runtime.execution import Execution
-from archspec_runtime.interop import weights_file
-from archspec_runtime.interop.checkpoints import checkpoints
+from archspec_runtime.store import weights_file
+from archspec_runtime.store.checkpoints import checkpoints
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.objective import Objective
 
 

@@ -12,11 +12,11 @@ from support import MICRO, randomised
 import archspec
 from archspec.spec.loader import SHIPPED, specs_in
 from archspec_runtime import load_model, sample, save_model
-from archspec_runtime.flow import clean, noised
-from archspec_runtime.sampling.guidance import Velocity, even_times
+from archspec_runtime.diffusion.flow import clean, noised
+from archspec_runtime.diffusion.guidance import Velocity, even_times
+from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.shards import to_pixels
-from archspec_runtime.sampling.solvers import SOLVERS
-from archspec_runtime.seeds import shuffled
+from archspec_runtime.system.seeds import shuffled
 
 EXACT = {"steps": 4, "precision": "fp32"}
 

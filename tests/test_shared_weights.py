@@ -33,10 +33,10 @@ from archspec.spec.diagnostics import Fault
 from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.analysis.features import features
 from archspec_runtime.analysis.trace import trace_differences
-from archspec_runtime.execution import Execution
-from archspec_runtime.identity import Inputs, run_identity
+from archspec_runtime.store.identity import Inputs, run_identity
+from archspec_runtime.store.schedule import ema_decay
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.schedule import ema_decay
 from archspec_runtime.training.start import new_model, starting_model
 
 SMALL = MICRO | {"depths": [1, 2, 1]}

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from support import TEACHER, RunsCode, save_old
 
 import archspec
-from archspec_runtime.interop.pretrained import VisionTransformer
-from archspec_runtime.interop.torch_files import read_torch_file
+from archspec_runtime.store.pretrained import VisionTransformer
+from archspec_runtime.store.torch_files import read_torch_file
 
 
 def test_the_old_format_gives_what_was_saved():

@@ -14,10 +14,10 @@ from support import MICRO, MICRO_FLAGS, TINY
 
 import archspec
 from archspec_runtime import load_model, train
-from archspec_runtime.interop.checkpoints import checkpoints, newest_checkpoint
-from archspec_runtime.stopping import Stopped
+from archspec_runtime.store.checkpoints import checkpoints, newest_checkpoint
+from archspec_runtime.store.schedule import Schedule, ema_decay
+from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.schedule import Schedule, ema_decay
 
 
 def test_the_run_folder(cli):

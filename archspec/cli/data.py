@@ -15,7 +15,7 @@ from archspec.spec.overrides import section_with
 from archspec.spec.recipe import Data
 lazy from archspec_runtime.data import packed, summary
 lazy from archspec_runtime.data.sources import open_data
-lazy from archspec_runtime.progress import say
+lazy from archspec_runtime.system.progress import say
 
 Source = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 Choices = Annotated[

@@ -27,10 +27,10 @@ lazy from archspec.cli.tables import table
 lazy from archspec_runtime import load_model
 lazy from archspec_runtime.analysis import bench as timing
 lazy from archspec_runtime.analysis import figures
-lazy from archspec_runtime.devices import pick_device
-lazy from archspec_runtime.ranks import joined
 lazy from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
 lazy from archspec_runtime.scoring.sweep import score_with
+lazy from archspec_runtime.system.devices import pick_device
+lazy from archspec_runtime.system.ranks import joined
 
 _BENCH = """\
 {name}: {execution}, batch {batch_size}

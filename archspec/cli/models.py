@@ -24,12 +24,12 @@ from archspec.cli.options import (
 from archspec.outputs import refuse_existing
 lazy from archspec_runtime import load_model, save_model
 lazy from archspec_runtime import train as train_model
-lazy from archspec_runtime.interop import jit
-lazy from archspec_runtime.interop.export import export_model
-lazy from archspec_runtime.ranks import joined
+lazy from archspec_runtime.convert import jit
+lazy from archspec_runtime.convert.export import export_model
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes
 lazy from archspec_runtime.sampling.shards import Job
 lazy from archspec_runtime.sampling.writers import write_samples
+lazy from archspec_runtime.system.ranks import joined
 
 
 def train(

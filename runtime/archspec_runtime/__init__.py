@@ -3,11 +3,11 @@
 The imports are lazy, so that planning a study needs no torch.
 """
 
-lazy from archspec_runtime.interop.model_file import load_model, save_model
+lazy from archspec_runtime.diffusion.solvers import solver
 lazy from archspec_runtime.sampling.sampler import sample
-lazy from archspec_runtime.sampling.solvers import solver
 lazy from archspec_runtime.scoring.sweep import score
-lazy from archspec_runtime.stopping import Stopped
+lazy from archspec_runtime.store.model_file import load_model, save_model
+lazy from archspec_runtime.system.stopping import Stopped
 lazy from archspec_runtime.training.setup import train
 lazy from archspec_runtime.training.terms import loss_term
 

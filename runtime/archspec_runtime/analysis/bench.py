@@ -12,13 +12,13 @@ import torch
 from archspec import Spec, build
 from archspec.graph.summary import sampling_cost
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.devices import explaining_memory
-from archspec_runtime.execution import Execution
-from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.sampler import Sampler
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training.memory import check_memory
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.start import new_model
 from archspec_runtime.training.trainer import Trainer
 

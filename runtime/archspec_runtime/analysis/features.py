@@ -12,8 +12,8 @@ from archspec.graph.ir import node_key, path_text
 from archspec.graph.types import EdgeType, Image, Tokens, Vector
 from archspec.nn.grid import as_planes
 from archspec.spec.diagnostics import unknown
-from archspec_runtime.flow import outputs_of
-from archspec_runtime.interop.model_file import spec_of
+from archspec_runtime.diffusion.flow import outputs_of
+from archspec_runtime.store.model_file import spec_of
 
 HIGH = 0.6  # of the largest radial frequency
 

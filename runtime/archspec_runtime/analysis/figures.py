@@ -15,15 +15,15 @@ from archspec import InputError
 from archspec.graph.ir import PREDICTION, path_text
 from archspec_runtime.analysis.features import HIGH, features, high_frequency_share, layer_of
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.flow import clean, noised, outputs_of
-from archspec_runtime.interop.pretrained import as_rgb
-from archspec_runtime.plots import new_figure, save_figure
-from archspec_runtime.sampling.guidance import Guided, even_times
+from archspec_runtime.diffusion.flow import clean, noised, outputs_of
+from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.sampler import seeded_noise
 from archspec_runtime.sampling.shards import to_pixels
-from archspec_runtime.sampling.solvers import SOLVERS
-from archspec_runtime.seeds import shuffled
+from archspec_runtime.store.pretrained import as_rgb
+from archspec_runtime.system.plots import new_figure, save_figure
+from archspec_runtime.system.seeds import shuffled
 
 _COLUMNS, _BATCH, _CLASSES = 10, 32, 10
 

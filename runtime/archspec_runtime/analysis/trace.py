@@ -20,7 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from archspec import InputError, Spec, build
 from archspec.graph.ir import node_key, path_text
-from archspec_runtime.flow import outputs_of
+from archspec_runtime.diffusion.flow import outputs_of
 
 # fvcore counts these, but a MAC here belongs to a matrix product or a convolution.
 _NOT_PRODUCTS = ["layer_norm", "group_norm", "batch_norm", "instance_norm", "adaptive_avg_pool2d"]

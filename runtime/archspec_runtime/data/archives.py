@@ -20,7 +20,7 @@ from typing import IO, Any, NamedTuple
 from archspec import InputError
 from archspec.files import atomic, write_text
 from archspec_runtime.data.hashes import as_bytes, cached, stamps
-from archspec_runtime.progress import say
+from archspec_runtime.system.progress import say
 
 _IN_A_ZIP = -1  # in place of a size
 

@@ -21,8 +21,8 @@ from torch import Tensor
 from archspec import InputError, Spec
 from archspec.spec.recipe import Train
 from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
-from archspec_runtime.progress import say
-from archspec_runtime.seeds import Stream, gaussian, shuffled, uniform, word, words
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.seeds import Stream, gaussian, shuffled, uniform, word, words
 
 _MOST_SKIPPED = 20
 _BATCHES_AHEAD = 2

@@ -18,7 +18,7 @@ from archspec.outputs import is_signed
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.status import statuses
 from archspec_runtime.data.threads import threaded
-from archspec_runtime.progress import progress
+from archspec_runtime.system.progress import progress
 
 # For each file: what stands for its state on the disk, its hash, and whether archspec drew it.
 SCAN = np.dtype([("stamp", "u8"), ("sha256", "V32"), ("is_ours", "?")])

@@ -28,7 +28,7 @@ from archspec_runtime.data.table import (
     column_name,
     found_in_files,
 )
-from archspec_runtime.progress import console
+from archspec_runtime.system.progress import console
 
 SUFFIXES = (".parquet", ".arrow")
 

@@ -20,7 +20,7 @@ from archspec_runtime.data.dataset import Dataset, Images, Split, Values
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.table import Found
 from archspec_runtime.data.threads import threaded
-from archspec_runtime.progress import progress, say
+from archspec_runtime.system.progress import progress, say
 
 FORMAT = 1
 MANIFEST = "pack.json"

@@ -10,8 +10,8 @@ from archspec import InputError
 from archspec.graph.types import Image
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.dataset import Dataset, Images, Values, spot_checks
-from archspec_runtime.plots import new_figure, save_figure
-from archspec_runtime.progress import say
+from archspec_runtime.system.plots import new_figure, save_figure
+from archspec_runtime.system.progress import say
 
 _LISTED = 20  # classes
 _SHEET = 10, 8, Image(3, 96, 96)  # its columns, its most rows, and each picture

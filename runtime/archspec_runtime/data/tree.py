@@ -12,7 +12,7 @@ from archspec import InputError
 from archspec_runtime.data.archives import Member, is_litter, members
 from archspec_runtime.data.dataset import PassedOver
 from archspec_runtime.data.hashes import Names, as_bytes, scanned
-from archspec_runtime.progress import progress
+from archspec_runtime.system.progress import progress
 
 OTHER_SPLIT = "in neither the training nor the validation split"
 OUR_MARK = ".archspec"  # a file in each folder of pictures that archspec writes

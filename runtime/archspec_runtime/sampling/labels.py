@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from archspec import InputError, Spec
 from archspec.spec.diagnostics import unknown
 from archspec_runtime.data.classes import labels_named, plain
-from archspec_runtime.interop.model_file import spec_of
-from archspec_runtime.seeds import Stream, words
+from archspec_runtime.store.model_file import spec_of
+from archspec_runtime.system.seeds import Stream, words
 
 
 def named_classes(model: nn.Module, wanted: Sequence[str | int] | None = None) -> list[int]:

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec, load
 from archspec.spec.recipe import Sample
-from archspec_runtime.devices import explaining_memory
-from archspec_runtime.execution import Execution
-from archspec_runtime.interop.model_file import spec_of
-from archspec_runtime.sampling.guidance import Guided, even_times
+from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.labels import checked_labels, named_classes
-from archspec_runtime.sampling.solvers import SOLVERS
-from archspec_runtime.seeds import Stream, gaussian, word
+from archspec_runtime.store.model_file import spec_of
+from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.seeds import Stream, gaussian, word
 
 # The least and most values in the widest activation of a batch. A CPU's should stay in its cache,
 # unless the weights do not: each batch then reads them anew, and a larger one shares that cost.

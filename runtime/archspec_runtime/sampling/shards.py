@@ -22,11 +22,11 @@ from archspec.files import atomic
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
-from archspec_runtime.identity import sampling_inputs, score_identity
-from archspec_runtime.interop.model_file import spec_of
-from archspec_runtime.progress import progress, say
-from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
+from archspec_runtime.store.identity import sampling_inputs, score_identity
+from archspec_runtime.store.model_file import spec_of
+from archspec_runtime.system.progress import progress, say
+from archspec_runtime.system.ranks import Ranks
 
 _SECONDS_TO_APPEAR = 120  # for another node's files, on a network file system
 

@@ -15,10 +15,10 @@ from archspec.outputs import is_folder_name, refuse_existing, signed
 from archspec_runtime.data.array_files import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
 from archspec_runtime.data.tree import OUR_MARK
-from archspec_runtime.interop.model_file import spec_of
-from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.shards import Images, Job
-from archspec_runtime.seeds import shuffled
+from archspec_runtime.store.model_file import spec_of
+from archspec_runtime.system.ranks import Ranks
+from archspec_runtime.system.seeds import shuffled
 
 MAX_IN_GRID = 4096
 

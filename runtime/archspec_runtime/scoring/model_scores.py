@@ -11,10 +11,6 @@ from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
-from archspec_runtime.identity import sampling_inputs
-from archspec_runtime.interop.model_file import load_model
-from archspec_runtime.interop.weights_file import WeightsFile
-from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.scoring.display import sampler_of
@@ -22,6 +18,10 @@ from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
+from archspec_runtime.store.identity import sampling_inputs
+from archspec_runtime.store.model_file import load_model
+from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.ranks import Ranks
 
 Result = dict[str, Any]  # each metric by name, its `protocol`, and for a model how it was sampled
 

@@ -16,9 +16,9 @@ lazy from torch_fidelity.feature_extractor_inceptionv3 import (
 from archspec import InputError
 from archspec.spec.recipe import Score
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.interop.pretrained import VisionTransformer, hub_file
-from archspec_runtime.interop.torch_files import read_torch_file
 from archspec_runtime.scoring.display import OFFICIAL
+from archspec_runtime.store.pretrained import VisionTransformer, hub_file
+from archspec_runtime.store.torch_files import read_torch_file
 
 _OFFICIAL_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
 

@@ -19,11 +19,11 @@ from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Dataset, Pixels
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.progress import say
 from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.networks import Network
 from archspec_runtime.scoring.statistics import MOMENTS, Statistics, statistics_of
-from archspec_runtime.seeds import shuffled
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.seeds import shuffled
 
 _FOR_PRECISION = 10_000  # real images that precision and recall are taken against, as in ADM
 _SETTINGS = {

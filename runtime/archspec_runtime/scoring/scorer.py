@@ -13,11 +13,11 @@ from archspec.graph.types import Image
 from archspec.spec.recipe import Metric, Score
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.progress import say
 from archspec_runtime.scoring.metrics import NEEDS, measured
 from archspec_runtime.scoring.networks import Dinov2, Inception, Network
 from archspec_runtime.scoring.reference import Reference, save_statistics
 from archspec_runtime.scoring.statistics import Statistics, statistics_of
+from archspec_runtime.system.progress import say
 
 _NETWORKS: dict[str, Callable[[Score, torch.device], Network]] = {
     "inception": Inception,

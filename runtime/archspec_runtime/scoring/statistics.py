@@ -13,9 +13,9 @@ from torch import Tensor
 from archspec import InputError
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.threads import threaded
-from archspec_runtime.interop.pretrained import as_rgb
-from archspec_runtime.progress import progress
 from archspec_runtime.scoring.networks import Network, exact_arithmetic
+from archspec_runtime.store.pretrained import as_rgb
+from archspec_runtime.system.progress import progress
 
 Statistics = dict[str, NDArray[Any]]
 

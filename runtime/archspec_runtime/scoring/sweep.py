@@ -13,17 +13,17 @@ from archspec.graph.types import Image
 from archspec.outputs import refuse_existing
 from archspec.spec.overrides import Override, section_with
 from archspec.spec.recipe import Data, Score
+from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.identity import IMAGES, Inputs
-from archspec_runtime.interop.checkpoints import is_run
-from archspec_runtime.interop.model_file import open_model, weight_sets
-from archspec_runtime.interop.weights_file import WeightsFile
-from archspec_runtime.ranks import Ranks, joined
 from archspec_runtime.scoring.model_scores import ModelScores, Result, needed_reference
 from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
-from archspec_runtime.training.inputs import training_data
+from archspec_runtime.store.checkpoints import is_run
+from archspec_runtime.store.identity import IMAGES, Inputs
+from archspec_runtime.store.model_file import open_model, weight_sets
+from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.ranks import Ranks, joined
 
 
 def score(

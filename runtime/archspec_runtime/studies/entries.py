@@ -10,9 +10,15 @@ from archspec import InputError, Spec
 from archspec.graph.stored import digest
 from archspec.spec.recipe import Data, Role, Score, fields_with
 from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.identity import IMAGES, Inputs, run_identity, sampling_inputs, score_identity
-from archspec_runtime.training.inputs import with_data
+from archspec_runtime.store.identity import (
+    IMAGES,
+    Inputs,
+    run_identity,
+    sampling_inputs,
+    score_identity,
+)
 
 FORMAT = 2
 _UNREADABLE = "there, but refused"

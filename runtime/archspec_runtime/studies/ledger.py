@@ -17,11 +17,11 @@ from archspec.api import load_stored
 from archspec.files import locked, read_rows, refuse_newer, write_text
 from archspec.graph.stored import digest, stored_text
 from archspec.spec.recipe import Role, fields_with
-from archspec_runtime.identity import IMAGES, changed_text
+from archspec_runtime.data.of_spec import has_free_classes, with_classes
+from archspec_runtime.store.identity import IMAGES, changed_text
 from archspec_runtime.studies.entries import FORMAT, Entry, Sources, trial_identity
 from archspec_runtime.studies.plan import Plan, Row, Trial
 from archspec_runtime.studies.released import Released
-from archspec_runtime.training.inputs import has_free_classes, with_classes
 
 
 class Ledger:

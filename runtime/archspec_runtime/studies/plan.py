@@ -11,8 +11,8 @@ from archspec import Spec
 from archspec.api import load_with
 from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
-from archspec_runtime.identity import Inputs, run_identity, score_identity
-from archspec_runtime.training.inputs import has_free_classes
+from archspec_runtime.data.of_spec import has_free_classes
+from archspec_runtime.store.identity import Inputs, run_identity, score_identity
 
 
 @dataclass(frozen=True, eq=False)

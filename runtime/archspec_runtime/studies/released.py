@@ -18,14 +18,14 @@ from archspec.graph.stored import digest
 from archspec.spec.recipe import Role, Train, fields_with
 from archspec.spec.source import PATHS
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.identity import Inputs, run_changes
+from archspec_runtime.data.of_spec import has_free_classes, with_classes
 from archspec_runtime.scoring.display import NAMES, sampler_of
+from archspec_runtime.store.identity import Inputs, run_changes
+from archspec_runtime.store.record import first_start
+from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.studies.entries import Entry, Sources
-from archspec_runtime.training.inputs import has_free_classes, with_classes
-from archspec_runtime.training.record import first_start
-from archspec_runtime.training.schedule import Schedule
-lazy from archspec_runtime.interop.model_file import open_model
 lazy from archspec_runtime.scoring.reference import Reference
+lazy from archspec_runtime.store.model_file import open_model
 
 _VALIDATION = {"val_data", "val_images"}
 _FLOOR = 0.05  # its default

@@ -10,9 +10,9 @@ from archspec import InputError
 from archspec.files import write_text
 from archspec.graph.drawing import draw
 from archspec.graph.summary import rounded
-from archspec_runtime.plots import new_figure, rendered
 from archspec_runtime.studies.formats import comma_separated, latex, markdown
 from archspec_runtime.studies.results import Line, Results
+from archspec_runtime.system.plots import new_figure, rendered
 
 _MOST_PICTURED = 40  # rows with samples and a diagram
 

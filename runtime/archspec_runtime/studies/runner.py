@@ -9,9 +9,9 @@ from pathlib import Path
 
 from archspec import InputError
 from archspec.launch import STOPPED, launch
-from archspec_runtime.progress import say
 from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Trial
+from archspec_runtime.system.progress import say
 
 _SCRIPT = """\
 #!/bin/bash

@@ -9,21 +9,21 @@ from pathlib import Path
 from archspec import InputError
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
-from archspec_runtime.identity import run_identity
-from archspec_runtime.interop.checkpoints import by_step, has_checkpoint
-from archspec_runtime.interop.model_file import load_model, weight_sets
-from archspec_runtime.interop.weights_file import Damaged, WeightsFile
-from archspec_runtime.progress import say
-from archspec_runtime.ranks import Ranks, joined
+from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.stopping import Stopped
+from archspec_runtime.store.checkpoints import by_step, has_checkpoint
+from archspec_runtime.store.identity import run_identity
+from archspec_runtime.store.model_file import load_model, weight_sets
+from archspec_runtime.store.weights_file import Damaged, WeightsFile
 from archspec_runtime.studies.entries import Entry, yardstick_of
 from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Plan, Trial
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.ranks import Ranks, joined
+from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.finding import held_in, in_folder, readings, steps_of
-from archspec_runtime.training.inputs import training_data
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.setup import carry_out
 from archspec_runtime.training.validation import common_loss

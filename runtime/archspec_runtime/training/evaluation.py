@@ -12,19 +12,19 @@ from archspec.files import atomic, read_rows
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.interop.checkpoints import by_step
-from archspec_runtime.interop.model_file import load_model, weight_sets
-from archspec_runtime.interop.weights_file import WeightsFile
-from archspec_runtime.progress import say
-from archspec_runtime.ranks import Ranks
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.sampling.writers import writer_for
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.stopping import Stopped, StopRequest
+from archspec_runtime.store.checkpoints import by_step
+from archspec_runtime.store.model_file import load_model, weight_sets
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.ranks import Ranks
+from archspec_runtime.system.stopping import Stopped, StopRequest
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.schedule import Schedule
 
 _SPARE_MACS = 2e12  # a few seconds of a CPU
 

@@ -9,13 +9,13 @@ from archspec import InputError, Spec
 from archspec.graph.stored import digest
 from archspec.outputs import file_stem
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.identity import PLUGIN, Inputs, run_identity, without_length
-from archspec_runtime.interop.checkpoints import newest_checkpoint
-from archspec_runtime.interop.weights_file import WeightsFile
-from archspec_runtime.progress import say
-from archspec_runtime.training.inputs import with_data
+from archspec_runtime.data.of_spec import with_data
+from archspec_runtime.store.checkpoints import newest_checkpoint
+from archspec_runtime.store.identity import PLUGIN, Inputs, run_identity, without_length
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.progress import say
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.schedule import Schedule
 
 
 def readings(spec: Spec, dataset: Dataset, is_stored: bool = False) -> list[Run]:

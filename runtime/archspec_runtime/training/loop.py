@@ -7,9 +7,9 @@ from contextlib import closing
 from archspec import InputError
 from archspec.launch import cores, ranks_on_node
 from archspec_runtime.data.batches import Batch, Examples, Unreadable
-from archspec_runtime.interop.checkpoints import checkpoint_path
-from archspec_runtime.progress import progress
-from archspec_runtime.stopping import Stopped, StopRequest
+from archspec_runtime.store.checkpoints import checkpoint_path
+from archspec_runtime.system.progress import progress
+from archspec_runtime.system.stopping import Stopped, StopRequest
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.metrics import Log, Meter
 from archspec_runtime.training.run import Run

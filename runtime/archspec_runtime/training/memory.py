@@ -6,9 +6,9 @@ from archspec import InputError, Spec
 from archspec.graph.ir import Node
 from archspec.graph.types import values
 from archspec.launch import place_in_job
-from archspec_runtime.devices import main_memory
-from archspec_runtime.execution import Execution
-from archspec_runtime.ranks import Ranks
+from archspec_runtime.system.devices import main_memory
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.ranks import Ranks
 
 
 def check_memory(spec: Spec, execution: Execution, ranks: Ranks) -> None:

@@ -12,8 +12,8 @@ from torch import Tensor
 lazy from torch.utils.tensorboard import SummaryWriter
 
 from archspec.files import read_rows, write_rows
-from archspec_runtime.plots import new_figure, save_figure
-from archspec_runtime.ranks import Ranks
+from archspec_runtime.system.plots import new_figure, save_figure
+from archspec_runtime.system.ranks import Ranks
 
 Row = dict[str, Any]
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.flow import clean, noised, outputs_of
+from archspec_runtime.diffusion.flow import clean, noised, outputs_of
 from archspec_runtime.training.terms import Term, loss_term
 
 

@@ -9,7 +9,7 @@ from torch.optim.adamw import adamw
 
 from archspec import Spec
 from archspec.graph.ties import stored_keys
-from archspec_runtime.interop.weights_file import Weights
+from archspec_runtime.store.weights_file import Weights
 
 _STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer",)}
 

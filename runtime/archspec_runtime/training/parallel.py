@@ -11,7 +11,7 @@ lazy from torch.distributed.fsdp import fully_shard
 lazy from torch.distributed.tensor import distribute_tensor
 
 from archspec import Spec
-from archspec_runtime.ranks import Ranks
+from archspec_runtime.system.ranks import Ranks
 
 _SHARED = "_shared"  # which no node can be called
 

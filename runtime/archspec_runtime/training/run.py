@@ -16,8 +16,7 @@ from archspec.files import locked, read_rows, set_aside, write_text
 from archspec.graph.stored import stored_text
 from archspec.spec.diagnostics import explained, listing
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.identity import IMAGES, Inputs, run_changes
-from archspec_runtime.interop.checkpoints import (
+from archspec_runtime.store.checkpoints import (
     LOCK,
     checkpoint_path,
     checkpoints,
@@ -25,10 +24,11 @@ from archspec_runtime.interop.checkpoints import (
     is_run,
     step_of,
 )
-from archspec_runtime.interop.weights_file import Header, Weights, WeightsFile
-from archspec_runtime.progress import say
+from archspec_runtime.store.identity import IMAGES, Inputs, run_changes
+from archspec_runtime.store.record import add_start, amend_start, last_start
+from archspec_runtime.store.weights_file import Header, Weights, WeightsFile
+from archspec_runtime.system.progress import say
 from archspec_runtime.training.metrics import Row, plot_loss
-from archspec_runtime.training.record import add_start, amend_start, last_start
 from archspec_runtime.training.trainer import Trainer
 
 

@@ -10,25 +10,25 @@ from typing import Any
 from archspec import InputError, Spec
 from archspec.api import SpecLike, load
 from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.summary import brief
-from archspec_runtime.devices import explaining_memory
-from archspec_runtime.execution import Execution, can_compile
-from archspec_runtime.identity import Inputs
-from archspec_runtime.interop.checkpoints import has_checkpoint, newest_checkpoint
-from archspec_runtime.interop.weights_file import WeightsFile, check_path
-from archspec_runtime.progress import say
-from archspec_runtime.ranks import Ranks, joined
-from archspec_runtime.stopping import Stopped, stop_requests
+from archspec_runtime.store.checkpoints import has_checkpoint, newest_checkpoint
+from archspec_runtime.store.identity import Inputs
+from archspec_runtime.store.record import last_start
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.store.weights_file import WeightsFile, check_path
+from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.execution import Execution, can_compile
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.ranks import Ranks, joined
+from archspec_runtime.system.stopping import Stopped, stop_requests
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.finding import in_default_folder, in_folder, readings
-from archspec_runtime.training.inputs import training_data
 from archspec_runtime.training.loop import Loop
 from archspec_runtime.training.memory import check_memory, remedies
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.record import last_start
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.schedule import Schedule
 from archspec_runtime.training.start import starting_model
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation

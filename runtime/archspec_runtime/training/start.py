@@ -15,10 +15,10 @@ from archspec.graph.prune import prune
 from archspec.graph.ties import every_use, first_keys, stored_keys
 from archspec.graph.types import Label
 from archspec_runtime.data.classes import matched
-from archspec_runtime.interop.model_file import open_model, sampled_weights
-from archspec_runtime.interop.weights_file import Weights, WeightsFile
-from archspec_runtime.progress import say
-from archspec_runtime.seeds import Stream, word
+from archspec_runtime.store.model_file import open_model, sampled_weights
+from archspec_runtime.store.weights_file import Weights, WeightsFile
+from archspec_runtime.system.progress import say
+from archspec_runtime.system.seeds import Stream, word
 
 _LISTED = 8  # layers that a report names
 

@@ -12,8 +12,8 @@ from archspec.graph.types import Tokens
 from archspec.nn.grid import as_planes, as_tokens
 from archspec.spec.losses import Loss, Lpips, Mse, PseudoHuber, Repa
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.flow import per_image
-from archspec_runtime.interop.pretrained import VisionTransformer, as_rgb, lpips_network
+from archspec_runtime.diffusion.flow import per_image
+from archspec_runtime.store.pretrained import VisionTransformer, as_rgb, lpips_network
 
 # From an output and its batch to values whose mean for each image is that image's loss.
 # An image output arrives as the predicted clean image, in float32.

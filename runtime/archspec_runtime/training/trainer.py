@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from archspec import Spec
 from archspec_runtime.data.batches import Batch
-from archspec_runtime.execution import Execution
-from archspec_runtime.interop.weights_file import Weights, WeightsFile
-from archspec_runtime.ranks import Ranks
-from archspec_runtime.seeds import Stream, word
+from archspec_runtime.store.schedule import Schedule, ema_decay
+from archspec_runtime.store.weights_file import Weights, WeightsFile
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.ranks import Ranks
+from archspec_runtime.system.seeds import Stream, word
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
-from archspec_runtime.training.schedule import Schedule, ema_decay
 from archspec_runtime.training.start import is_frozen
 
 TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t

@@ -14,9 +14,9 @@ from archspec.spec.recipe import Train
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.classes import matched
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.execution import Execution
-from archspec_runtime.flow import clean, noised, outputs_of
-from archspec_runtime.training.inputs import held_out_data
+from archspec_runtime.data.of_spec import held_out_data
+from archspec_runtime.diffusion.flow import clean, noised, outputs_of
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.terms import velocity_error
 from archspec_runtime.training.trainer import Trainer
 

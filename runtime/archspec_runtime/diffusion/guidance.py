@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec_runtime.flow import clean, outputs_of
+from archspec_runtime.diffusion.flow import clean, outputs_of
 
 
 class Velocity:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from archspec import InputError, Spec, build
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
-from archspec_runtime.devices import main_memory
-from archspec_runtime.interop.checkpoints import newest_checkpoint
-from archspec_runtime.interop.weights_file import ONLY_SET, Header, WeightsFile
+from archspec_runtime.store.checkpoints import newest_checkpoint
+from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
+from archspec_runtime.system.devices import main_memory
 
 
 def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> Any:

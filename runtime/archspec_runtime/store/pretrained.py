@@ -17,7 +17,7 @@ lazy from torchmetrics.functional.image import lpips
 lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
-from archspec_runtime.interop.torch_files import BLANK_BYTES, read_torch_file
+from archspec_runtime.store.torch_files import BLANK_BYTES, read_torch_file
 
 
 def as_rgb(images: Tensor) -> Tensor:

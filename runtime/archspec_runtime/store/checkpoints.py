@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from archspec import InputError, load
-from archspec_runtime.identity import Inputs, run_changes
-from archspec_runtime.interop.weights_file import Damaged, WeightsFile
-from archspec_runtime.progress import say
-from archspec_runtime.training.record import last_start
-from archspec_runtime.training.schedule import Schedule
+from archspec_runtime.store.identity import Inputs, run_changes
+from archspec_runtime.store.record import last_start
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.store.weights_file import Damaged, WeightsFile
+from archspec_runtime.system.progress import say
 
 LOCK = ".lock"  # which a trainer holds
 

@@ -22,9 +22,9 @@ from archspec.spec.values import Checked
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.plugin_sources import is_plugin, source_of
-from archspec_runtime.training.schedule import Schedule
-lazy from archspec_runtime.interop.model_file import open_model
+from archspec_runtime.store.plugin_sources import is_plugin, source_of
+from archspec_runtime.store.schedule import Schedule
+lazy from archspec_runtime.store.model_file import open_model
 
 IMAGES, LABELS = "the images", "the labels"
 PLUGIN = "the code of "  # begins the name of each input that is a plugin's
@@ -142,7 +142,7 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
 
 def sampling_inputs(spec: Spec) -> Inputs:
     inputs = Inputs()
-    solvers = sys.modules.get("archspec_runtime.sampling.solvers")  # which a plugin's has imported
+    solvers = sys.modules.get("archspec_runtime.diffusion.solvers")  # which a plugin's has imported
     solver = solvers.SOLVERS.get(spec.sample.solver) if solvers else None
     own = {f"the solver `{spec.sample.solver}`": solver} if solver and is_plugin(solver) else {}
     inputs.add_plugins(_model_plugins(spec.graph) | own)

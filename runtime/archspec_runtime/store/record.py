@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from archspec.files import set_aside, write_text
-from archspec_runtime.progress import say
+from archspec_runtime.system.progress import say
 
 Start = dict[str, Any]
 

@@ -25,7 +25,7 @@ from archspec.graph.passes import marks
 from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Kernels, Sample, Train
-from archspec_runtime.devices import has_bf16, keep_freed_memory, peak_flops
+from archspec_runtime.system.devices import has_bf16, keep_freed_memory, peak_flops
 lazy from archspec.nn.head_kernels import use_head_kernels
 lazy from archspec.nn.kernels import use_kernels
 

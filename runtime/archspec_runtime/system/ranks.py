@@ -15,9 +15,9 @@ from torch import Tensor
 from archspec import InputError
 from archspec.launch import place_in_job
 from archspec.spec.diagnostics import Told, explained
-from archspec_runtime.devices import pick_device
-from archspec_runtime.progress import console
-from archspec_runtime.stopping import Stopped
+from archspec_runtime.system.devices import pick_device
+from archspec_runtime.system.progress import console
+from archspec_runtime.system.stopping import Stopped
 
 # Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
 # drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.

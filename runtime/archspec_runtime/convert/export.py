@@ -15,14 +15,14 @@ from archspec.files import atomic, write_text
 from archspec.graph.stored import digest
 from archspec.outputs import is_folder_name, refuse_existing
 from archspec.spec.recipe import Role, Sample, fields_with
-from archspec_runtime.interop.checksums import checksum
-from archspec_runtime.interop.inline import Inlined
-from archspec_runtime.interop.model_file import save_model, spec_of
-from archspec_runtime.sampling import guidance
-from archspec_runtime.sampling.solvers import SOLVERS
+from archspec_runtime.convert.inline import Inlined
+from archspec_runtime.diffusion import guidance
+from archspec_runtime.diffusion.solvers import SOLVERS
+from archspec_runtime.store.checksums import checksum
+from archspec_runtime.store.model_file import save_model, spec_of
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("archspec_runtime.interop"),
+    loader=jinja2.PackageLoader("archspec_runtime.convert"),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,

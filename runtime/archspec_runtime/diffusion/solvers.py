@@ -7,7 +7,7 @@ from itertools import pairwise
 from torch import Tensor
 
 from archspec.spec.recipe import SOLVER_NAMES
-from archspec_runtime.sampling.guidance import Velocity
+from archspec_runtime.diffusion.guidance import Velocity
 
 Solver = Callable[[Velocity, Tensor, Sequence[float]], Tensor]
 

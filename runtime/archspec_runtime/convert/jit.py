@@ -15,8 +15,8 @@ from archspec.api import changed, load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.loader import SHIPPED
 from archspec.spec.overrides import Override
-from archspec_runtime.interop.model_file import with_weights
-from archspec_runtime.interop.torch_files import read_torch_file
+from archspec_runtime.store.model_file import with_weights
+from archspec_runtime.store.torch_files import read_torch_file
 
 WEIGHT_SETS = {"1": "model_ema1", "2": "model_ema2", "raw": "model"}
 

@@ -1,0 +1,1 @@
+"""Other people's checkpoints in, and models for other libraries out."""

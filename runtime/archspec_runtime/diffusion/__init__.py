@@ -1,0 +1,1 @@
+"""Processes, conditions, guidance and solvers. They need only torch, since exports carry them."""

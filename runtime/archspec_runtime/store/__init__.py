@@ -1,0 +1,1 @@
+"""Model files, checkpoints, and what a stored result depends on."""

@@ -1,0 +1,1 @@
+"""Devices, ranks, seeds, progress, and running a model fast."""
