@@ -3,7 +3,7 @@
 from archspec.api import build, load
 from archspec.graph.checked import Spec
 from archspec.graph.op import Cost, Formula, Layer, Op, OpError
-from archspec.graph.types import Image, Keys, Label, Scores, Time, Tokens, Vector
+from archspec.graph.types import Image, Keys, Label, Scalar, Scores, Text, Time, Tokens, Vector
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.losses import Loss
 
@@ -18,9 +18,11 @@ __all__ = [
     "Loss",
     "Op",
     "OpError",
+    "Scalar",
     "Scores",
     "Spec",
     "SpecError",
+    "Text",
     "Time",
     "Tokens",
     "Vector",

@@ -67,8 +67,7 @@ class Forward:
             counts = sorted({len(statement.outputs) for statement in self.plan.returns})
             kinds = [f"tuple[{', '.join(['Tensor'] * n)}]" if n > 1 else "Tensor" for n in counts]
             return parameters, " | ".join(kinds)
-        labels = list(self.graph.inputs.values())[2:]
-        if labels in ([], [Label(0)]):  # a caller with no labels need not pass any
+        if self._label_is_optional:
             parameters[2:] = [
                 f"{(self.inputs[2:] or [self.names.fresh('y')])[0]}: Tensor | None = None"
             ]
@@ -76,10 +75,9 @@ class Forward:
 
     def body(self) -> list[str]:
         if self.is_model:
-            image = next(iter(self.graph.inputs.values()))
-            self._write(f"{self.check}({literal(image.shape)}, {', '.join(self.inputs)})")
+            self._check_inputs()
         for edge, name in list(self.near.items()):
-            if self.is_model and edge.type == Label(0) and self.schedule.reads[edge]:
+            if self._label_is_optional and edge.type == Label(0) and self.schedule.reads[edge]:
                 self._write(f"if {name} is None:")
                 self._write(
                     f"    {name} = {self.inputs[1]}.new_zeros(len({self.inputs[1]})).long()"
@@ -96,6 +94,18 @@ class Forward:
         if self.is_model:
             self._write(f"return {self.select}(results, outputs)")
         return [str(line) for line in self.lines]
+
+    @property
+    def _label_is_optional(self) -> bool:
+        """A caller with no labels need not pass any, unless other inputs follow."""
+        return self.is_model and list(self.graph.inputs.values())[2:] in ([], [Label(0)])
+
+    def _check_inputs(self) -> None:
+        shapes = zip(self.inputs, (kind.shape for kind in self.graph.inputs.values()), strict=True)
+        (z, image), *others = shapes
+        per_image = [name for name, shape in others if not shape]
+        shaped = [f"{name}=({name}, {literal(shape)})" for name, shape in others if shape]
+        self._write(f"{self.check}({', '.join([literal(image), z, *per_image, *shaped])})")
 
     def _hand_over(self, section: tuple[str, ...]) -> None:
         """Return or store the outputs that `section` has computed."""

@@ -9,12 +9,13 @@ from archspec.graph.elaborate import elaborate, model_scope
 from archspec.graph.ir import PREDICTION, Graph, node_key, path_text
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.touches import idle_fields, touched, unmatched
-from archspec.graph.types import Image, Label, Tokens
+from archspec.graph.types import Image, Label, Scalar, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
-from archspec.spec.loader import is_shipped
+from archspec.spec.loader import SHIPPED, find_file, is_shipped
 from archspec.spec.losses import Loss
+from archspec.spec.processes import PROCESS_RULES, SCALARS
 from archspec.spec.recipe import SECTIONS, Data, Sample, Score, Train
 from archspec.spec.source import PATHS, Table
 from archspec.spec.values import Checked, validate
@@ -41,6 +42,21 @@ class Spec:
     def classes(self) -> int:
         """The number of classes, which is also the null label. 0 for a model without labels."""
         return sum(kind.classes for kind in self.graph.inputs.values() if isinstance(kind, Label))
+
+    @property
+    def is_droppable(self) -> bool:
+        """Whether it has a condition that dropout and guidance make null."""
+        return bool(self.classes) or any(o.droppable for o in self.graph.origins.values())
+
+    @property
+    def scalars(self) -> dict[str, str]:
+        """The inputs that the process gives, each with which of its scalars it is."""
+        origins, types = self.graph.origins.items(), self.graph.inputs
+        return {name: origin.source for name, origin in origins if isinstance(types[name], Scalar)}
+
+    @property
+    def learns_guidance(self) -> bool:
+        return self.train.process == "mean_flow" and "guidance" in self.scalars.values()
 
     @property
     def recipe(self) -> dict[str, dict[str, Any]]:
@@ -124,17 +140,21 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
     except RecursionError:
         hint = "write each node and parameter below the ones that it reads"
         return None, [Problem(document.place, "too long a chain of forward references", hint)]
-    spec = _unguided_by_default(Spec(document, graph, **recipe))
-    for fault, place in _recipe_faults(spec):
+    spec = _with_usable_defaults(Spec(document, graph, **recipe))
+    for fault, place in (*_recipe_faults(spec), *_process_faults(spec)):
         site.report(fault, place)
     return spec, site.problems
 
 
-def _unguided_by_default(spec: Spec) -> Spec:
-    """Without label dropout the null label is never trained, so our own scale is put aside."""
-    if spec.train.label_dropout or spec.states("sample", "cfg"):
-        return spec
-    return replace(spec, sample=spec.sample.model_copy(update={"cfg": 1.0}))
+def _with_usable_defaults(spec: Spec) -> Spec:
+    """Our own sampling settings give way to how the model is trained. The user's do not."""
+    usable: dict[str, Any] = {}
+    if not spec.train.label_dropout:  # the null label is never trained
+        usable["cfg"] = 1.0
+    if (solvers := PROCESS_RULES[spec.train.process].solvers) and spec.sample.solver not in solvers:
+        usable["solver"] = solvers[0]
+    usable = {name: value for name, value in usable.items() if not spec.states("sample", name)}
+    return replace(spec, sample=spec.sample.model_copy(update=usable)) if usable else spec
 
 
 def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
@@ -161,7 +181,7 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
             yield unknown("node", name, nodes.values()), document.recipe["train"].where("freeze")
     dropout = document.recipe["train"].where("label_dropout")
     scale = document.recipe["sample"].where("cfg")
-    is_guided = spec.classes and spec.sample.cfg != 1
+    is_guided = spec.is_droppable and spec.sample.cfg != 1
     if (
         is_guided
         and not spec.train.label_dropout
@@ -176,6 +196,26 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
         message = f"internal guidance needs an image output `{early}` that a loss trains"
         hint = "name one in `sample.internal_output`, or set `sample.internal` to 0"
         yield Fault(message, hint), document.recipe["sample"].where("internal")
+
+
+def _process_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
+    document, name = spec.document, spec.train.process
+    rules, place = PROCESS_RULES[name], document.recipe["train"].where("process")
+    for scalar in rules.needs:
+        if scalar not in spec.scalars.values():
+            hint = f"add `{scalar}: scalar` to `inputs:`, and a node that reads it"
+            if find_file(f"lib/{name}", [SHIPPED]):
+                hint = f"add lib/{name} to `extends:`"
+            yield Fault(f"`{name}` needs the input `{scalar}`, which this model lacks", hint), place
+    for input_name, scalar in spec.scalars.items():
+        if scalar not in (given := (*SCALARS, *rules.gives)):
+            fault = unknown("scalar", scalar, given, f"the process `{name}`")
+            yield fault, document.inputs[input_name].where("from")
+    if rules.solvers and spec.sample.solver not in rules.solvers:
+        solver = document.recipe["sample"].where("solver")
+        message = f"`{name}` cannot use the solver `{spec.sample.solver}`"
+        fault = Fault(message, f"set `sample.solver` to {' or '.join(rules.solvers)}")
+        yield fault, max(solver, place, key=document.layer)
 
 
 def _recipe[M: Checked](section: type[M], table: Table, scope: Scope, site: Site) -> M:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from archspec.graph.checked import Spec
@@ -38,7 +38,8 @@ def setting_changes(before: Spec, after: Spec) -> dict[str, tuple[str, str]]:
 
     def settings(spec: Spec) -> dict[str, Any]:
         params = {name: value for name, value in spec.graph.params.items() if name not in echoes}
-        return params | spec.recipe
+        inputs = {name: asdict(origin) for name, origin in spec.graph.origins.items()}
+        return params | {"inputs": inputs} | spec.recipe
 
     return differences(settings(before), settings(after))
 

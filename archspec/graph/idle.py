@@ -13,14 +13,41 @@ from archspec.spec.source import Table
 
 Setting = tuple[str, ...]  # ("width",) or ("train", "losses", "repa", "weight")
 
-# Recipe fields that act only beside another: that one, the test, and the need in words.
-_NEEDS: dict[Setting, tuple[Setting, Callable[[Spec], object], str]] = {
+Need = tuple[Setting, Callable[[Spec], object], str]  # another field, the test, and in words
+
+
+def _for_process(names: list[str], *settings: Setting) -> dict[Setting, Need]:
+    """A plugin's process may read any field."""
+    others = {"flow", "mean_flow", "edm"}.difference(names)
+    words = f"`train.process: {names[0]}`"
+    return dict.fromkeys(
+        settings, (("train", "process"), lambda spec: spec.train.process not in others, words)
+    )
+
+
+# Recipe fields that act only beside another.
+_NEEDS: dict[Setting, Need] = {
     ("train", "min_lr"): (
         ("train", "schedule"),
         lambda spec: spec.train.schedule == "cosine",
         "`train.schedule: cosine`",
     ),
-    ("sample", "cfg"): ((), lambda spec: spec.classes, "a model with classes"),
+    ("sample", "cfg"): ((), lambda spec: spec.is_droppable, "classes, or a droppable input"),
+    **_for_process(["edm"], ("train", "sigma_data"), ("train", "weighting"), ("sample", "sigmas")),
+    **_for_process(["mean_flow"], ("train", "instant_share"), ("train", "uniform_share")),
+    **_for_process(["flow", "mean_flow"], ("train", "predict"), ("train", "floor")),
+    **dict.fromkeys(
+        [("train", "max_guidance"), ("train", "guidance_power")],
+        ((), lambda spec: spec.learns_guidance, "`mean_flow`, and a `guidance` input"),
+    ),
+    **dict.fromkeys(
+        [("train", "time_mean"), ("train", "time_std")],
+        (
+            ("train", "times"),
+            lambda spec: spec.train.times == "logit_normal",
+            "`train.times: logit_normal`",
+        ),
+    ),
     ("sample", "internal_interval"): (
         ("sample", "internal"),
         lambda spec: spec.sample.internal,

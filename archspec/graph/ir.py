@@ -81,6 +81,16 @@ class Node:
         return self.callee.cost(**self.input_types)
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a model's input comes from: a column of the data, the clean image, or the process."""
+
+    source: str  # "column", a way to derive an image, or the name of a process's scalar
+    column: str = ""
+    encoder: str = ""
+    droppable: bool = False  # whether dropout and guidance put its null value in its place
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A model, or a module with its parameters and input types fixed. Equal instances are one."""
@@ -93,6 +103,8 @@ class Graph:
     # Of a model: each primitive that has another's weights, and their first use, which names them.
     # Both are full paths. Pruning may take the first use away, and the name stays.
     ties: dict[Path, Path] = field(default_factory=dict, kw_only=True)
+    # Of a model: for each input but the noisy image, the time and the label.
+    origins: dict[str, Origin] = field(default_factory=dict, kw_only=True)
     edits: tuple[Touch, ...] = field(default=(), repr=False)  # of a model, by full path
 
     @cached_property

@@ -44,6 +44,8 @@ def architecture(graph: Graph) -> list[dict[str, Any]]:
     """
     kinds = [[type(kind).__name__, *astuple(kind)] for kind in graph.inputs.values()]
     steps: list[dict[str, Any]] = [{"inputs": kinds}]
+    if graph.origins:
+        steps[0]["origins"] = [astuple(origin) for origin in graph.origins.values()]
     ties = graph.ties
 
     def lay(graph: Graph, prefix: Path, inputs: dict[str, Any]) -> dict[str, Any]:

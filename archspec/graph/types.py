@@ -72,15 +72,38 @@ class Vector:
 
 
 @dataclass(frozen=True)
-class Time:
-    """A float, from 0 (noise) to 1 (data)."""
+class Scalar:
+    """One float for each image."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return ()
 
     def __str__(self) -> str:
+        return "a scalar"
+
+
+@dataclass(frozen=True)
+class Time(Scalar):
+    """From 0 (noise) to 1 (data)."""
+
+    def __str__(self) -> str:
         return "a time"
+
+
+@dataclass(frozen=True)
+class Text:
+    """An encoder's features of each token, then its mask: 1, or 0 for padding."""
+
+    tokens: int
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tokens, self.width + 1
+
+    def __str__(self) -> str:
+        return f"a text of {self.tokens} tokens of width {self.width}"
 
 
 @dataclass(frozen=True)
@@ -127,7 +150,7 @@ class Keys(Grid):
 
 
 Features = Tokens | Vector
-EdgeType = Image | Tokens | Vector | Time | Label | Scores | Keys
+EdgeType = Image | Tokens | Vector | Scalar | Label | Text | Scores | Keys
 
 
 def values(edge: EdgeType) -> int:

@@ -21,7 +21,13 @@ def select(results: dict[str, Tensor], names: Sequence[str]) -> dict[str, Tensor
     return {name: results[name] for name in names}
 
 
-def check_inputs(shape: tuple[int, ...], z: Tensor, *per_image: Tensor | None) -> None:
+def check_inputs(
+    shape: tuple[int, ...],
+    z: Tensor,
+    /,
+    *per_image: Tensor | None,
+    **shaped: tuple[Tensor, tuple[int, ...]],
+) -> None:
     """Grids are fixed, so as many pixels in another shape would come out scrambled."""
     if z.shape[1:] != shape:
         raise ValueError(f"this model takes a batch of {shape} images, not {tuple(z.shape)}")
@@ -29,6 +35,10 @@ def check_inputs(shape: tuple[int, ...], z: Tensor, *per_image: Tensor | None) -
         if values is not None and (values.ndim != 1 or len(values) not in (1, len(z))):
             found = tuple(values.shape)
             raise ValueError(f"times and labels must have the shape ({len(z)},), not {found}")
+    for name, (values, own) in shaped.items():
+        if values.shape != (len(z), *own):
+            found = tuple(values.shape)
+            raise ValueError(f"`{name}` must have the shape {(len(z), *own)}, not {found}")
 
 
 def tie(first: nn.Module, *others: nn.Module) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import EdgeType, Label, Time, Tokens, Vector
+from archspec.graph.types import EdgeType, Label, Scalar, Tokens, Vector
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count, Positive, Real
 
@@ -15,15 +15,15 @@ class Sinusoid(Op):
     scale: Positive = 1.0
     period: Positive = 10000.0
 
-    def infer(self, t: Time) -> Vector:
+    def infer(self, t: Scalar) -> Vector:
         return Vector(self.width)
 
-    def check(self, t: Time) -> Iterator[OpError]:
+    def check(self, t: Scalar) -> Iterator[OpError]:
         if self.width % 2:
             message = f"cannot share a width of {self.width} between cos and sin"
             yield OpError("width", message, "make it even")
 
-    def emit(self, t: Time) -> Layer:
+    def emit(self, t: Scalar) -> Layer:
         return Layer("archspec.nn.Sinusoid", self.width, **self.changed("scale", "period"))
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from archspec.spec.diagnostics import unknown
 from archspec.spec.losses import AnyLoss
+from archspec.spec.processes import known_process
 from archspec.spec.values import (
     Checked,
     Count,
@@ -21,7 +22,12 @@ from archspec.spec.values import (
     unquoted,
 )
 
-SOLVER_NAMES = {"adams", "euler", "heun"}  # the runtime's `solver` decorator adds to these
+SOLVER_NAMES = {
+    "adams",
+    "dpmpp_2m",
+    "euler",
+    "heun",
+}  # the runtime's `solver` decorator adds to these
 
 Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2"]
 Precision = Literal["auto", "fp32", "bf16"]
@@ -104,8 +110,12 @@ class Train(Checked):
     accumulation: Annotated[Count, Role.NONE] = 1
     """How many parts each device takes its share of a batch in. More parts need less memory."""
 
+    process: Annotated[str, AfterValidator(known_process)] = "flow"
+    """`flow`, `mean_flow`, `edm`, or your own: what is drawn, and what the network learns."""
     predict: Literal["x", "v", "noise"] = "x"
-    """What the network's image outputs stand for."""
+    """What the network's image outputs stand for. `edm` has its own rule."""
+    times: Literal["logit_normal", "cosine"] = "logit_normal"
+    """How t is drawn. `cosine` is HDiT's, which is noisier for images above 32 pixels."""
     time_mean: Real = -0.8
     """Of logit(t), which is normal."""
     time_std: NonNegative = 0.8
@@ -115,7 +125,19 @@ class Train(Checked):
     floor: Floor = 0.05
     """The least 1 - t that an error is divided by."""
     label_dropout: Share = 0.1
-    """The share of labels that become the null label."""
+    """The share of examples whose label and other droppable conditions are null."""
+    sigma_data: Positive = 0.5
+    """`edm`: the images' standard deviation."""
+    weighting: Literal["karras", "snr", "soft_min_snr"] = "karras"
+    """`edm`: the loss's weight for each noise level."""
+    instant_share: Share = 0.5
+    """`mean_flow`: the share of examples with a span of 0."""
+    uniform_share: Share = 0.0
+    """`mean_flow`: the share of examples whose two times are uniform."""
+    max_guidance: Annotated[Real, Field(ge=1)] = 8.0
+    """`mean_flow`: the largest scale that a model with a `guidance` input learns."""
+    guidance_power: NonNegative = 1.0
+    """`mean_flow`: a scale w is drawn with a density of w to the minus this."""
     losses: Annotated[dict[Name, AnyLoss], BeforeValidator(_with_flow)] = Field(
         default_factory=dict, validate_default=True
     )
@@ -186,9 +208,11 @@ class Train(Checked):
 
 class Sample(Checked):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
-    """`adams`, `euler`, `heun`, or your own. The papers' specs have 50 steps of `heun`."""
+    """`adams`, `dpmpp_2m`, `euler`, `heun`, or your own. JiT's specs have 50 steps of `heun`."""
     steps: Count = 30
-    """Even steps from t = 0 to 1. Each is one evaluation; Heun's are two, but for its last."""
+    """From noise to the image. Each is one evaluation; Heun's are two, but for its last."""
+    sigmas: Annotated[tuple[Positive, Positive], AfterValidator(_ordered)] = (0.01, 80.0)
+    """`edm`: the least and the most noise. Its steps are even in the seventh root of these."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
     cfg_interval: Interval = (0.1, 1.0)

@@ -118,10 +118,16 @@ class Rule(Declared):
 
 
 class Input(Declared):
-    type: Literal["image", "time", "label"]
+    type: Literal["image", "time", "label", "scalar", "vector", "text"]
     size: Any = None
     channels: Any = None
     classes: Any = None
+    width: Any = None
+    tokens: Any = None
+    encoder: Any = None
+    source: Any = Field(None, alias="from")
+    column: Any = None
+    droppable: Any = None
 
 
 class Output(Declared):

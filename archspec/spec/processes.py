@@ -1,0 +1,29 @@
+"""What a spec is checked against for each process. The runtime computes them."""
+
+from dataclasses import dataclass
+
+from archspec.spec.diagnostics import unknown
+
+# The scalars that every process can give a model.
+SCALARS = ("noise_level", "span", "guidance", "guidance_start", "guidance_end")
+
+
+@dataclass(frozen=True)
+class ProcessRules:
+    needs: tuple[str, ...] = ()  # the scalars that the model must take
+    gives: tuple[str, ...] = ()  # beside SCALARS
+    solvers: tuple[str, ...] = ()  # all, if empty
+
+
+# The runtime's `process` decorator adds to these.
+PROCESS_RULES = {
+    "flow": ProcessRules(),
+    "mean_flow": ProcessRules(needs=("span",), solvers=("euler",)),
+    "edm": ProcessRules(),
+}
+
+
+def known_process(name: str) -> str:
+    if name not in PROCESS_RULES:
+        raise unknown("process", name, PROCESS_RULES, plugin=True)
+    return name
