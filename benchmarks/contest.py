@@ -15,7 +15,8 @@ from torch import Tensor
 import archspec
 from archspec import Spec
 from archspec_runtime.analysis.bench import for_long_run, random_batch, ready_trainer
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.system.devices import pick_device
 from archspec_runtime.system.execution import Execution
@@ -43,7 +44,7 @@ class Ours:
             recipe = self.spec.sample.model_copy(update={"compile": self.execution.compiled})
             model = archspec.build(self.spec)
             self.samplers[count] = Sampler(model, recipe, self.execution.device, count)
-        return self.samplers[count](labels, noise)
+        return self.samplers[count]({LABEL: labels}, noise)
 
 
 @dataclass(frozen=True)

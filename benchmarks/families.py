@@ -11,8 +11,10 @@ from torch import Tensor
 import archspec
 from archspec import Spec
 from archspec.spec.loader import SHIPPED
-from archspec_runtime.data.batches import Batch
-from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import LABEL
+from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import heun
 from archspec_runtime.system.execution import Execution
 from benchmarks import baseline
@@ -32,11 +34,13 @@ class Plain:
 
     @torch.no_grad()
     def sample(self, labels: Tensor, noise: Tensor) -> Tensor:
-        guided = Guided(self.model, self.spec.sample, self.spec.train, self.spec.classes)
+        guided = Guided(self.model, process_of(self.spec), self.spec.sample)
         with self.execution.autocast():
-            return heun(guided.velocity(labels), noise, even_times(self.spec.sample.steps))
+            return guided.solve(heun, {LABEL: labels}, noise)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or sorted(path.stem for path in SHIPPED.glob("*_tiny.yaml")):
+    tiny = map(archspec.load, sorted(SHIPPED.glob("*_tiny.yaml")))
+    # The plain loop knows only labels and the flow.
+    for name in sys.argv[1:] or [spec.name for spec in tiny if not spec.graph.origins]:
         Contest(name, Plain, name, 32, 3).run(sampled=1)

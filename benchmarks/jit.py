@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from archspec import Spec
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.system.execution import Execution
 from benchmarks import baseline
 from benchmarks.contest import Contest, named

@@ -17,8 +17,10 @@ from diffusers.models.unets.unet_2d import UNet2DModel
 from torch import Tensor, nn
 
 from archspec import Spec
-from archspec_runtime.data.batches import Batch
-from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import LABEL
+from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import heun
 from archspec_runtime.system.execution import Execution
 from benchmarks import baseline
@@ -79,8 +81,8 @@ class Diffusers:
         spec = self.spec
         if self.guided is None:
             twin = Called(nn.Module.to(copy.deepcopy(self.net), self.dtype).eval())
-            self.guided = Guided(twin, spec.sample, spec.train, spec.classes)
-        return heun(self.guided.velocity(labels), noise, even_times(spec.sample.steps))
+            self.guided = Guided(twin, process_of(spec), spec.sample)
+        return self.guided.solve(heun, {LABEL: labels}, noise)
 
 
 _DIT = {"patch": 4, "width": 192, "heads": 3, "depths": [6], "classes": 10}

@@ -15,7 +15,10 @@ from torch import Tensor
 import archspec
 import archspec_runtime
 from archspec.spec.recipe import Sample
-from archspec_runtime.diffusion.guidance import Guided, Velocity, even_times
+from archspec_runtime.diffusion.conditions import LABEL
+from archspec_runtime.diffusion.flow import even_times
+from archspec_runtime.diffusion.guidance import Guided, Velocity
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 from archspec_runtime.system.devices import pick_device
@@ -41,7 +44,7 @@ def runge_kutta(velocity: Velocity, z: Tensor) -> Tensor:
 @torch.no_grad()
 def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
     spec = archspec.load(model.spec, sample=PAPERS | {"cfg_interval": interval})
-    velocity = Guided(model, spec.sample, spec.train, spec.classes).velocity(torch.arange(10))
+    velocity = Guided(model, process_of(spec), spec.sample).velocity({LABEL: torch.arange(10)})
     noise, title = seeded_noise(spec, 0, range(10)), f"{spec.name}, CFG 2.9 on {interval}"
     exact = runge_kutta(velocity, noise)
     for name, counts in STEPS.items():
@@ -68,7 +71,7 @@ def race(model: Any) -> None:
     peer = ByHand(archspec.load(spec, sample={"steps": 50}), ours.execution)
     sides = {
         "peer": partial(peer.sample, labels.to(device), noise.to(device)),
-        "archspec": partial(ours, labels, noise),
+        "archspec": partial(ours, {LABEL: labels}, noise),
     }
     report(f"{spec.name}, Heun-50 against {recipe.solver}-{recipe.steps}", interleaved(sides, 3))
 

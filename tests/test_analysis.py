@@ -10,6 +10,7 @@ from support import MICRO, MICRO_FLAGS, example_inputs, randomised
 import archspec
 from archspec_runtime.analysis import bench
 from archspec_runtime.analysis.features import features, high_frequency_share
+from archspec_runtime.diffusion.conditions import LABEL
 
 
 def wave(rows, cols):
@@ -37,7 +38,11 @@ def test_features_by_name_are_grids_without_their_prefix():
     model = randomised(archspec.build("pixelu_tiny", context_tokens=3))
     z, t, y = example_inputs(model.spec)
     found = features(
-        model, ["embed", "body.middle", "body.middle[1]", "body.up[0].stage[0].fuse"], z, t, y
+        model,
+        ["embed", "body.middle", "body.middle[1]", "body.up[0].stage[0].fuse"],
+        z,
+        t,
+        {LABEL: y},
     )
     assert torch.equal(found["embed"][:, :, 2, 5], model.embed(z)[:, 2 * 8 + 5])
     assert torch.equal(found["body.middle"], found["body.middle[1]"])

@@ -11,7 +11,7 @@ from support import GOLDEN, RunsCode, save_old
 import archspec
 from archspec.graph.passes import marks
 from archspec_runtime import load_model, sample
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.training.objective import Objective
 from benchmarks import baseline
 

@@ -1,7 +1,6 @@
 """Each CUDA path against the CPU's result. Without a GPU these fail, and are not skipped."""
 
 import copy
-import dataclasses
 import itertools
 
 import pytest
@@ -94,7 +93,7 @@ def test_batches_arrive_whole_behind_other_work():
     busy, found = torch.ones(2048, 2048, device=GPU), []
     for batch in examples.batches(spans, GPU):
         found.append((batch.x + 0 * (busy @ busy)[0, 0], batch.y.clone(), batch.t.clone()))
-    expected = [dataclasses.astuple(batch)[:3] for batch in examples.batches(spans, CPU)]
+    expected = [(batch.x, batch.y, batch.t) for batch in examples.batches(spans, CPU)]
     torch.testing.assert_close(found, expected, check_device=False)
 
 

@@ -12,7 +12,8 @@ from torchmetrics.functional.image import learned_perceptual_image_patch_similar
 import archspec
 from archspec.files import read_rows
 from archspec_runtime import load_model, sample, train
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.training.objective import Objective
 
@@ -21,7 +22,8 @@ CPU = torch.device("cpu")
 
 def batch_for(spec):
     x, noise = torch.rand(2, 2, *spec.image.shape, generator=torch.Generator().manual_seed(0))
-    return Batch(2 * x - 1, torch.tensor([1, 2]), torch.tensor([0.3, 0.99]), noise)
+    labels, is_null = {LABEL: torch.tensor([1, 2])}, torch.tensor([False, False])
+    return Batch(2 * x - 1, torch.tensor([0.3, 0.99]), noise, labels, is_null, labels)
 
 
 def terms_and_outputs(spec):

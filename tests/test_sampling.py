@@ -12,8 +12,9 @@ from support import MICRO, randomised
 import archspec
 from archspec.spec.loader import SHIPPED, specs_in
 from archspec_runtime import load_model, sample, save_model
-from archspec_runtime.diffusion.flow import clean, noised
-from archspec_runtime.diffusion.guidance import Velocity, even_times
+from archspec_runtime.diffusion.flow import even_times, noised
+from archspec_runtime.diffusion.guidance import Velocity
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.shards import to_pixels
 from archspec_runtime.system.seeds import shuffled
@@ -100,8 +101,8 @@ def test_a_model_that_never_saw_the_null_label_is_not_guided_by_default():
 def test_a_perfect_prediction_of_any_kind_gives_the_image(predict):
     x, noise, t = torch.randn(3, 1, 4, 4), torch.randn(3, 1, 4, 4), torch.tensor([0.1, 0.5, 0.99])
     output = {"x": x, "v": x - noise, "noise": noise}[predict]
-    recipe = archspec.load("jit_tiny", train={"predict": predict}).train
-    torch.testing.assert_close(clean(output, noised(x, noise, t), t, recipe), x, atol=1e-5, rtol=0)
+    clean = process_of(archspec.load("jit_tiny", train={"predict": predict})).clean
+    torch.testing.assert_close(clean(output, noised(x, noise, t), t), x, atol=1e-5, rtol=0)
 
 
 def test_samples_do_not_depend_on_the_batch_size_and_leave_the_model_alone():

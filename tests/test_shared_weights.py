@@ -33,6 +33,7 @@ from archspec.spec.diagnostics import Fault
 from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.analysis.features import features
 from archspec_runtime.analysis.trace import trace_differences
+from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.store.identity import Inputs, run_identity
 from archspec_runtime.store.schedule import ema_decay
 from archspec_runtime.system.execution import Execution
@@ -262,7 +263,10 @@ def test_marks_recomputation_sampling_and_features():
     assert_like_plain(eager.prepare(copy.deepcopy(model), graph, recompute=True), plain)
     z, t, y = example_inputs(model.spec)
     found, expected = (
-        (sample(m, [1, 2], z, steps=2, precision="fp32"), features(m, ["body.middle[1]"], z, t, y))
+        (
+            sample(m, [1, 2], z, steps=2, precision="fp32"),
+            features(m, ["body.middle[1]"], z, t, {LABEL: y}),
+        )
         for m in (model, plain)
     )
     torch.testing.assert_close(found, expected)

@@ -48,7 +48,7 @@ def score(
     ] = None,
     n: Annotated[int | None, Option("--n", help="How many images a model draws.")] = None,
     metrics: Annotated[
-        str | None, Option(help="Some of fid,sfid,is,precision,recall,fd_dinov2. [default: all]")
+        str | None, Option(help="Some of fid,sfid,is,precision,recall,fd_dinov2,psnr.")
     ] = None,
     protocol: Annotated[str | None, Option(help="jit (even labels) or adm (random ones).")] = None,
     ema: Annotated[str, Option(help="EMAs to try, with commas between, or `all`.")] = "",
@@ -121,7 +121,7 @@ def analyze(
     loaded = load_model(model, ema).to(pick_device(device))
     loaded.spec = load_with(loaded.spec, changes)
     if figure == "trajectory":
-        figures.trajectory(loaded, out, node or [], n or 6, seed)
+        figures.trajectory(loaded, out, node or [], n or 6, seed, data)
     elif figure == "tsne":
         figures.tsne(loaded, out, node or [], figures.Probe(data, n or 1000, t, seed))
     else:

@@ -22,11 +22,14 @@ from archspec.cli.options import (
     spread,
 )
 from archspec.outputs import refuse_existing
+from archspec.spec.diagnostics import InputError
 lazy from archspec_runtime import load_model, save_model
 lazy from archspec_runtime import train as train_model
 lazy from archspec_runtime.convert import jit
 lazy from archspec_runtime.convert.export import export_model
-lazy from archspec_runtime.sampling.labels import even_labels, named_classes
+lazy from archspec_runtime.sampling.given import GivenFiles
+lazy from archspec_runtime.sampling.input_files import read_prompts
+lazy from archspec_runtime.sampling.labels import even_labels, named_classes, null_label
 lazy from archspec_runtime.sampling.shards import Job
 lazy from archspec_runtime.sampling.writers import write_samples
 lazy from archspec_runtime.system.ranks import joined
@@ -76,12 +79,23 @@ def sample(
     context: Context,
     model: ModelPath,
     out: Annotated[Path, Option(help="A .png grid, a folder of PNGs, or ADM's .npz.")],
-    n: Annotated[int, Option("--n", min=1, max=10**7, help="How many images.")] = 60,
+    n: Annotated[
+        int | None,
+        Option("--n", min=1, max=10**7, help="How many. [default: 60, or one for each input]"),
+    ] = None,
     classes: Annotated[
         list[str] | None,
         Option("--class", help="A class's name or number. Repeatable. [default: all, in turn]"),
     ] = None,
-    solver: Annotated[str | None, Option(help="adams, euler or heun.")] = None,
+    prompt: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="For a model with text. Repeatable.")
+    ] = None,
+    prompts: Annotated[Path | None, Option(metavar="FILE", help="A prompt on each line.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME=PATH", help="An image, a folder or a .npy. Repeatable."),
+    ] = None,
+    solver: Annotated[str | None, Option(help="adams, dpmpp_2m, euler or heun.")] = None,
     steps: Annotated[int | None, Option(help="Solver steps.")] = None,
     cfg: Annotated[float | None, Option(help="The guidance scale; 1 is none.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise.")] = 0,
@@ -98,13 +112,32 @@ def sample(
     Example: archspec sample runs/first --out grid.png --cfg 3 --set sample.cfg_interval=0,1
     """
     changes = model_overrides(settings, "sample", solver=solver, steps=steps, cfg=cfg)
+    files = _input_files(inputs or [])
     spread(context, devices)
     with joined(device) as ranks:
         loaded = ranks.each(lambda: load_model(model, ema))
-        labels = ranks.each(lambda: even_labels(named_classes(loaded, classes), n))
         recipe = ranks.each(lambda: load_with(loaded.spec, changes).sample)
-        write_samples(out, Job(loaded, recipe, labels, seed, batch_size), ranks, force)
+
+        def job() -> Job:
+            texts = [*(prompt or []), *(read_prompts(prompts) if prompts else [])]
+            given = GivenFiles(loaded.spec, texts, files, ranks.device)
+            is_unlabelled = given.count and not classes
+            wanted = [null_label(loaded.spec)] if is_unlabelled else named_classes(loaded, classes)
+            labels = even_labels(wanted, n or given.count or 60)
+            return Job(loaded, recipe, labels, seed, batch_size, given if given.count else None)
+
+        write_samples(out, ranks.each(job), ranks, force)
     result(out)
+
+
+def _input_files(inputs: list[str]) -> dict[str, Path]:
+    files = {}
+    for text in inputs:
+        name, _, path = text.partition("=")
+        if not path or name in files:
+            raise InputError(f"--input {text}: give each input once, as NAME=PATH")
+        files[name] = Path(path)
+    return files
 
 
 def export(

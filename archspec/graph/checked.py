@@ -56,7 +56,8 @@ class Spec:
 
     @property
     def learns_guidance(self) -> bool:
-        return self.train.process == "mean_flow" and "guidance" in self.scalars.values()
+        is_mean = "span" in PROCESS_RULES[self.train.process].needs
+        return is_mean and "guidance" in self.scalars.values()
 
     @property
     def recipe(self) -> dict[str, dict[str, Any]]:
@@ -151,8 +152,11 @@ def _with_usable_defaults(spec: Spec) -> Spec:
     usable: dict[str, Any] = {}
     if not spec.train.label_dropout:  # the null label is never trained
         usable["cfg"] = 1.0
-    if (solvers := PROCESS_RULES[spec.train.process].solvers) and spec.sample.solver not in solvers:
-        usable["solver"] = solvers[0]
+    rules = PROCESS_RULES[spec.train.process]
+    if rules.solvers and spec.sample.solver not in rules.solvers:
+        usable["solver"] = rules.solvers[0]
+    if not rules.takes_floor:
+        usable["floor"] = 0.0
     usable = {name: value for name, value in usable.items() if not spec.states("sample", name)}
     return replace(spec, sample=spec.sample.model_copy(update=usable)) if usable else spec
 
@@ -216,6 +220,12 @@ def _process_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
         message = f"`{name}` cannot use the solver `{spec.sample.solver}`"
         fault = Fault(message, f"set `sample.solver` to {' or '.join(rules.solvers)}")
         yield fault, max(solver, place, key=document.layer)
+    if rules.differentiates and spec.train.kernels == "triton":
+        fault = Fault(f"`{name}` needs a derivative that these kernels lack", "set it to torch")
+        yield fault, document.recipe["train"].where("kernels")
+    if spec.learns_guidance and spec.sample.cfg < 1:
+        fault = Fault("this model has learned guidance for scales from 1 up", "1 is none")
+        yield fault, document.recipe["sample"].where("cfg")
 
 
 def _recipe[M: Checked](section: type[M], table: Table, scope: Scope, site: Site) -> M:

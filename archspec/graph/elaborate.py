@@ -54,7 +54,7 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
         lambda: wiring.outputs(document.outputs, {}, scope),
     )
     present = {name: edge for name, edge in outputs.items() if edge}
-    sources = origins(document.inputs, inputs, scope, site)
+    sources = origins(document.inputs, scope, site)
     _check_prediction(document, next(iter(inputs.values())), present.get(PREDICTION), site)
     nodes = tuple(wiring.builder.nodes)
     model = Graph(document.name, values, inputs, nodes, present, origins=sources)
@@ -69,10 +69,12 @@ def _start(
     To an edit that names it, an input is a node that passes its value on.
     """
     scope, given = params.scope, Scope(running=params.scope.running)
+    noisy = next(iter(document.inputs))
     wiring = Wiring(Editor(document.modules, params, params), instances.get, site, scope, Blocks())
 
     def as_given(name: str) -> Wire:
-        return Wire(Edge((), name, input_type(document.inputs[name], scope, site)))
+        image = None if name == noisy else lambda: given.value(noisy).edge.type
+        return Wire(Edge((), name, input_type(document.inputs[name], image, scope, site)))
 
     def as_edited(name: str) -> Wire:
         own = cursor.toward(name, [*document.inputs, *document.nodes])
@@ -87,7 +89,7 @@ def _start(
             scope.define(name, partial(as_edited, name), is_node=True)
     enforce(document.require, scope, site)
     rest = (p for p in cursor.pending if p.steps not in [(Step(n),) for n in document.inputs])
-    first, left = partial(scope.node, next(iter(document.inputs))), cursor.with_pending(rest)
+    first, left = partial(scope.node, noisy), cursor.with_pending(rest)
     return wiring, given, partial(wiring.body, document.nodes, scope, first, left)
 
 

@@ -8,6 +8,7 @@ from archspec.graph.checked import Spec, checked_or_none
 from archspec.graph.stored import architecture
 from archspec.spec.diagnostics import Place, Problem, shown
 from archspec.spec.document import Document
+from archspec.spec.processes import SHIPPED_PROCESSES
 from archspec.spec.recipe import SECTIONS
 from archspec.spec.source import Table
 
@@ -18,7 +19,7 @@ Need = tuple[Setting, Callable[[Spec], object], str]  # another field, the test,
 
 def _for_process(names: list[str], *settings: Setting) -> dict[Setting, Need]:
     """A plugin's process may read any field."""
-    others = {"flow", "mean_flow", "edm"}.difference(names)
+    others = SHIPPED_PROCESSES.difference(names)
     words = f"`train.process: {names[0]}`"
     return dict.fromkeys(
         settings, (("train", "process"), lambda spec: spec.train.process not in others, words)
@@ -32,10 +33,20 @@ _NEEDS: dict[Setting, Need] = {
         lambda spec: spec.train.schedule == "cosine",
         "`train.schedule: cosine`",
     ),
-    ("sample", "cfg"): ((), lambda spec: spec.is_droppable, "classes, or a droppable input"),
-    **_for_process(["edm"], ("train", "sigma_data"), ("train", "weighting"), ("sample", "sigmas")),
+    **dict.fromkeys(
+        [("sample", "cfg"), ("sample", "cfg_interval"), ("train", "label_dropout")],
+        ((), lambda spec: spec.is_droppable, "a model with classes, or a droppable input"),
+    ),
+    **_for_process(["edm"], ("train", "weighting"), ("sample", "sigmas")),
     **_for_process(["mean_flow"], ("train", "instant_share"), ("train", "uniform_share")),
     **_for_process(["flow", "mean_flow"], ("train", "predict"), ("train", "floor")),
+    ("train", "sigma_data"): (
+        ("train", "process"),
+        lambda spec: (
+            spec.train.process not in ("flow", "mean_flow") or spec.train.times == "cosine"
+        ),
+        "`train.process: edm`",
+    ),
     **dict.fromkeys(
         [("train", "max_guidance"), ("train", "guidance_power")],
         ((), lambda spec: spec.learns_guidance, "`mean_flow`, and a `guidance` input"),
@@ -72,6 +83,12 @@ def verdicts(spec: Spec, settled: Collection[Place] = ()) -> Iterator[tuple[Plac
                 lack = lack if then and judge(then) else ""
             message = f"`{'.'.join(name)}: {shown(_value(spec, name))}` changes nothing"
             yield place, Problem(place, message, lack) if lack else None
+
+
+def unused_fields(spec: Spec, section: str) -> set[str]:
+    """Those that have no effect on this spec, whatever their value."""
+    needs = _NEEDS.items()
+    return {name[1] for name, (_, holds, _) in needs if name[0] == section and not holds(spec)}
 
 
 def settings(document: Document) -> dict[Place, list[Setting]]:

@@ -1,5 +1,14 @@
 """The primitive ops. Importing this package adds them to the language."""
 
-from archspec.ops import attention, embeddings, grid, linear, norms, pointwise, prefix
+from archspec.ops import attention, conditions, embeddings, grid, linear, norms, pointwise, prefix
 
-__all__ = ["attention", "embeddings", "grid", "linear", "norms", "pointwise", "prefix"]
+__all__ = [
+    "attention",
+    "conditions",
+    "embeddings",
+    "grid",
+    "linear",
+    "norms",
+    "pointwise",
+    "prefix",
+]

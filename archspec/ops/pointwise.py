@@ -232,13 +232,18 @@ class GatedAdd(Op):
 class Concat(Op):
     """The channels of x, then those of y."""
 
-    def infer(self, x: Features, y: Features) -> Features:
+    def infer(self, x: Features | Image, y: Features | Image) -> Features | Image:
+        if isinstance(x, Image) or isinstance(y, Image):
+            if not (isinstance(x, Image) and isinstance(y, Image) and x.shape[1:] == y.shape[1:]):
+                hint = "an image joins one of its size: `resize` one of them"
+                raise OpError("in", f"cannot join {x} with {y}", hint)
+            return replace(x, channels=x.channels + y.channels)
         if type(x) is not type(y):
             raise OpError("in", f"cannot join {x} with {y}", "use `add` to give tokens a vector")
         return replace(_joined(x, y, same_width=False), width=x.width + y.width)
 
-    def emit(self, x: Features, y: Features) -> Formula:
-        return Formula("torch.cat([{x}, {y}], dim=-1)")
+    def emit(self, x: Features | Image, y: Features | Image) -> Formula:
+        return Formula(f"torch.cat([{{x}}, {{y}}], dim={1 if isinstance(x, Image) else -1})")
 
 
 class Split(Op):

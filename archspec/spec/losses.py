@@ -38,7 +38,7 @@ class Loss(Checked):
 
 
 class Mse(Loss):
-    """The mean square of r, the error of the velocity: (x_pred - x) / max(1 - t, floor)."""
+    """The mean square of r, the process's error. A flow's is (x_pred - x) / max(1 - t, floor)."""
 
 
 class PseudoHuber(Loss):

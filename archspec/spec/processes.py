@@ -13,14 +13,17 @@ class ProcessRules:
     needs: tuple[str, ...] = ()  # the scalars that the model must take
     gives: tuple[str, ...] = ()  # beside SCALARS
     solvers: tuple[str, ...] = ()  # all, if empty
+    differentiates: bool = False  # whether it takes the model's derivative in forward mode
+    takes_floor: bool = True  # whether a shipped `sample.floor` suits its steps
 
 
 # The runtime's `process` decorator adds to these.
 PROCESS_RULES = {
     "flow": ProcessRules(),
-    "mean_flow": ProcessRules(needs=("span",), solvers=("euler",)),
-    "edm": ProcessRules(),
+    "mean_flow": ProcessRules(needs=("span",), solvers=("euler",), differentiates=True),
+    "edm": ProcessRules(takes_floor=False),
 }
+SHIPPED_PROCESSES = frozenset(PROCESS_RULES)
 
 
 def known_process(name: str) -> str:

@@ -22,14 +22,10 @@ from archspec.spec.values import (
     unquoted,
 )
 
-SOLVER_NAMES = {
-    "adams",
-    "dpmpp_2m",
-    "euler",
-    "heun",
-}  # the runtime's `solver` decorator adds to these
+# The runtime's `solver` decorator adds to these.
+SOLVER_NAMES = {"adams", "dpmpp_2m", "euler", "heun"}
 
-Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2"]
+Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2", "psnr"]
 Precision = Literal["auto", "fp32", "bf16"]
 Kernels = Literal["torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
@@ -90,7 +86,7 @@ class Train(Checked):
     skip_unreadable: Annotated[bool, Role.NONE] = False
     """Name an image that cannot be read and take the next one, instead of stopping."""
     flip: Switch = "auto"
-    """Mirror half of the images. `auto` does so unless they may hold writing: digits, IDX files."""
+    """Mirror half of the images. `auto` does not for digits, IDX files, captions or vectors."""
     seed: Natural = 0
     """For the weights, the order, the flips, the times and the noise."""
 

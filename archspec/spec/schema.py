@@ -126,6 +126,7 @@ class Input(Declared):
     tokens: Any = None
     encoder: Any = None
     source: Any = Field(None, alias="from")
+    factor: Any = None
     column: Any = None
     droppable: Any = None
 

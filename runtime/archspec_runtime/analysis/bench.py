@@ -11,7 +11,9 @@ import torch
 
 from archspec import Spec, build
 from archspec.graph.summary import sampling_cost
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import Slot
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.devices import explaining_memory
@@ -38,7 +40,7 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
     # Two solver steps give the time of one pass, and the recipe says how many an image takes.
     short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
     sampler = Sampler(build(spec), short, device, size)
-    drawing = _seconds(partial(sampler, batch.y, batch.noise), device, seconds)
+    drawing = _seconds(partial(sampler, batch.conditions, batch.noise), device, seconds)
     one_pass = drawing / (size * sampler.passes(2))
     rate = _product_rate(execution, seconds)
     return {
@@ -59,10 +61,23 @@ def for_long_run(spec: Spec, device: torch.device) -> Execution:
 
 
 def random_batch(spec: Spec, device: torch.device) -> Batch:
-    size = spec.train.batch_size
+    size, process = spec.train.batch_size, process_of(spec)
     x, noise = torch.randn(2, size, *spec.image.shape, device=device)
-    y, t = torch.randint(spec.classes + 1, (size,), device=device), torch.rand(size, device=device)
-    return Batch(x, y, t, noise)
+    uniforms = torch.rand(size, process.uniforms, dtype=torch.float64).clamp_min(1e-12)
+    host = {name: value.float() for name, value in process.draw(uniforms).items()}
+    draws = {name: value.to(device) for name, value in host.items()}
+    given = {slot.name: random_input(slot, size, device) for slot in process.signature.conditions}
+    is_null = torch.zeros(size, dtype=torch.bool, device=device)
+    return Batch(x, draws.pop("t"), noise, given, is_null, given, draws, host)
+
+
+def random_input(slot: Slot, count: int, device: torch.device) -> torch.Tensor:
+    if slot.kind == "label":
+        return torch.randint(slot.null + 1, (count,), device=device)
+    values = torch.rand(count, *slot.shape, device=device)
+    if slot.kind == "text":
+        values[..., -1] = 1
+    return values
 
 
 def ready_trainer(spec: Spec, execution: Execution) -> Trainer:

@@ -12,7 +12,8 @@ from archspec.graph.ir import node_key, path_text
 from archspec.graph.types import EdgeType, Image, Tokens, Vector
 from archspec.nn.grid import as_planes
 from archspec.spec.diagnostics import unknown
-from archspec_runtime.diffusion.flow import outputs_of
+from archspec_runtime.diffusion.conditions import Conditions
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.store.model_file import spec_of
 
 HIGH = 0.6  # of the largest radial frequency
@@ -47,7 +48,7 @@ def layer_of(model: nn.Module, name: str) -> tuple[nn.Module, EdgeType]:
 
 @torch.no_grad()
 def features(
-    model: nn.Module, names: Sequence[str], z: Tensor, t: Tensor, y: Tensor
+    model: nn.Module, names: Sequence[str], z: Tensor, t: Tensor, conditions: Conditions
 ) -> dict[str, Tensor]:
     """Each as (images, channels, rows, cols), without its prefix. A vector is one place."""
     found: dict[str, Tensor] = {}
@@ -63,7 +64,8 @@ def features(
         m.register_forward_hook(partial(keep, name, kind)) for name, (m, kind) in layers.items()
     ]
     try:
-        outputs_of(model, z, t, y, list(spec_of(model).graph.outputs))
+        spec = spec_of(model)
+        process_of(spec).outputs(model, z, t, conditions, list(spec.graph.outputs))
     finally:
         for hook in hooks:
             hook.remove()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,14 @@ lazy from sklearn.manifold import TSNE
 from archspec import InputError
 from archspec.graph.ir import PREDICTION, path_text
 from archspec_runtime.analysis.features import HIGH, features, high_frequency_share, layer_of
+from archspec_runtime.data.batches import as_floats
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.diffusion.flow import clean, noised, outputs_of
-from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
+from archspec_runtime.diffusion.flow import noised
+from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.registry import process_of, signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
+from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.sampler import seeded_noise
 from archspec_runtime.sampling.shards import to_pixels
@@ -30,7 +34,10 @@ _COLUMNS, _BATCH, _CLASSES = 10, 32, 10
 
 @dataclass(frozen=True)
 class Probe:
-    """Real images of up to ten classes, noised to the time t. The model gets the null label."""
+    """Real images of up to ten classes, noised to the time t. The model gets the null label.
+
+    Its other conditions are null too, or each image's own where they are never dropped.
+    """
 
     data: str | None
     count: int
@@ -50,14 +57,18 @@ class Probe:
         order = shuffled(len(data), self.seed)
         shown = np.unique(data.labels)[:: max(1, len(data.class_names) // _CLASSES)][:_CLASSES]
         order = order[np.isin(data.labels[order], shown)][: self.count]
-        parts = []
+        parts, unlabelled = [], replace(data, class_names=())
+        rows = GivenRows(spec, unlabelled, source, (), order) if signature_of(spec).others else None
         for start in range(0, len(order), _BATCH):
             indices = order[start : start + _BATCH]
             pixels = torch.from_numpy(np.stack([data.pixels(i, spec.image) for i in indices]))
-            noise = seeded_noise(spec, self.seed, range(start, start + len(indices)))
+            noise = seeded_noise(spec, self.seed, span := range(start, start + len(indices)))
             t, y = torch.full((len(indices),), self.t), torch.full((len(indices),), spec.classes)
-            z = noised(pixels.permute(0, 3, 1, 2) / 127.5 - 1, noise, t)
-            found = features(model, names, *(x.to(device) for x in (z, t, y)))
+            z = noised(as_floats(pixels), noise, t)
+            given = nulled(rows.conditions(span, device), rows.slots) if rows else {}
+            found = features(
+                model, names, z.to(device), t.to(device), given | {LABEL: y.to(device)}
+            )
             parts.append({name: reduce(planes).cpu() for name, planes in found.items()})
         counts = Counter(known := data.class_names or ("images",))
         titles = [f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(known)]
@@ -66,7 +77,9 @@ class Probe:
 
 
 @torch.no_grad()
-def trajectory(model: Any, out: Path, nodes: Sequence[str], count: int, seed: int) -> None:
+def trajectory(
+    model: Any, out: Path, nodes: Sequence[str], count: int, seed: int, data: str | None = None
+) -> None:
     """The clean image that the model predicts at each time, while guided sampling goes on."""
     spec, recipe = model.spec, model.spec.sample
     device, outputs = next(model.parameters()).device, spec.graph.outputs
@@ -75,21 +88,18 @@ def trajectory(model: Any, out: Path, nodes: Sequence[str], count: int, seed: in
         raise InputError(
             f"a trajectory shows one image output\n  hint: choose from {', '.join(images)}"
         )
-    labels = torch.tensor(even_labels(named_classes(model), count), device=device)
-    guided, times = Guided(model, recipe, spec.train, spec.classes), even_times(recipe.steps)
-    velocity, frames = guided.velocity(labels), dict[float, Tensor]()
+    guided, conditions = Guided(model, process_of(spec), recipe), _conditions(model, count, data)
+    velocity, frames = guided.velocity(conditions), dict[float, Tensor]()
     unwatched = velocity.at
 
     def watched(z: Tensor, t: float) -> Tensor:
         if t < 1 and int(_COLUMNS * t + 1e-6) > int(_COLUMNS * max(frames, default=-1) + 1e-6):
-            each = z.new_full((count,), t)
-            predicted = outputs_of(model, z, each, labels, [output])[output]
-            frames[round(t, 9)] = clean(predicted, z, each, spec.train)
+            [frames[round(t, 9)]] = guided.images(conditions, z, t, [output])
         return unwatched(z, t)
 
     velocity.at = watched
-    noise = seeded_noise(spec, seed, range(count)).to(device)
-    frames[1.0] = SOLVERS[recipe.solver](velocity, noise, times)
+    noise, solver = seeded_noise(spec, seed, range(count)).to(device), SOLVERS[recipe.solver]
+    frames[1.0] = guided.solve(lambda _, z, times: solver(velocity, z, times), conditions, noise)
     figure = new_figure(len(frames), count * spec.image.height / spec.image.width + 0.4)
     grid = figure.subplots(count, len(frames), squeeze=False)
     for column, (t, frame) in zip(grid.T, frames.items(), strict=True):
@@ -98,6 +108,23 @@ def trajectory(model: Any, out: Path, nodes: Sequence[str], count: int, seed: in
             axes.imshow(pixels)
             axes.set_axis_off()
     save_figure(figure, out)
+
+
+def _conditions(model: Any, count: int, data: str | None) -> Conditions:
+    """The classes in turn, or those of real examples if the model takes more than a label."""
+    spec, names, device = (
+        model.spec,
+        getattr(model, "class_names", ()),
+        next(model.parameters()).device,
+    )
+    if not signature_of(spec).others:
+        return {LABEL: torch.tensor(even_labels(named_classes(model), count), device=device)}
+    if data is None:
+        rows = GivenRows.held_out(spec, names)
+    else:
+        rows = GivenRows(spec, open_data(data, spec.data, is_strict=False), data, names)
+    labels = torch.tensor(rows.labels(count), device=device)
+    return rows.conditions(range(count), device) | {LABEL: labels}
 
 
 def tsne(model: Any, out: Path, nodes: Sequence[str], probe: Probe) -> None:

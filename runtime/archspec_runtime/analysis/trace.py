@@ -20,7 +20,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from archspec import InputError, Spec, build
 from archspec.graph.ir import node_key, path_text
-from archspec_runtime.diffusion.flow import outputs_of
+from archspec_runtime.analysis.bench import random_input
+from archspec_runtime.diffusion.registry import signature_of
 
 # fvcore counts these, but a MAC here belongs to a matrix product or a convolution.
 _NOT_PRODUCTS = ["layer_norm", "group_norm", "batch_norm", "instance_norm", "adaptive_avg_pool2d"]
@@ -36,7 +37,8 @@ def check_by_tracing(spec: Spec) -> None:
 
 def trace_differences(spec: Spec) -> list[str]:
     model = build(spec).eval().requires_grad_(False)
-    inputs = torch.randn(1, *spec.image.shape), torch.rand(1), torch.zeros(1, dtype=torch.long)
+    others = (random_input(slot, 1, torch.device("cpu")) for slot in signature_of(spec).slots)
+    inputs = torch.randn(1, *spec.image.shape), torch.rand(1), *others
     caller, modules = _AllOutputs(model, list(spec.graph.outputs)), dict(model.named_modules())
     shapes, macs = _count_with_torch(caller, inputs)
     fvcores, differences = _count_with_fvcore(caller, inputs), []
@@ -78,14 +80,14 @@ class _AllOutputs(nn.Module):
         super().__init__()
         self.model, self.names = model, names
 
-    def forward(self, z: Tensor, t: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         made: list[Tensor] = []
         with ExitStack() as hooks:
             for layer in self.model.modules():
                 hooks.enter_context(
                     layer.register_forward_hook(lambda *a: made.extend(_tensors(a[2])))
                 )
-            return (*outputs_of(self.model, z, t, y, self.names).values(), *made)
+            return (*self.model(*inputs, outputs=self.names).values(), *made)
 
 
 def _count_with_torch(

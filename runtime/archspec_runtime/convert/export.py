@@ -14,9 +14,13 @@ from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
 from archspec.graph.stored import digest
 from archspec.outputs import is_folder_name, refuse_existing
-from archspec.spec.recipe import Role, Sample, fields_with
+from archspec.spec.processes import PROCESS_RULES
+from archspec.spec.recipe import Role, Sample, Train, fields_with
 from archspec_runtime.convert.inline import Inlined
-from archspec_runtime.diffusion import guidance
+from archspec_runtime.data.encoder import TextEncoder
+from archspec_runtime.diffusion.conditions import Slot, for_samples, given_conditions
+from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.store.checksums import checksum
 from archspec_runtime.store.model_file import save_model, spec_of
@@ -29,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
 )
 # What the templates import and define, which no class of the model may be called.
 _OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin", "SHAPE", "CLASSES"]
+_OURS += ["PROCESS", "SIGNATURE"]
 
 
 def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
@@ -72,17 +77,19 @@ def _source(model: Any, template: str) -> str:
     spec = spec_of(model)
     recipe = spec.sample
     imported = [(m, a.name) for m, a in _imports(generate(spec).text)]
-    solvers = {name: SOLVERS[name] for name in ("euler", "heun", "adams", recipe.solver)}
-    modules = [module for module, _ in imported] + [s.__module__ for s in solvers.values()]
+    usable = PROCESS_RULES[spec.train.process].solvers or ("euler", "heun", "adams", "dpmpp_2m")
+    solvers = {name: SOLVERS[name] for name in (*usable, recipe.solver)}
+    process = process_of(spec)
+    has_text = any(slot.kind == "text" for slot in process.signature.slots)
+    copied: list[Any] = [type(process), *solvers.values(), Guided, checksum]
+    copied += [Slot, for_samples, given_conditions, *[TextEncoder] * has_text]
+    modules = [module for module, _ in imported] + [each.__module__ for each in copied]
     packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
     inlined = Inlined(frozenset(packages))
     for module, name in imported:
         inlined.add(import_module(module).__name__, name)
-    for name, solver in solvers.items():
-        inlined.add(solver.__module__, name, decorated=False)
-    for name in ("Guided", "even_times"):
-        inlined.add(guidance.__name__, name)
-    inlined.add(checksum.__module__, checksum.__name__)
+    for each in copied:  # without the decorators that register them
+        inlined.add(each.__module__, each.__name__, decorated=False)
     hidden = {*inlined.definitions, *_OURS} - {name for _, name in imported}
     source = generate(spec, taken=hidden)
     body = ast.parse(source.text).body
@@ -102,7 +109,12 @@ def _source(model: Any, template: str) -> str:
         class_name=source.class_name,
         solvers=solvers,
         sample=ascii(recipe.model_dump(exclude=fields_with(Sample, Role.NONE) | {"precision"})),
-        train=ascii(spec.train.model_dump(include={"predict", "floor", "noise_scale"})),
+        train=ascii(spec.train.model_dump(exclude=fields_with(Train, *Role) | {"losses"})),
+        process=type(process).__name__,
+        signature=ascii(process.signature),
+        has_text=has_text,
+        least_cfg=int(spec.learns_guidance),
+        inputs=", ".join(spec.graph.inputs),
         shape=spec.image.shape,
         classes=spec.classes,
         class_names=ascii(tuple(getattr(model, "class_names", ()))),

@@ -1,17 +1,18 @@
 """Training examples by position.
 
 A run reads one endless sequence of examples. The one at each position, with its flip, time, noise
-and label dropout, follows from the seed alone, so a run can resume anywhere and be cut into batches
-of any size.
+and dropout, follows from the seed alone, so a run can resume anywhere and be cut into batches of
+any size.
 """
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import batched
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,31 +21,18 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.spec.recipe import Train
+from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
+from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import BOXES, Conditions, Slot, derived, nulled
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.seeds import Stream, gaussian, shuffled, uniform, word, words
+from archspec_runtime.system.seeds import Stream, gaussian, shuffled, uniform, uniforms, word, words
 
 _MOST_SKIPPED = 20
 _BATCHES_AHEAD = 2
 _MOST_IN_A_TASK = 32  # images: a run that stops waits for the tasks that have begun
-
-
-@dataclass(frozen=True)
-class Batch:
-    x: Tensor  # in [-1, 1]
-    y: Tensor  # the null label where it was dropped
-    t: Tensor
-    noise: Tensor
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def parts(self, count: int) -> Iterator[Batch]:
-        return map(
-            Batch,
-            *(x.tensor_split(count) for x in (self.x, self.y, self.t, self.noise)),
-            strict=True,
-        )
 
 
 class Unreadable(InputError):
@@ -58,28 +46,45 @@ class Loaded:
     positions: range
     pixels: Tensor  # uint8, channels last
     indices: list[int]  # in the data set
+    cells: list[dict[str, Any]]  # of the columns that the model reads
 
 
 class Examples:
-    def __init__(self, dataset: Dataset, spec: Spec, recipe: Train | None = None) -> None:
-        self.dataset, self.image, self.classes = dataset, spec.image, spec.classes
+    def __init__(
+        self,
+        dataset: Dataset,
+        spec: Spec,
+        recipe: Train | None = None,
+        order: NDArray[np.int64] | None = None,
+    ) -> None:
+        """Without an `order`, each epoch has a random one."""
+        self.dataset, self.image, self.order = dataset, spec.image, order
         self.recipe = recipe or spec.train
+        self.process = process_of(replace(spec, train=self.recipe))
+        self.slots, self.columns = self.process.signature.conditions, columns_of(spec, dataset)
         self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
+        self.encoder = cache(text_encoder)
 
-    def try_some(self) -> None:
+    def try_some(self, device: torch.device) -> None:
+        """Fail now, and not in an hour."""
+        for slot in (slot for slot in self.slots if slot.kind == "text"):
+            self.encoder(slot, device).report_cut(self.columns[slot.name], "captions")
         for index in spot_checks(len(self.dataset)):
             self.read(index)
 
     def index_at(self, position: int) -> int:
+        if self.order is not None:
+            return int(self.order[position])
         epoch, place = divmod(position, len(self.dataset))
         return int(_order(self.recipe.seed, len(self.dataset), epoch)[place])
 
-    def read(self, index: int) -> tuple[int, Pixels]:
-        """An image, or with `skip_unreadable` the next one that can be read; and which it is."""
+    def read(self, index: int) -> tuple[int, Pixels, dict[str, Any]]:
+        """A row, or with `skip_unreadable` the next one that can be read; and which it is."""
         for other in range(index, index + _MOST_SKIPPED):
             other %= len(self.dataset)
             try:
-                return other, self.dataset.pixels(other, self.image)
+                cells = {name: column[other] for name, column in self.columns.items()}
+                return other, self.dataset.pixels(other, self.image), cells
             except InputError as error:
                 if not self.recipe.skip_unreadable:
                     hint = "replace it under the same name, or --set train.skip_unreadable=true"
@@ -91,7 +96,7 @@ class Examples:
         self, spans: Iterable[range], device: torch.device, workers: int = 0
     ) -> Generator[Batch]:
         for loaded in self.loaded(spans, workers, is_pinned=device.type == "cuda"):
-            yield self._batch(loaded, device)
+            yield self.batch(loaded, device)
 
     def loaded(
         self, spans: Iterable[range], workers: int = 0, is_pinned: bool = False
@@ -110,7 +115,7 @@ class Examples:
             for span in spans:
                 size = len(span), shape.height, shape.width, shape.channels
                 pixels = torch.empty(size, dtype=torch.uint8, pin_memory=is_pinned)
-                loaded = Loaded(span, pixels, list(map(self.index_at, span)))
+                loaded = Loaded(span, pixels, list(map(self.index_at, span)), [{}] * len(span))
                 each = min(math.ceil(len(span) / (workers or 1)), _MOST_IN_A_TASK)
                 rows = batched(range(len(span)), each, strict=False)
                 parts = [partial(self._fill, loaded, part) for part in rows]
@@ -125,22 +130,62 @@ class Examples:
     def _fill(self, loaded: Loaded, rows: Iterable[int]) -> None:
         pixels = loaded.pixels.numpy()
         for row in rows:
-            loaded.indices[row], pixels[row] = self.read(loaded.indices[row])
+            loaded.indices[row], pixels[row], loaded.cells[row] = self.read(loaded.indices[row])
 
-    def _batch(self, loaded: Loaded, device: torch.device) -> Batch:
-        recipe = self.recipe
+    def batch(self, loaded: Loaded, device: torch.device) -> Batch:
+        recipe, process = self.recipe, self.process
         bits = words(recipe.seed, Stream.EXAMPLES, loaded.positions)
-        for_time, for_label, for_flip = uniform(bits[:, :3]).T
-        unlabelled = (for_label < recipe.label_dropout) | (self.classes == 0)
-        y = torch.tensor(np.where(unlabelled, self.classes, self.dataset.labels[loaded.indices]))
-        logits = recipe.time_mean + recipe.time_std * torch.special.ndtri(torch.tensor(for_time))
-        t, flips = logits.sigmoid().float(), torch.tensor(for_flip < 0.5)
-        pixels, flips, y, t = _sent([loaded.pixels, flips, y, t], device)
-        x = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
-        if self.flip:  # not in a worker, where it would take most of the time
-            x = torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x)
-        noise = gaussian(bits[:, 3].tolist(), x.shape[1:], device)
-        return Batch(x, y, t, recipe.noise_scale * noise)
+        for_time, for_null, for_flip = torch.tensor(uniform(bits[:, :3])).T
+        more = uniforms(recipe.seed, Stream.PROCESS, loaded.positions, process.uniforms - 1)
+        drawn = process.draw(torch.cat([for_time[:, None], more], 1))
+        host = {name: value.float() for name, value in drawn.items()}
+        draws = dict(zip(host, _sent(host.values(), device), strict=True))
+        chances = for_null < recipe.label_dropout, for_flip < 0.5
+        pixels, is_null, flips = _sent([loaded.pixels, *chances], device)
+        x = self._images(pixels, flips)
+        undropped = self._conditions(loaded, x, flips)
+        conditions = nulled(undropped, self.slots, is_null)
+        noise = recipe.noise_scale * gaussian(bits[:, 3].tolist(), x.shape[1:], device)
+        return Batch(x, draws.pop("t"), noise, conditions, is_null, undropped, draws, host)
+
+    def _images(self, pixels: Tensor, flips: Tensor) -> Tensor:
+        x = as_floats(pixels)  # not in a worker, where it would take most of the time
+        return torch.where(flips.view(-1, 1, 1, 1), x.flip(-1), x) if self.flip else x
+
+    def _conditions(self, loaded: Loaded, x: Tensor, flips: Tensor) -> Conditions:
+        """Of several droppable ones each is also dropped alone, so that any can be left out."""
+        conditions, drops_each = {}, sum(slot.droppable for slot in self.slots) > 1
+        shape, chances = (len(x), len(self.slots), 1 + 4 * len(BOXES)), None
+        if self.process.signature.others:
+            drawn = uniforms(
+                self.recipe.seed, Stream.CONDITIONS, loaded.positions, shape[1] * shape[2]
+            )
+            [chances] = _sent([drawn.float().view(shape)], x.device)
+        for number, slot in enumerate(self.slots):
+            if slot.source == "column":
+                [value] = _sent([self._column(slot, loaded, x.device)], x.device)
+                conditions[slot.name] = (
+                    self._images(value, flips) if slot.kind == "image" else value
+                )
+            elif chances is not None:
+                conditions[slot.name] = derived(slot, x, chances[:, number, 1:].contiguous())
+            if drops_each and chances is not None:
+                is_dropped = chances[:, number, 0] < self.recipe.label_dropout
+                conditions = nulled(conditions, [slot], is_dropped)
+        return conditions
+
+    def _column(self, slot: Slot, loaded: Loaded, device: torch.device) -> Tensor:
+        if slot.kind == "label":  # a model without classes has only the null label
+            return torch.tensor(self.dataset.labels[loaded.indices] * bool(slot.null))
+        cells = [row[slot.name] for row in loaded.cells]
+        if slot.kind == "text":
+            return self.encoder(slot, device)(cells)
+        return torch.from_numpy(np.stack(cells))
+
+
+def as_floats(pixels: Tensor) -> Tensor:
+    """From bytes with the channels last, to [-1, 1] with the channels first."""
+    return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
 
 
 def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from archspec import InputError
 from archspec.files import atomic, cache_folder, locked
+from archspec.graph.stored import digest
 from archspec.launch import cores
 from archspec.outputs import is_signed
 from archspec_runtime.data.array_files import reading
@@ -31,6 +32,12 @@ _PART = 4096  # files at a time: fresh memory for a million costs more than the 
 
 def file_hash(path: Path) -> str:
     return bytes(scanned(path.parent, as_bytes([path.name]), path.name)["sha256"][0]).hex()
+
+
+def folder_hash(folder: Path) -> str:
+    """Of the files right inside it, but for hidden ones and notes. Empty if there are none."""
+    files = sorted(path for path in folder.glob("[!.]*") if path.is_file() and path.suffix != ".md")
+    return digest([(path.name, file_hash(path)) for path in files]) if files else ""
 
 
 def combined(hashes: NDArray[np.void]) -> str:

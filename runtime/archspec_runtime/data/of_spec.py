@@ -1,9 +1,16 @@
 """A spec together with its data, which sets its classes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
 from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
+from archspec_runtime.data.classes import matched
+from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.sources import open_data
 
@@ -28,6 +35,9 @@ def with_data(spec: Spec, dataset: Dataset, keeps_classes: bool = False) -> tupl
 
     Labels that are numbers stay those numbers where the classes are fixed and enough for them.
     """
+    columns = columns_of(spec, dataset, spec.train.data)
+    if dataset.may_flip and any(column.kind != "image" for column in columns.values()):
+        dataset = replace(dataset, may_flip=False)  # a caption may say "left"
     is_free = has_free_classes(spec) and not keeps_classes
     if not is_free and spec.classes >= len(dataset.by_number.class_names):
         dataset = dataset.by_number
@@ -52,3 +62,11 @@ def with_classes(spec: Spec, classes: int) -> Spec:
     if classes == spec.classes:
         return spec
     return load_with(spec, [Override("classes", classes, Place(str(spec.train.data)))])
+
+
+def with_labels_of(data: Dataset, class_names: Sequence[str]) -> tuple[Dataset, list[str]]:
+    """`data` with its labels as a model of these classes counts them; and those it lacks."""
+    names, numbers = data.class_names or ("no class",), matched(data.class_names, class_names)
+    labels = np.array([numbers.get(label, 0) for label in range(len(names))])
+    lacking = [names[label] for label in np.unique(data.labels) if label not in numbers]
+    return replace(data, labels=labels[data.labels]), lacking

@@ -1,6 +1,7 @@
 """What was understood of a data set, for people and as JSON."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -50,15 +51,16 @@ def summary_text(data: Dataset) -> str:
     return "\n".join(lines + _passed_over(data))
 
 
-def brief(source: str, data: Dataset) -> str:
-    """In a few lines, and without reading an image."""
+def brief(source: str, data: Dataset, read: Collection[str] | None = None) -> str:
+    """In a few lines, and without reading an image. A model reads the columns in `read`."""
     classes = f"{len(data.class_names):,}" if data.class_names else "no"
     origin = f" by {data.origins['label']}" if data.class_names and "label" in data.origins else ""
-    others = ", ".join(f"{name} ({column.kind})" for name, column in data.others.items())
-    first = f"{source}: {len(data):,} images, {classes} classes{origin}"
-    return "\n".join(
-        [first + (f"; also {others}, unused in training" if others else ""), *_passed_over(data)]
+    others = ", ".join(
+        f"{name} ({column.kind}{', unused' * (read is not None and name not in read)})"
+        for name, column in data.others.items()
     )
+    first = f"{source}: {len(data):,} images, {classes} classes{origin}"
+    return "\n".join([first + (f"; also {others}" if others else ""), *_passed_over(data)])
 
 
 def write_contact_sheet(data: Dataset, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The velocity that a solver follows. It needs only torch, since exported files carry a copy."""
+"""The velocity that a solver follows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec_runtime.diffusion.flow import clean, outputs_of
+from archspec_runtime.diffusion.conditions import Conditions, beside_null, with_known
+from archspec_runtime.diffusion.flow import Flow
 
 
 class Velocity:
@@ -30,47 +31,64 @@ class Velocity:
 
 
 class Guided:
-    """`sample` and `train` have the fields of a spec's sections of those names."""
+    """A model under its process. `sample` has the fields of a spec's section of that name."""
 
-    def __init__(self, model: nn.Module, sample: Any, train: Any, classes: int) -> None:
-        self.model, self.sample, self.train, self.classes = model, sample, train, classes
+    def __init__(self, model: nn.Module, process: Flow, sample: Any) -> None:
+        self.model, self.process, self.sample = model, process, sample
+        self.slots, self.times = process.signature.slots, process.times(sample)
+        guides_itself = "guidance" in process.sampling_scalars(sample, 0)
+        can_drop = any(slot.droppable for slot in self.slots)
+        self.has_cfg = sample.cfg != 1 and can_drop and not guides_itself
 
-    def velocity(self, labels: Tensor) -> Velocity:
+    def solve(
+        self,
+        solver: Callable[[Velocity, Tensor, Sequence[float]], Tensor],
+        conditions: Conditions,
+        noise: Tensor,
+    ) -> Tensor:
+        z = solver(self.velocity(conditions), (1 - self.times[0]) * noise, self.times)
+        return with_known(z, conditions, self.slots)
+
+    def velocity(self, conditions: Conditions) -> Velocity:
         sample, ends = self.sample, []
-        if sample.cfg != 1 and self.classes:
+        if self.has_cfg:
             ends += sample.cfg_interval
         if sample.internal:
             ends += sample.internal_interval
-        return Velocity(partial(self._at, labels), sample.floor, sorted({*ends} - {0, 1}))
+        both = beside_null(conditions, self.slots) if self.has_cfg else {}
+        switches = sorted({end for end in ends if self.times[0] < end < 1})
+        return Velocity(partial(self._at, conditions, both), sample.floor, switches)
 
-    def _at(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
+    def _at(self, conditions: Conditions, both: Conditions, z: Tensor, t: float) -> Tensor:
         if self.uses_cfg(t):
-            both = torch.cat([labels, torch.full_like(labels, self.classes)])
             conditional, null = self.predicted(both, torch.cat([z, z]), t).chunk(2)
             x = null + self.sample.cfg * (conditional - null)
         else:
-            x = self.predicted(labels, z, t)
-        return (x - z) / max(1 - t, self.sample.floor)
+            x = self.predicted(conditions, z, t)
+        return (with_known(x, conditions, self.slots) - z) / max(1 - t, self.sample.floor)
 
     def uses_cfg(self, t: float) -> bool:
-        return self.sample.cfg != 1 and self.classes > 0 and within(t, self.sample.cfg_interval)
+        return self.has_cfg and within(t, self.sample.cfg_interval)
 
-    def predicted(self, labels: Tensor, z: Tensor, t: float) -> Tensor:
+    def predicted(self, conditions: Conditions, z: Tensor, t: float) -> Tensor:
         """The clean image, moved away from the early prediction by internal guidance."""
-        sample, times = self.sample, z.new_full((len(z),), t)
-        names = ["prediction"]
+        sample, names = self.sample, ["prediction"]
         if sample.internal and within(t, sample.internal_interval):
             names.append(sample.internal_output)
-        outputs = outputs_of(self.model, z, times, labels, names)
-        x, *early = (clean(outputs[name], z, times, self.train) for name in names)
+        x, *early = self.images(conditions, z, t, names)
         return x + sample.internal * (x - early[0]) if early else x
+
+    def images(
+        self, conditions: Conditions, z: Tensor, t: float, names: Sequence[str]
+    ) -> list[Tensor]:
+        """The clean image that each of these outputs stands for."""
+        process, times = self.process, z.new_full((len(z),), t)
+        given = process.sampling_scalars(self.sample, t)
+        scalars = {name: torch.full_like(times, value) for name, value in given.items()}
+        outputs = process.outputs(self.model, z, times, conditions, names, **scalars)
+        return [process.clean(outputs[name], z, times) for name in names]
 
 
 def within(t: float, interval: tuple[float, float]) -> bool:
     low, high = interval
     return t < high and (t > low or low == 0)
-
-
-def even_times(steps: int) -> list[float]:
-    """As i / steps, so that a grid point such as 0.1 is exactly an interval's end."""
-    return [step / steps for step in range(steps + 1)]

@@ -1,12 +1,14 @@
 """Ways to integrate dz/dt = v(z, t) from noise at t = 0 to an image at t = 1."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from torch import Tensor
 
 from archspec.spec.recipe import SOLVER_NAMES
+from archspec_runtime.diffusion.flow import even_times
 from archspec_runtime.diffusion.guidance import Velocity
 
 Solver = Callable[[Velocity, Tensor, Sequence[float]], Tensor]
@@ -47,19 +49,47 @@ def adams(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
     through its last values. Each new value also corrects the step that led to it, at no cost.
     x jumps where guidance switches, so the method starts again there.
     """
-    for start, stop in pairwise([0.0, *velocity.switches, 1.0]):
+    even = even_times(len(times) - 1)
+    for first, last in pairwise([times[0], *velocity.switches, 1.0]):
+        start, stop = (_interpolated(t, times, even) for t in (first, last))
         steps = max(1, round((len(times) - 1) * (stop - start)))
+        inner = (start + (stop - start) * i / steps for i in range(1, steps))
         known: list[tuple[float, Tensor]] = []
         before = z
-        for t, t_next in pairwise(
-            [*(start + (stop - start) * i / steps for i in range(steps)), stop]
-        ):
+        for t, t_next in pairwise([first, *(_interpolated(i, even, times) for i in inner), last]):
             x = z + max(1 - t, velocity.floor) * velocity(z, t + 1e-12)  # on this side of a switch
             known = [*known[-3:], (t, x)]
             if len(known) > 1:
                 z = _exponential_step(before, known, known[-2][0], t, velocity.floor)
             before, z = z, _exponential_step(z, known[-3:], t, t_next, velocity.floor)
     return z
+
+
+@solver
+def dpmpp_2m(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
+    """DPM-Solver++(2M) (arXiv 2211.01095), with the exact integral of its line through x.
+
+    That is Euler's step and a correction, where h is the step in log(t / (1 - t)).
+    """
+    last = None
+    for t, t_next in pairwise(times):
+        v = velocity(z, t)
+        x, z = z + max(1 - t, velocity.floor) * v, z + (t_next - t) * v
+        if t > 0 and t_next < 1:
+            h = math.log(t_next * (1 - t) / (t * (1 - t_next)))
+            if last:
+                z = z + t_next * (h + math.expm1(-h)) / last[0] * (x - last[1])
+            last = h, x
+    return z
+
+
+def _interpolated(value: float, grid: Sequence[float], other: Sequence[float]) -> float:
+    """The point of the `other` grid that stands where `value` does in `grid`."""
+    if list(grid) == list(other):
+        return value
+    i = min(bisect_right(grid, value), len(grid) - 1)
+    share = (value - grid[i - 1]) / (grid[i] - grid[i - 1])
+    return other[i - 1] + share * (other[i] - other[i - 1])
 
 
 def _exponential_step(

@@ -35,6 +35,14 @@ def _label(name: str, names: Sequence[str]) -> int:
             raise InputError(f"{len(labels)} classes are named `{name}`\n  hint: {hint}")
 
 
+def null_label(spec: Spec) -> int:
+    """For samples that are given no class."""
+    if spec.classes and not spec.train.label_dropout:
+        message = "this model was trained without label dropout, so each sample needs a class"
+        raise InputError(f"{message}\n  hint: give --class, or `labels` in Python")
+    return spec.classes
+
+
 def even_labels(classes: Sequence[int], count: int) -> list[int]:
     """The classes in turn. Without any, the null label, which is then 0."""
     return [classes[index % len(classes)] if classes else 0 for index in range(count)]

@@ -1,7 +1,7 @@
 """Guided sampling from a model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,12 @@ from torch import Tensor, nn
 
 from archspec import InputError, Spec, load
 from archspec.spec.recipe import Sample
-from archspec_runtime.diffusion.guidance import Guided, even_times
+from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.diffusion.conditions import Conditions, Slot, for_samples, given_conditions
+from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.registry import process_of, signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
-from archspec_runtime.sampling.labels import checked_labels, named_classes
+from archspec_runtime.sampling.labels import checked_labels, named_classes, null_label
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.devices import explaining_memory
 from archspec_runtime.system.execution import Execution
@@ -24,8 +27,9 @@ _BATCH_VALUES = {"cpu": (2**22, 2**24), "mps": (2**24, 2**24), "cuda": (2**27, 2
 
 def sample(
     model: nn.Module,
-    labels: Tensor | Sequence[int | str],
+    labels: Tensor | Sequence[int | str] | None = None,
     noise: Tensor | None = None,
+    inputs: Mapping[str, Any] | None = None,
     *,
     seed: int | None = None,
     batch_size: int | None = None,
@@ -33,23 +37,50 @@ def sample(
 ) -> Tensor:
     """An image for each label, in float32 on the model's device, about [-1, 1] and not clamped.
 
+    `inputs` has the model's other conditions by name: tensors, and for a text a list of strings or
+    a pair of features and mask. Without labels, each image has the null label.
+
     `noise` is the starting point as it is. Without it, image i starts from noise that follows from
     `seed` and i, or from torch's global generator. `settings` replace fields of the spec's
     `sample:` section, such as solver, steps, cfg, cfg_interval, internal and precision.
     """
     spec, device = spec_of(model), next(model.parameters()).device
+    recipe = load(spec, sample=settings).sample
     if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
         labels = named_classes(model, labels)
-    labels = checked_labels(torch.as_tensor(labels), spec)
-    shape = (len(labels), *spec.image.shape)
+    if labels is None:
+        null_label(spec)
+    else:
+        labels = checked_labels(torch.as_tensor(labels), spec)
+    conditions, count = _conditions(spec, labels, inputs or {}, noise, device)
+    shape = (count, *spec.image.shape)
     if noise is None and seed is None:
         noise = spec.train.noise_scale * torch.randn(shape)
     elif noise is None:
-        noise = seeded_noise(spec, seed or 0, range(len(labels)))
+        noise = seeded_noise(spec, seed or 0, range(count))
     if noise.shape != shape:
-        raise InputError(f"the noise has shape {tuple(noise.shape)}, but these labels need {shape}")
-    recipe = load(spec, sample=settings).sample
-    return Sampler(model, recipe, device, len(labels), batch_size)(labels, noise)
+        raise InputError(f"the noise has shape {tuple(noise.shape)}, but these images need {shape}")
+    return Sampler(model, recipe, device, count, batch_size)(conditions, noise)
+
+
+def _conditions(
+    spec: Spec,
+    labels: Tensor | None,
+    inputs: Mapping[str, Any],
+    noise: Tensor | None,
+    device: torch.device,
+) -> tuple[Conditions, int]:
+    def encode(slot: Slot, prompts: list[str]) -> Tensor:
+        encoder = text_encoder(slot, device)
+        encoder.report_cut(prompts, "prompts")
+        return encoder(prompts)
+
+    signature = signature_of(spec)
+    try:
+        given = given_conditions(inputs, signature.others, encode)
+        return for_samples(signature, labels, given, noise)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def seeded_noise(spec: Spec, seed: int, indices: range) -> Tensor:
@@ -72,29 +103,31 @@ class Sampler:
     ) -> None:
         self.spec, self.recipe = spec_of(model), recipe
         graph = self.spec.graph
-        self.times = even_times(recipe.steps)
         low, high = _BATCH_VALUES[device.type]
         most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // graph.widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
-        self.guided = Guided(model, recipe, self.spec.train, self.spec.classes)
+        self.guided = Guided(model, process_of(self.spec), recipe)
         passes = count * self.passes(recipe.steps)
         self.execution = Execution.choose(graph, device, recipe, passes)
         self.guided.model = self.execution.for_inference(model, graph)
 
     @torch.no_grad()
-    def __call__(self, labels: Tensor, noise: Tensor) -> Tensor:
-        batches = labels.split(self.batch_size), noise.split(self.batch_size)
+    def __call__(self, conditions: Conditions, noise: Tensor) -> Tensor:
+        parts = [slice(n, n + self.batch_size) for n in range(0, len(noise), self.batch_size)]
         with explaining_memory(f"draw fewer than {self.batch_size} at a time, with --batch-size"):
-            return torch.cat(list(map(self._solve, *batches, strict=True)))
+            return torch.cat([self._solve(conditions, noise, part) for part in parts])
 
-    def _solve(self, labels: Tensor, noise: Tensor) -> Tensor:
-        count, device = len(labels), self.execution.device
-        if self.execution.compiled:  # a short last batch would be compiled anew
-            fill = torch.arange(self.batch_size) % count
-            labels, noise = labels[fill], noise[fill]
-        velocity, solve = self.guided.velocity(labels.to(device)), SOLVERS[self.recipe.solver]
-        with self.execution.autocast():
-            return solve(velocity, noise.to(device).float(), self.times)[:count]
+    def _solve(self, conditions: Conditions, noise: Tensor, part: slice) -> Tensor:
+        count, execution = len(noise[part]), self.execution
+
+        def batch(values: Tensor) -> Tensor:
+            """Filled up, or a short last one would be compiled anew."""
+            fill = torch.arange(self.batch_size) % count if execution.compiled else slice(None)
+            return values[part][fill].to(execution.device)
+
+        own = {name: batch(values) for name, values in conditions.items()}
+        with execution.autocast():
+            return self.guided.solve(SOLVERS[self.recipe.solver], own, batch(noise).float())[:count]
 
     def passes(self, steps: int) -> int:
         """How often the network sees each image."""
@@ -104,9 +137,10 @@ class Sampler:
             counts.append(1 + self.guided.uses_cfg(t))
             return z
 
-        velocity = self.guided.velocity(torch.zeros(1))
+        signature = self.guided.process.signature
+        blank = {slot.name: torch.zeros(1, *slot.shape) for slot in signature.conditions}
+        velocity = self.guided.velocity(blank)
         velocity.at = count
-        SOLVERS[self.recipe.solver](
-            velocity, torch.zeros(1, *self.spec.image.shape), even_times(steps)
-        )
+        times = self.guided.process.times(self.recipe.model_copy(update={"steps": steps}))
+        SOLVERS[self.recipe.solver](velocity, torch.zeros(1, *signature.shape), times)
         return sum(counts)

@@ -1,7 +1,7 @@
 """Many samples, drawn in shards on disk: by any number of ranks, and across interruptions.
 
-Sample i follows from the seed, i and its label alone. So the ranks only agree on what is missing,
-and exchange no images.
+Sample i follows from the seed, i and its conditions alone. So the ranks only agree on what is
+missing, and exchange no images.
 """
 
 import hashlib
@@ -22,6 +22,8 @@ from archspec.files import atomic
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
+from archspec_runtime.diffusion.conditions import LABEL
+from archspec_runtime.sampling.given import Given
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 from archspec_runtime.store.identity import sampling_inputs, score_identity
 from archspec_runtime.store.model_file import spec_of
@@ -52,6 +54,7 @@ class Job:
     labels: Sequence[int]
     seed: int
     batch_size: int | None = None
+    given: Given | None = None
 
     def identity(self, protocol: object = None) -> str:
         """A hash of all that the images follow from, and their score under `protocol`."""
@@ -59,6 +62,7 @@ class Job:
         for tensor in self.model.state_dict().values():
             weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
         how = {"labels": list(self.labels), "seed": self.seed, **sampling_inputs(spec).hashes}
+        how |= {"given": self.given.content()} if self.given else {}
         return score_identity(spec, weights.hexdigest(), [how, protocol])
 
     def in_memory(self, device: torch.device) -> Pixels:
@@ -97,8 +101,9 @@ class Job:
                 update(finished := finished + len(span), "")
 
     def _draw(self, sampler: Sampler, span: range) -> Pixels:
-        labels = torch.tensor(self.labels[span.start : span.stop])
-        return to_pixels(sampler(labels, seeded_noise(sampler.spec, self.seed, span)))
+        conditions = self.given.conditions(span, sampler.execution.device) if self.given else {}
+        conditions[LABEL] = torch.tensor(self.labels[span.start : span.stop])
+        return to_pixels(sampler(conditions, seeded_noise(sampler.spec, self.seed, span)))
 
 
 class _Shards:

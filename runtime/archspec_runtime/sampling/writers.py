@@ -1,20 +1,20 @@
 """Samples as files: a grid, a folder of PNGs, or ADM's `.npz`."""
 
-import math
 import shutil
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from archspec import InputError
-from archspec.files import atomic, sole_writer
+from archspec.files import atomic, sole_writer, write_rows
 from archspec.outputs import is_folder_name, refuse_existing, signed
 from archspec_runtime.data.array_files import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
 from archspec_runtime.data.tree import OUR_MARK
+from archspec_runtime.sampling.grids import class_grid, given_grid
 from archspec_runtime.sampling.shards import Images, Job
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.ranks import Ranks
@@ -22,7 +22,7 @@ from archspec_runtime.system.seeds import shuffled
 
 MAX_IN_GRID = 4096
 
-Writer = Callable[[Path, Images, Sequence[int]], None]
+Writer = Callable[[Path, Images, Job], None]
 
 
 def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> None:
@@ -35,7 +35,7 @@ def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> No
         images = job.on_disk(work / ranks.first(job.identity), ranks)
         if ranks.is_first:
             with atomic(path) as partial:
-                write(partial, images, job.labels)
+                write(partial, images, job)
             shutil.rmtree(work)
 
 
@@ -53,30 +53,33 @@ def writer_for(path: Path, count: int, channels: int) -> Writer:
     return _write_folder if is_folder_name(path, (".png", ".npz")) else _write_grid
 
 
-def _write_grid(path: Path, images: Images, labels: Sequence[int]) -> None:
-    """With a few classes, each column is one class."""
-    tiles, classes = np.stack([images[i] for i in range(len(labels))]), len(set(labels))
-    columns = math.ceil(math.sqrt(len(tiles)))
-    if classes <= 20:
-        columns = classes * max(1, round(columns / classes))
-    rows, gap = math.ceil(len(tiles) / columns), 2
-    padding = (0, rows * columns - len(tiles)), (gap, 0), (gap, 0), (0, 0)
-    tiles = np.pad(tiles, padding, constant_values=255)
-    grid = np.concatenate([np.concatenate(row, axis=1) for row in np.split(tiles, rows)])
-    to_picture(grid[gap:, gap:]).save(stream := BytesIO(), "PNG")
+def _write_grid(path: Path, images: Images, job: Job) -> None:
+    tiles = [images[index] for index in range(len(job.labels))]
+    grid = given_grid(tiles, job.given) if job.given else class_grid(tiles, job.labels)
+    grid.save(stream := BytesIO(), "PNG")
     path.write_bytes(signed(stream.getvalue()))
 
 
-def _write_folder(path: Path, images: Images, labels: Sequence[int]) -> None:
+def _write_folder(path: Path, images: Images, job: Job) -> None:
+    """Texts go in metadata.jsonl, and never into a file's name."""
     path.mkdir()
     (path / OUR_MARK).touch()
-    for index, label in enumerate(labels):
-        to_picture(images[index]).save(path / f"{index:06d}_class{label}.png")
+    rows = []
+    for index, label in enumerate(job.labels):
+        to_picture(images[index]).save(path / (name := f"{index:06d}_class{label}.png"))
+        if texts := job.given and job.given.texts(index):
+            rows.append({**texts, "file_name": name})
+    if rows:
+        write_rows(path / "metadata.jsonl", rows)
 
 
-def _write_npz(path: Path, images: Images, labels: Sequence[int]) -> None:
-    """Shuffled, since the Inception score of a set in class order is far too low."""
-    order = shuffled(len(labels), 0)
+def _write_npz(path: Path, images: Images, job: Job) -> None:
+    """Shuffled, since the Inception score of a set in class order is far too low.
+
+    Samples of given inputs stay in the order of those.
+    """
+    labels = job.labels
+    order = np.arange(len(labels)) if job.given else shuffled(len(labels), 0)
     with zipfile.ZipFile(path, "w") as archive:
         archive.comment = OUR_MARK.encode()
         with archive.open("arr_0.npy", "w", force_zip64=True) as stream:

@@ -6,12 +6,12 @@ from archspec.spec.recipe import Role, Sample, fields_with
 
 OFFICIAL = "official"
 NAMES = {"fid": "FID", "sfid": "sFID", "is": "IS", "precision": "precision", "recall": "recall"}
-NAMES["fd_dinov2"] = "FD-DINOv2"
+NAMES |= {"fd_dinov2": "FD-DINOv2", "psnr": "PSNR"}
 
 
 def heading(metric: str, protocols: list[dict[str, Any]]) -> str:
     is_unofficial = any(p.get("inception", OFFICIAL) != OFFICIAL for p in protocols)
-    is_marked = is_unofficial and metric != "fd_dinov2"
+    is_marked = is_unofficial and metric not in ("fd_dinov2", "psnr")
     return f"{NAMES[metric]} (unofficial weights)" if is_marked else NAMES[metric]
 
 
@@ -23,13 +23,15 @@ def protocol_text(protocol: dict[str, Any]) -> str:
     height, width = protocol["size"]
     parts = [f"{protocol['samples']:,} images of {height}x{width}", f"{protocol['labels']} labels"]
     parts.append(f"reference {protocol['reference']}")
+    parts += [f"inputs {protocol['inputs']}"] if "inputs" in protocol else []
     parts += [f"{protocol['inception']} Inception weights"] if "inception" in protocol else []
     return ", ".join(parts + [protocol[name] for name in ("dinov2",) if name in protocol])
 
 
 def sampler_of(recipe: Sample) -> dict[str, Any]:
     """As a score says how its images were drawn."""
-    return recipe.model_dump(mode="json", exclude=fields_with(Sample, Role.NONE))
+    usual = {"sigmas"} if recipe.sigmas == Sample().sigmas else set()  # few processes read them
+    return recipe.model_dump(mode="json", exclude=fields_with(Sample, Role.NONE) | usual)
 
 
 def summary_line(result: dict[str, Any]) -> str:

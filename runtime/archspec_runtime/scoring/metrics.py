@@ -1,12 +1,13 @@
 """Each metric from two sets' statistics, by torch-fidelity's own functions."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
 lazy from torch_fidelity import metric_fid, metric_isc, metric_prc
 
 from archspec.spec.recipe import Metric
+from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.scoring.statistics import Statistics
 
 # For each metric, its network and what it reads of a reference.
@@ -37,3 +38,10 @@ def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) ->
         blockwise = {"save_cpu_ram": True, "prc_batch_size": 2000, "verbose": False}
         values |= metric_prc.prc_features_to_metric(*pools, **blockwise)
     return {metric: float(values[metric]) for metric in metrics}
+
+
+def psnr(made: Callable[[int], Pixels], true: Callable[[int], Pixels], count: int) -> float:
+    """The mean over images, in dB. An exact image counts as one wrong by a level in one value."""
+    errors = (np.square(made(n).astype(np.float64) - true(n)) for n in range(count))
+    squares = [max(error.mean(), 1 / error.size) for error in errors]
+    return float(np.mean(10 * np.log10(255**2 / np.array(squares))))

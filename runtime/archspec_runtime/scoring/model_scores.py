@@ -11,6 +11,9 @@ from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.diffusion.registry import signature_of
+from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.scoring.display import sampler_of
@@ -39,6 +42,17 @@ class ModelScores:
     spec: Spec
     ranks: Ranks
     folder: Path
+    class_names: Sequence[str]  # the model's
+
+    @cached_property
+    def given(self) -> GivenRows | None:
+        """For a model with inputs beside a label: those of the reference, or else held-out ones."""
+        spec, source = self.spec, self.spec.score.reference
+        if not signature_of(spec).others:
+            return None
+        if source is None or not Reference.open(source, None, spec.data).images:
+            return GivenRows.held_out(spec, self.class_names)
+        return GivenRows(spec, open_data(source, spec.data, False), source, self.class_names)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -49,7 +63,8 @@ class ModelScores:
         reference = Reference.open(
             source, settings.reference_images, spec.data, spec.train.skip_unreadable
         )
-        return Scorer(settings, reference, spec.image, self.ranks.device)
+        answers = self.given.answer if self.given and self.given.has_answer else None
+        return Scorer(settings, reference, spec.image, self.ranks.device, answers)
 
     def check(self, with_statistics: bool = False) -> None:
         """Fail now, and not after the training or the sampling."""
@@ -60,12 +75,16 @@ class ModelScores:
         model = ranks.each(lambda: load_model(file.path, ema))
         is_even = ranks.first(lambda: self.scorer.name == "jit")
         draw = even_labels if is_even else partial(random_labels, seed=settings.seed)
-        labels = draw(named_classes(model), settings.samples)
-        job = Job(model, load_with(self.spec, changes).sample, labels, settings.seed)
-        protocol = ranks.first(
-            lambda: self.scorer.protocol(len(labels), "even" if is_even else "random")
+        given, count = ranks.each(lambda: self.given), settings.samples
+        labels = ranks.each(
+            lambda: given.labels(count) if given else draw(named_classes(model), count)
         )
-        key = ranks.first(lambda: job.identity([protocol, self.scorer.metrics]))
+        job = Job(model, load_with(self.spec, changes).sample, labels, settings.seed, given=given)
+        kind = "given" if given else "even" if is_even else "random"
+        protocol = ranks.first(lambda: self.scorer.protocol(count, kind))
+        protocol |= {"inputs": ranks.first(given.content)[:12]} if given else {}
+        measures = ranks.first(lambda: self.scorer.metrics + ["psnr"] * bool(self.scorer.answers))
+        key = ranks.first(lambda: job.identity([protocol, measures]))
         how = {
             "step": file.header.step,
             "ema": ema,

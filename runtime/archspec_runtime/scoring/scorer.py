@@ -13,7 +13,7 @@ from archspec.graph.types import Image
 from archspec.spec.recipe import Metric, Score
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.scoring.metrics import NEEDS, measured
+from archspec_runtime.scoring.metrics import NEEDS, measured, psnr
 from archspec_runtime.scoring.networks import Dinov2, Inception, Network
 from archspec_runtime.scoring.reference import Reference, save_statistics
 from archspec_runtime.scoring.statistics import Statistics, statistics_of
@@ -30,7 +30,12 @@ class Scorer:
     """Making one checks the settings and loads the networks. Only `real` reads every image."""
 
     def __init__(
-        self, settings: Score, reference: Reference, shape: Image, device: torch.device
+        self,
+        settings: Score,
+        reference: Reference,
+        shape: Image,
+        device: torch.device,
+        answers: Callable[[int], Pixels] | None = None,
     ) -> None:
         if shape.channels not in MODES:
             raise InputError(f"only pictures can be scored, not {shape}")
@@ -42,11 +47,15 @@ class Scorer:
         )
         supported = [metric for metric, (_, keys) in NEEDS.items() if reference.supports(keys)]
         say(f"{source} supports {', '.join(supported)}.")
-        if lacking := [metric for metric in settings.metrics if metric not in supported]:
+        asked = [metric for metric in dict.fromkeys(settings.metrics) if metric in NEEDS]
+        if "psnr" in settings.metrics and not answers:
+            raise InputError("psnr needs a true answer, and so a model that is given an image")
+        self.answers = answers if "psnr" in (settings.metrics or ["psnr"]) else None
+        if lacking := [metric for metric in asked if metric not in supported]:
             raise InputError(f"{source} lacks what {lacking[0]} needs\n  hint: give real images")
         usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
         self.networks: dict[str, Network] = {}
-        self.metrics = self._with_networks(list(dict.fromkeys(settings.metrics)) or usual)
+        self.metrics = self._with_networks(asked if settings.metrics else usual)
         reference.check(self.networks, shape, device)
 
     @cached_property
@@ -70,7 +79,7 @@ class Scorer:
                 errors.append(
                     f"Leaving out {', '.join(m for m in metrics if NEEDS[m][0] == name)}: {error}"
                 )
-        if not self.networks:
+        if not self.networks and not self.answers:
             raise InputError("\n".join([*errors, "No metric is left."]))
         for error_text in errors:
             say(error_text)
@@ -90,9 +99,11 @@ class Scorer:
         return {"samples": count, "labels": labels, **self.about}
 
     def __call__(self, read: Callable[[int], Pixels], count: int) -> dict[str, float]:
-        kept = "pool", "logits"
-        made = statistics_of(read, range(count), self.networks.values(), self.device, kept)
-        return measured(self.metrics, made, self.real)
+        values, kept = {}, ("pool", "logits")
+        if self.networks:
+            made = statistics_of(read, range(count), self.networks.values(), self.device, kept)
+            values = measured(self.metrics, made, self.real)
+        return values | ({"psnr": psnr(read, self.answers, count)} if self.answers else {})
 
     def save_reference(self, path: Path) -> None:
         save_statistics(path, {**self.real, "about": json.dumps(self.about)})

@@ -68,7 +68,8 @@ def score_with(
     sweeps = [[*changes, Override.of("sample.cfg", cfg)] for cfg in cfgs] or [changes]
     for sweep in sweeps:
         ranks.each(partial(load_with, spec, sweep))
-    scores = ModelScores(spec, ranks, path if path.is_dir() else cache_folder("scores"))
+    folder = path if path.is_dir() else cache_folder("scores")
+    scores = ModelScores(spec, ranks, folder, file.header.class_names)
     if not spec.score.reference and file.header.progress:
         ranks.first(lambda: _check_own_data(spec, file))
     if save_reference:

@@ -14,16 +14,20 @@ from pydantic import BaseModel
 
 from archspec import InputError, Spec
 from archspec.graph.compare import differences
+from archspec.graph.idle import unused_fields
 from archspec.graph.ir import Graph
 from archspec.graph.stored import architecture, digest
 from archspec.graph.ties import every_use
+from archspec.spec.processes import SHIPPED_PROCESSES
 from archspec.spec.recipe import Role, fields_with
 from archspec.spec.values import Checked
 from archspec_runtime.data.classes import as_text
+from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.data.hashes import file_hash
+from archspec_runtime.data.hashes import file_hash, folder_hash
 from archspec_runtime.store.plugin_sources import is_plugin, source_of
 from archspec_runtime.store.schedule import Schedule
+lazy from archspec_runtime.diffusion.registry import PROCESSES
 lazy from archspec_runtime.store.model_file import open_model
 
 IMAGES, LABELS = "the images", "the labels"
@@ -50,6 +54,8 @@ class Inputs(BaseModel):
             names = dataset.class_names if spec.train.init else ()  # which choose their first rows
             labels = digest(dataset.label_hash, names) if spec.classes else ""
             inputs.add(LABELS, labels, spec.train.data)
+            for name, column in columns_of(spec, dataset, spec.train.data).items():
+                inputs.add(f"the column for `{name}`", column.content(), spec.train.data)
             first = dataset.images.first_hashes(dataset.by_number.labels)
             inputs.first_hash = first[0] if first else ""
             inputs.class_names = digest(dataset.class_names[: spec.classes])
@@ -58,7 +64,8 @@ class Inputs(BaseModel):
                 inputs.add_file("train.init", open_model(Path(spec.train.init).expanduser()).path)
         for number, loss in enumerate(spec.losses.values()):
             inputs.add_file(f"the weights of loss {number}", getattr(loss, "weights_file", None))
-        inputs.add_plugins(_model_plugins(spec.graph) | _loss_plugins(spec))
+        inputs.add_model(spec)
+        inputs.add_plugins(_loss_plugins(spec))
         return inputs
 
     @classmethod
@@ -78,6 +85,13 @@ class Inputs(BaseModel):
     def add_file(self, name: str, path: str | Path | None) -> None:
         if path is not None and (file := Path(path).expanduser()).is_file():
             self.add(name, file_hash(file), path)
+
+    def add_model(self, spec: Spec) -> None:
+        """What the model runs on beside its weights, in training and in sampling."""
+        for name, origin in spec.graph.origins.items():
+            if origin.encoder and (content := folder_hash(Path(origin.encoder).expanduser())):
+                self.add(f"the encoder of `{name}`", content, origin.encoder)
+        self.add_plugins(_model_plugins(spec.graph) | _process_plugin(spec))
 
     def add_plugins(self, definitions: dict[str, Any]) -> None:
         for name, definition in definitions.items():
@@ -118,7 +132,7 @@ def run_identity(spec: Spec, inputs: Inputs) -> dict[str, Any]:
     train["freeze"] = [key for key in keys if f"{key}.".startswith(frozen)]
     if recipe.optimizer == "muon":
         train["optimizer"] = ["muon", *(block.key for block in spec.graph.blocks)]
-    unused = ["min_lr"] * (recipe.schedule == "constant") + ["label_dropout"] * (not spec.classes)
+    unused = unused_fields(spec, "train")
     return {
         "model": _model_hash(spec.graph),
         "data": _that_matters(spec.data),
@@ -133,10 +147,13 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
     `weights` stands for one set of them at one step, and `protocol` for the rest: plain data both.
     """
     sample, recipe = _that_matters(spec.sample), spec.sample
-    unused = ["cfg", "cfg_interval"] * (recipe.cfg == 1 or not spec.classes)
-    unused += ["internal_interval", "internal_output"] * (not recipe.internal)
+    unused = unused_fields(spec, "sample")
+    unused |= {"cfg_interval"} if recipe.cfg == 1 and not spec.learns_guidance else set()
+    unused |= set() if recipe.internal else {"internal_output"}
     sampler = {name: value for name, value in sample.items() if name not in unused}
     process = spec.train.model_dump(include={"predict", "noise_scale", "floor"})
+    if spec.train.process != "flow":  # a plugin's may read any field
+        process = _that_matters(spec.train)
     return digest(_model_hash(spec.graph), weights, process, sampler, protocol)[:16]
 
 
@@ -145,7 +162,8 @@ def sampling_inputs(spec: Spec) -> Inputs:
     solvers = sys.modules.get("archspec_runtime.diffusion.solvers")  # which a plugin's has imported
     solver = solvers.SOLVERS.get(spec.sample.solver) if solvers else None
     own = {f"the solver `{spec.sample.solver}`": solver} if solver and is_plugin(solver) else {}
-    inputs.add_plugins(_model_plugins(spec.graph) | own)
+    inputs.add_model(spec)
+    inputs.add_plugins(own)
     return inputs
 
 
@@ -203,6 +221,12 @@ def _model_hash(graph: Graph) -> str:
 def _model_plugins(graph: Graph) -> dict[str, Any]:
     kinds = {type(op) for node in graph.nodes for _, op in node.primitives()}
     return {f"the op `{kind.name}`": kind for kind in kinds if is_plugin(kind)}
+
+
+def _process_plugin(spec: Spec) -> dict[str, Any]:
+    if (name := spec.train.process) in SHIPPED_PROCESSES:
+        return {}
+    return {f"the process `{name}`": PROCESSES[name]}
 
 
 def _loss_plugins(spec: Spec) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
         run, entry = in_folder(folder, runs), ranks.first(lambda: ledger.begun(trial))
         entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
         ranks.first(lambda: ledger.write(trial, entry))
-        scores = ModelScores(run.spec, ranks, folder)
+        scores = ModelScores(run.spec, ranks, folder, run.dataset.class_names)
         scores.check(with_statistics=True)
         if not ranks.first(lambda: _checkpoint_at(folder, steps)):
             carry_out(run, ranks, time.monotonic())
@@ -107,7 +107,8 @@ def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
             entry.val_loss = ranks.first(lambda: loss(load_model(file.path, "raw")))
             entry.yardstick = yardstick_of(spec, entry.inputs)
         grid = ranks.first(lambda: ledger.new_samples(trial))
-        ranks.first(lambda: write_grid(load_model(file.path), spec.sample, grid, ranks.device))
+        draw = partial(write_grid, recipe=spec.sample, data=run.dataset, device=ranks.device)
+        ranks.first(lambda: draw(load_model(file.path), path=grid))
         ranks.first(lambda: ledger.write(trial, entry))
 
 

@@ -16,6 +16,8 @@ class Stream(IntEnum):
     EXAMPLES = 2
     DROPOUT = 3
     SAMPLES = 4
+    PROCESS = 5
+    CONDITIONS = 6
 
 
 def words(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:
@@ -31,6 +33,13 @@ def word(seed: int, stream: Stream, position: int = 0) -> int:
 def uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
     """Strictly between 0 and 1."""
     return ((bits >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+def uniforms(seed: int, stream: Stream, positions: range, count: int) -> Tensor:
+    """(positions, count) numbers, in float64."""
+    each = -(-count // 4)
+    bits = words(seed, stream, range(positions.start * each, positions.stop * each))
+    return torch.tensor(uniform(bits.reshape(len(positions), 4 * each)[:, :count]))
 
 
 def gaussian(seeds: list[int], shape: tuple[int, ...], device: torch.device) -> Tensor:

@@ -11,7 +11,10 @@ import torch
 from archspec.files import atomic, read_rows
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import Sample
+from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.pictures import MODES
+from archspec_runtime.diffusion.registry import signature_of
+from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.sampling.writers import writer_for
@@ -34,7 +37,7 @@ class Evaluation:
 
     def __init__(self, run: Run, schedule: Schedule, ranks: Ranks) -> None:
         self.run, self.schedule, self.ranks = run, schedule, ranks
-        self.scores = ModelScores(run.spec, ranks, run.folder)
+        self.scores = ModelScores(run.spec, ranks, run.folder, run.dataset.class_names)
         self.waiting: dict[int, Path] = ranks.first(self._unfinished)  # checkpoints, by step
 
     def is_due(self, step: int) -> bool:
@@ -81,7 +84,8 @@ class Evaluation:
             # So that trying a large model for a few steps does not end in an hour of sampling.
             macs, seen = spec.graph.cost.macs, step * spec.train.batch_size
             most = int(max(seen * macs, _SPARE_MACS) / max(4 * spec.sample.steps * macs, 1))
-            write_grid(load_model(checkpoint), spec.sample, path, self.ranks.device, max(most, 1))
+            model, device = load_model(checkpoint), self.ranks.device
+            write_grid(model, spec.sample, self.run.dataset, path, device, max(most, 1))
             say(f"Wrote {path}")
 
     def _score(self, checkpoint: Path, ranks: Ranks) -> None:
@@ -90,15 +94,20 @@ class Evaluation:
 
 
 def write_grid(
-    model: Any, recipe: Sample, path: Path, device: torch.device, most: int = 40
+    model: Any, recipe: Sample, data: Dataset, path: Path, device: torch.device, most: int = 40
 ) -> None:
-    """Up to ten classes, a column each, from the same noise throughout a run."""
+    """Up to ten classes, a column each, or held-out conditions. The noise is the same in a run."""
     spec, classes = model.spec, named_classes(model)
     shown = classes[:: max(1, len(classes) // 10)][:10]
     labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)[:most]
-    images = Job(model, recipe, labels, spec.train.seed).in_memory(device)
+    given = None
+    if signature_of(spec).others:
+        given = GivenRows.held_out(spec, model.class_names, data)
+        labels = given.labels(min(most, 24))
+    job = Job(model, recipe, labels, spec.train.seed, given=given)
+    images = job.in_memory(device)
     with atomic(path) as unfinished:
-        writer_for(path, len(labels), spec.image.channels)(unfinished, images, labels)
+        writer_for(path, len(labels), spec.image.channels)(unfinished, images, job)
 
 
 def _attempt(what: str, task: Callable[[], None]) -> None:

@@ -6,7 +6,8 @@ from contextlib import closing
 
 from archspec import InputError
 from archspec.launch import cores, ranks_on_node
-from archspec_runtime.data.batches import Batch, Examples, Unreadable
+from archspec_runtime.data.batches import Examples, Unreadable
+from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.checkpoints import checkpoint_path
 from archspec_runtime.system.progress import progress
 from archspec_runtime.system.stopping import Stopped, StopRequest

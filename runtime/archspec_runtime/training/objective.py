@@ -1,11 +1,14 @@
 """The loss terms that a recipe attaches to a model's outputs."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from archspec import InputError, Spec
-from archspec_runtime.data.batches import Batch
-from archspec_runtime.diffusion.flow import clean, noised, outputs_of
+from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.flow import noised
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.training.terms import Term, loss_term
 
 
@@ -15,19 +18,26 @@ class Objective:
     def __init__(self, spec: Spec, device: torch.device) -> None:
         self.spec, self.losses = spec, spec.losses
         self.outputs = list(dict.fromkeys(loss.output for loss in self.losses.values()))
+        self.images = [
+            *{loss.output: None for loss in self.losses.values() if loss.reads == "image"}
+        ]
+        self.process = process_of(spec)
         self.weights = torch.tensor([loss.weight for loss in self.losses.values()], device=device)
         self.terms = {name: _term(name, spec, device) for name in self.losses}
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each term for each image, unweighted, as (terms, images)."""
-        z = noised(batch.x, batch.noise, batch.t)
-        outputs = outputs_of(model, z, batch.t, batch.y, self.outputs)
-        rows = []
+        process, t, rows = self.process, batch.t, []
+        z, divisor = noised(batch.x, batch.noise, t), process.divisor(t)
+        outputs, targets = process.predict(model, z, batch, self.outputs, self.images)
         for name, loss in self.losses.items():
-            output = outputs[loss.output]
+            output, term = outputs[loss.output], self.terms[name]
             if loss.reads == "image":
-                output = clean(output, z, batch.t, self.spec.train)
-            rows.append(self.terms[name](output, batch).float().reshape(len(z), -1).mean(1))
+                aimed = replace(batch, target=targets[loss.output], divisor=divisor)
+                values = term(process.clean(output, z, t), aimed)
+                rows.append(process.reduce(values.float().reshape(len(z), -1)))
+            else:
+                rows.append(term(output, batch).float().reshape(len(z), -1).mean(1))
         return torch.stack(rows)
 
     def total(self, terms: Tensor) -> Tensor:

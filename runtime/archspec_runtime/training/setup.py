@@ -114,7 +114,7 @@ def _prepared(
     spec, ranks, is_resumed = run.spec, evaluation.ranks, checkpoint is not None
     if spec.train.score_every and not is_resumed:
         evaluation.scores.check()
-    ranks.each(Examples(run.dataset, spec).try_some)
+    ranks.each(lambda: Examples(run.dataset, spec).try_some(ranks.device))
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
@@ -145,7 +145,7 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     share = f" ({trained:,} trained)" if trained < params else ""
     devices = f", {spec.train.parallel} on {size} ranks" if size > 1 else ""
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
-    say(brief(str(spec.train.data), run.dataset))
+    say(brief(str(spec.train.data), run.dataset, [o.column for o in spec.graph.origins.values()]))
     images = run.dataset.images
     if not images.needs_decoding and (own := images.size(0))[0] < spec.image.height:
         say(f"  scaled up from {own[0]}x{own[1]}")

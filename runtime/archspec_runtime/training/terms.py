@@ -11,8 +11,7 @@ from archspec import InputError, Spec
 from archspec.graph.types import Tokens
 from archspec.nn.grid import as_planes, as_tokens
 from archspec.spec.losses import Loss, Lpips, Mse, PseudoHuber, Repa
-from archspec_runtime.data.batches import Batch
-from archspec_runtime.diffusion.flow import per_image
+from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.pretrained import VisionTransformer, as_rgb, lpips_network
 
 # From an output and its batch to values whose mean for each image is that image's loss.
@@ -28,21 +27,14 @@ def loss_term(loss: Loss, spec: Spec, device: torch.device) -> Term:
     raise InputError(f"no function is registered with `loss_term` for the kind `{loss.name}`")
 
 
-def velocity_error(x: Tensor, batch: Batch, floor: float) -> Tensor:
-    return (x - batch.x) / per_image(1 - batch.t).clamp_min(floor)
-
-
 @loss_term.register
 def _mse(loss: Mse, spec: Spec, device: torch.device) -> Term:
-    return lambda x, batch: velocity_error(x, batch, spec.train.floor).square()
+    return lambda x, batch: batch.error(x).square()
 
 
 @loss_term.register
 def _pseudo_huber(loss: PseudoHuber, spec: Spec, device: torch.device) -> Term:
-    def term(x: Tensor, batch: Batch) -> Tensor:
-        return (velocity_error(x, batch, spec.train.floor).square() + loss.c**2).sqrt() - loss.c
-
-    return term
+    return lambda x, batch: (batch.error(x).square() + loss.c**2).sqrt() - loss.c
 
 
 @loss_term.register

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import Spec
-from archspec_runtime.data.batches import Batch
+from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.schedule import Schedule, ema_decay
 from archspec_runtime.store.weights_file import Weights, WeightsFile
 from archspec_runtime.system.execution import Execution

@@ -1,10 +1,8 @@
 """The loss on fixed images, times and noise, which is comparable from step to step."""
 
 import math
-from dataclasses import replace
 from itertools import batched
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -12,12 +10,11 @@ from archspec import InputError, Spec
 from archspec.graph.ir import PREDICTION
 from archspec.spec.recipe import Train
 from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.classes import matched
+from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.data.of_spec import held_out_data
-from archspec_runtime.diffusion.flow import clean, noised, outputs_of
+from archspec_runtime.data.of_spec import held_out_data, with_labels_of
+from archspec_runtime.diffusion.flow import noised, per_image
 from archspec_runtime.system.execution import Execution
-from archspec_runtime.training.terms import velocity_error
 from archspec_runtime.training.trainer import Trainer
 
 _MOST_IMAGES = 512
@@ -29,13 +26,10 @@ class Validation:
         found = held_out_data(spec, training)
         held_out, self.description = training, "training images"
         if found:
-            names = found.class_names or ("no class",)
-            numbers = matched(found.class_names, training.class_names)
-            others = [names[label] for label in np.unique(found.labels) if label not in numbers]
+            found, others = with_labels_of(found, training.class_names)
             if not spec.classes or not others:
-                labels = np.array([numbers.get(label, 0) for label in range(len(names))])
-                held_out = replace(found, labels=labels[found.labels])
-                self.description = "held-out images"
+                columns_of(spec, found, recipe.val_data or f"the held-out part of {recipe.data}")
+                held_out, self.description = found, "held-out images"
             elif recipe.val_data is not None:
                 problem = "has several times" if others[0] in training.class_names else "lacks"
                 raise InputError(
@@ -76,8 +70,10 @@ def common_loss(model: nn.Module, spec: Spec, training: Dataset, device: torch.d
     A model with another scale of noise sees the same noisy image, at the time that has its ratio.
     """
     usual, own = Train(), Validation(spec, training).examples
-    times = usual.model_dump(include={"time_mean", "time_std"})
-    examples = Examples(own.dataset, spec, own.recipe.model_copy(update=times))
+    times = usual.model_dump(include={"times", "time_mean", "time_std"})
+    examples = Examples(
+        own.dataset, spec, own.recipe.model_copy(update=times | {"process": "flow"})
+    )
     scale = spec.train.noise_scale / max(1, min(spec.image.shape[1:]) / 256)
     execution = Execution.choose(
         spec.graph, device, spec.train.model_copy(update={"compile": False}), 0
@@ -88,6 +84,9 @@ def common_loss(model: nn.Module, spec: Spec, training: Dataset, device: torch.d
         t = torch.sigmoid(batch.t.logit() + math.log(scale))
         z = noised(batch.x, batch.noise, t)
         with execution.autocast():
-            x = clean(outputs_of(model, z, t, batch.y, [PREDICTION])[PREDICTION], z, t, spec.train)
-        total += velocity_error(x, batch, usual.floor).square().flatten(1).mean(1).sum().item()
+            output = own.process.outputs(model, z, t, batch.conditions, [PREDICTION])[PREDICTION]
+        error = (own.process.clean(output, z, t) - batch.x) / per_image(1 - batch.t).clamp_min(
+            usual.floor
+        )
+        total += error.square().flatten(1).mean(1).sum().item()
     return total / count

@@ -1,0 +1,71 @@
+"""The columns of a data set that a model's inputs read."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from archspec import Image, InputError, Spec
+from archspec.spec.diagnostics import listing
+from archspec_runtime.data.dataset import Dataset, Images, Values
+
+_KINDS = {"image": "images", "text": "text", "vector": "numbers"}
+
+
+class Column(Sequence[Any]):
+    """Each row is pixels, a string or a vector, as the input takes it."""
+
+    def __init__(self, name: str, spec: Spec, dataset: Dataset, source: object) -> None:
+        self.type, self.count = spec.graph.inputs[name], len(dataset)
+        self.kind, self.title = type(self.type).__name__.lower(), spec.graph.origins[name].column
+        found = dataset.others.get(self.title)
+        if found is None or found.kind != self.kind:
+            alike = [
+                f"`{title}`" for title, other in dataset.others.items() if other.kind == self.kind
+            ]
+            has = f"it has {listing(alike)}" if alike else "`archspec data` shows what it has"
+            hint = (
+                f"{has}; the input's `column:` chooses, which is {name}_column in the shipped specs"
+            )
+            message = f"the input `{name}` needs a column `{self.title}` of {_KINDS[self.kind]}"
+            raise InputError(f"{message}, and {source} has none\n  hint: {hint}")
+        self.values: Images | Values = found
+        if self.kind == "vector" and (size := self[0].size) != self.type.shape[0]:
+            message = (
+                f"the input `{name}` is {self.type}, but `{self.title}` in {source} has {size}"
+            )
+            raise InputError(f"{message}\n  hint: set its `width`")
+
+    def __len__(self) -> int:
+        return self.count
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(rows := range(self.count)[index], range):
+            return [self[row] for row in rows]
+        if isinstance(self.values, Images):
+            assert isinstance(self.type, Image)
+            return self.values.pixels(rows, self.type)
+        value = self.values.read(rows)
+        if self.kind == "vector" and np.isinf(value).any():
+            raise InputError(f"row {rows} of `{self.title}` is not finite")
+        return np.nan_to_num(value).ravel() if self.kind == "vector" else value  # missing is null
+
+    def content(self) -> str:
+        if isinstance(self.values, Images):
+            return self.values.content()
+        content = hashlib.sha256()
+        for value in self:
+            content.update(json.dumps(value).encode() if self.kind == "text" else value.tobytes())
+        return content.hexdigest()
+
+
+def columns_of(spec: Spec, dataset: Dataset, source: object = "the data") -> dict[str, Column]:
+    """By the names of the inputs."""
+    names = [name for name, origin in spec.graph.origins.items() if origin.column]
+    return {name: Column(name, spec, dataset, source) for name in names}

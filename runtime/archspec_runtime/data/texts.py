@@ -1,0 +1,97 @@
+"""Texts to features, through a cache on the disk that all runs and ranks share."""
+
+import hashlib
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+lazy from transformers.utils import logging
+
+from archspec import InputError
+from archspec.files import cache_folder
+from archspec.graph.stored import digest
+from archspec_runtime.data.encoder import TextEncoder
+from archspec_runtime.data.hashes import folder_hash
+from archspec_runtime.diffusion.conditions import Slot
+from archspec_runtime.system.progress import say
+
+_MOST_COUNTED = 100_000  # texts, when looking for those that are too long
+_PAGE = 2**14  # bytes
+
+
+class CachedEncoder(TextEncoder):
+    """An entry is found by the encoder's weights and the token ids, so none can be out of date."""
+
+    def __init__(self, slot: Slot, device: torch.device) -> None:
+        super().__init__(slot, device)
+        self.name, content = (
+            slot.encoder,
+            hashlib.sha256(self.model.config.to_json_string().encode()),
+        )
+        for weight in self.model.state_dict().values():
+            content.update(weight.cpu().contiguous().numpy())
+        self.file = f"{content.hexdigest()[:32]}.sqlite"
+
+    def __call__(self, texts: list[str]) -> Tensor:
+        rows = self.token_ids(texts)
+        keys = list(map(digest, rows))
+        found: dict[str, Tensor] = {}
+        with suppress(sqlite3.Error, OSError), closing(self._cache()) as cache:
+            for key in dict.fromkeys(keys):
+                for (value,) in cache.execute("SELECT value FROM features WHERE key = ?", [key]):
+                    flat = torch.frombuffer(bytearray(value), dtype=torch.float32)
+                    found[key] = flat.view(-1, self.width)
+        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in found}
+        new = dict(zip(missing, self.features(list(missing.values())), strict=True))
+        if entries := [(key, value.numpy().tobytes()) for key, value in new.items() if len(value)]:
+            # A cache that is full, busy or cannot be written only costs time.
+            with suppress(sqlite3.Error, OSError), closing(self._cache()) as cache, cache:
+                cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", entries)
+        found |= new
+        return self.padded([found[key] for key in keys])
+
+    def _cache(self) -> sqlite3.Connection:
+        """It grows until it is as large as the disk's free space."""
+        (folder := cache_folder("text")).mkdir(parents=True, exist_ok=True)
+        cache = sqlite3.connect(folder / self.file, timeout=1)
+        try:
+            cache.execute(f"PRAGMA page_size = {_PAGE}")
+            cache.execute(f"PRAGMA max_page_count = {shutil.disk_usage(folder).free // _PAGE + 1}")
+            cache.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB)")
+        except sqlite3.Error:
+            cache.close()
+            raise
+        return cache
+
+    def report_cut(self, texts: Sequence[str], what: str) -> None:
+        counted = list(texts[:: -(-len(texts) // _MOST_COUNTED)])
+        if cut := self.count_cut(counted):
+            number = f"{cut:,}" if len(counted) == len(texts) else f"About {cut / len(counted):.1%}"
+            say(f"{number} of the {len(texts):,} {what} are cut to {self.tokens} tokens.")
+
+
+def text_encoder(slot: Slot, device: torch.device) -> CachedEncoder:
+    return _loaded(slot, device, folder_hash(Path(slot.encoder).expanduser()))
+
+
+@lru_cache(maxsize=2)
+def _loaded(slot: Slot, device: torch.device, content: str) -> CachedEncoder:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        encoder = CachedEncoder(slot, device)
+        width = encoder.features([encoder.token_ids(["a"])[0][:1] * encoder.tokens])[0].shape[1]
+    except Exception as error:  # from the network, the cache or a file: each has its own
+        reason = f"{type(error).__name__}: {str(error).strip().partition('\n')[0][:200]}"
+        hint = "name a `transformers` model on the Hugging Face Hub, or a folder that holds one"
+        message = f"cannot load the text encoder {slot.encoder} ({reason})"
+        raise InputError(f"{message}\n  hint: {hint}") from None
+    if width != encoder.width:
+        message = f"the input `{slot.name}` is {encoder.width} wide, but {slot.encoder} is {width}"
+        raise InputError(f"{message}\n  hint: in the shipped specs, --set text_width={width}")
+    return encoder

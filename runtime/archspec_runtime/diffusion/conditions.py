@@ -1,0 +1,170 @@
+"""What a model is given beside the noisy image. Each condition has a null value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+LABEL = "<label>"  # the label's key, which no other input can have
+BOXES = (1.2, 0.7, 0.4)  # the longest side of each hole in a masked copy, as a share of the image's
+
+Conditions = dict[str, Tensor]
+
+
+class Slot(NamedTuple):
+    """One of a model's inputs after z and t."""
+
+    name: str
+    kind: str  # label, scalar, vector, text or image
+    shape: tuple[int, ...]
+    source: str  # column, smaller, masked, or a scalar's name
+    column: str = ""
+    encoder: str = ""
+    droppable: bool = False
+    null: int = 0  # what it is filled with in place of a value
+
+
+class Signature(NamedTuple):
+    """All that a process knows of a model."""
+
+    shape: tuple[int, ...]  # of its image
+    slots: tuple[Slot, ...]
+    trained: tuple[str, ...]  # the outputs that a loss reads
+
+    @property
+    def conditions(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.kind != "scalar"]
+
+    @property
+    def others(self) -> list[Slot]:
+        """The conditions beside the label."""
+        return [slot for slot in self.conditions if slot.kind != "label"]
+
+    def takes(self, scalar: str) -> bool:
+        return any(slot.kind == "scalar" and slot.source == scalar for slot in self.slots)
+
+
+def nulled(conditions: Conditions, slots: Sequence[Slot], rows: Tensor | None = None) -> Conditions:
+    """With each droppable one of `slots` null, in these rows or in all."""
+    result = dict(conditions)
+    for slot in (slot for slot in slots if slot.droppable):
+        value = conditions[slot.name]
+        if rows is None:
+            result[slot.name] = torch.full_like(value, slot.null)
+        else:
+            result[slot.name] = value.masked_fill(rows.view(-1, *[1] * len(slot.shape)), slot.null)
+    return result
+
+
+def beside_null(conditions: Conditions, slots: Sequence[Slot]) -> Conditions:
+    """The conditions, and then as many rows of null ones."""
+    null = nulled(conditions, slots)
+    return {name: torch.cat([value, null[name]]) for name, value in conditions.items()}
+
+
+def derived(slot: Slot, x: Tensor, uniforms: Tensor) -> Tensor:
+    """From the clean images, with four uniform numbers for each image and each of BOXES."""
+    if slot.source == "smaller":
+        return F.avg_pool2d(x, (x.shape[2] // slot.shape[1], x.shape[3] // slot.shape[2]))
+    sides, centres = uniforms.view(len(x), 2, len(BOXES), 2, 1).unbind(1)
+    known = torch.ones_like(x[:, 0], dtype=torch.bool)
+    for box, longest in enumerate(BOXES):
+        rows, cols = (
+            ((torch.arange(size, device=x.device) + 0.5) / size - centres[:, box, axis]).abs()
+            < longest * (1 + 3 * sides[:, box, axis]) / 8
+            for axis, size in enumerate(x.shape[2:])
+        )
+        known &= ~(rows[:, :, None] & cols[:, None])
+    return with_mask(x, known[:, None])
+
+
+def with_mask(x: Tensor, known: Tensor) -> Tensor:
+    """The known pixels and zeros, then a channel that is 1 where they are known."""
+    return torch.cat([torch.where(known, x, 0), known.to(x.dtype)], 1)
+
+
+def with_known(x: Tensor, conditions: Conditions, slots: Sequence[Slot]) -> Tensor:
+    """What a masked copy shows is not left to the model."""
+    for masked in (conditions[slot.name] for slot in slots if slot.source == "masked"):
+        x = torch.where(masked[:, -1:] > 0, masked[:, :-1], x)
+    return x
+
+
+def as_text_input(features: Tensor, mask: Tensor) -> Tensor:
+    return with_mask(features.mT, mask[:, None] > 0).mT.contiguous()
+
+
+def check_names(given: Sequence[str], slots: Sequence[Slot]) -> None:
+    names = [slot.name for slot in slots]
+    known = ", ".join(f"`{name}`" for name in names) or "none beside the label"
+    for name in given:
+        if name not in names:
+            raise ValueError(f"this model has no input `{name}`; it has {known}")
+    for name in names:
+        if name not in given:
+            raise ValueError(f"this model needs its input `{name}`")
+
+
+def given_conditions(
+    inputs: Mapping[str, Any], slots: Sequence[Slot], encode: Any = None
+) -> Conditions:
+    """From what a caller gives: tensors, and for a text its features and mask, or strings.
+
+    `encode(slot, strings)` comes last, since loading an encoder takes time.
+    """
+    check_names(list(inputs), slots)
+    tensors = {s.name: _given(s, inputs[s.name], encode) for s in slots if s.kind != "text"}
+    return tensors | {s.name: _given(s, inputs[s.name], encode) for s in slots if s.kind == "text"}
+
+
+def _given(slot: Slot, value: Any, encode: Callable[[Slot, list[str]], Tensor]) -> Tensor:
+    if slot.kind == "text":
+        parts = [value] if isinstance(value, str) else list(value)
+        if parts and all(isinstance(part, str) for part in parts):
+            return encode(slot, parts)
+        if isinstance(value, Tensor) or len(parts) != 2 or any(isinstance(p, str) for p in parts):
+            raise ValueError(f"`{slot.name}` is a list of strings, or a pair of features and mask")
+        features = _checked(slot.name, parts[0], (slot.shape[0], slot.shape[1] - 1))
+        mask = torch.as_tensor(parts[1], device=features.device)
+        if mask.shape != features.shape[:2]:
+            raise ValueError(f"the mask of `{slot.name}` needs the shape {(*features.shape[:2],)}")
+        return as_text_input(features, mask)
+    if slot.kind == "image" and not torch.as_tensor(value).is_floating_point():
+        raise ValueError(f"`{slot.name}` takes floats, with black at -1 and white at 1")
+    value = _checked(slot.name, value, slot.shape)
+    if slot.kind == "image" and value.abs().max() > 4:
+        raise ValueError(f"`{slot.name}` reaches {value.abs().max():g}, but white is at 1")
+    return with_mask(value[:, :-1], value[:, -1:] > 0.5) if slot.source == "masked" else value
+
+
+def _checked(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+    values = torch.as_tensor(value).float()
+    if values.shape[1:] != shape or not len(values):
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"`{name}` needs the shape (images, {wanted}), not {(*values.shape,)}")
+    if not values.isfinite().all():
+        raise ValueError(f"`{name}` holds values that are not finite")
+    return values
+
+
+def for_samples(
+    signature: Signature, labels: Tensor | None, given: Conditions, noise: Tensor | None
+) -> tuple[Conditions, int]:
+    """A row of each condition for each sample, and their number.
+
+    A single row serves every sample, and without labels each has the null one.
+    """
+    counts = {f"`{name}`": len(value) for name, value in given.items()}
+    counts |= {"the labels": len(labels)} if labels is not None else {}
+    if not counts and noise is None:
+        raise ValueError("give labels, noise or inputs, to say how many images to draw")
+    if len(several := set(counts.values()) - {1}) > 1:
+        lengths = ", ".join(f"{count} for {name}" for name, count in counts.items())
+        raise ValueError(f"the numbers of images differ: {lengths}")
+    count = several.pop() if several else len(noise) if noise is not None and labels is None else 1
+    conditions = dict(given)
+    for slot in (slot for slot in signature.slots if slot.kind == "label"):
+        conditions[LABEL] = torch.tensor([slot.null]) if labels is None else labels
+    return {name: x.expand(count, *x.shape[1:]) for name, x in conditions.items()}, count

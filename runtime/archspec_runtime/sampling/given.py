@@ -1,0 +1,157 @@
+"""What samples are conditioned on beside their labels: prompts, files, or rows of a data set."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from archspec import InputError, Spec
+from archspec.graph.stored import digest
+from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.columns import columns_of
+from archspec_runtime.data.dataset import Dataset, Labels, Pixels
+from archspec_runtime.data.of_spec import training_data, with_labels_of
+from archspec_runtime.data.sources import open_data
+from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.diffusion.conditions import Conditions, Slot, check_names
+from archspec_runtime.diffusion.registry import signature_of
+from archspec_runtime.sampling.input_files import read_input
+from archspec_runtime.system.progress import say
+
+
+class Given(ABC):
+    """Sample i takes row i of each input, and from the first again after the last."""
+
+    slots: list[Slot]
+
+    @abstractmethod
+    def conditions(self, span: range, device: torch.device) -> Conditions: ...
+
+    @abstractmethod
+    def texts(self, index: int) -> dict[str, str]:
+        """By the names of the inputs."""
+
+    @abstractmethod
+    def content(self) -> str:
+        """A hash of all rows."""
+
+
+class GivenFiles(Given):
+    """From the command line. Making one reads and checks all of it."""
+
+    def __init__(
+        self, spec: Spec, prompts: list[str], files: dict[str, Path], device: torch.device
+    ) -> None:
+        self.slots = signature_of(spec).others
+        readers = [slot.name for slot in self.slots if slot.kind == "text"]
+        if prompts and len(readers) != 1:
+            hint = "give each with --input NAME=FILE" if readers else "train one with lib/text"
+            takes = "several texts" if readers else "no text"
+            raise InputError(
+                f"{spec.name} takes {takes}, so it has no use for a prompt\n  hint: {hint}"
+            )
+        self.rows: dict[str, Sequence[Any]] = {readers[0]: prompts} if prompts else {}
+        if twice := self.rows.keys() & files:
+            raise InputError(f"`{min(twice)}` is given by both a prompt and --input")
+        try:
+            check_names([*self.rows, *files], self.slots)
+        except ValueError as error:
+            ways = [
+                "--prompt TEXT" if readers == [slot.name] else f"--input {slot.name}=PATH"
+                for slot in self.slots
+            ]
+            raise InputError(f"{error}\n  hint: {' '.join(ways) or 'remove --input'}") from None
+        self.rows |= {
+            s.name: read_input(s, files[s.name], spec) for s in self.slots if s.name in files
+        }
+        self.encoders = {s.name: text_encoder(s, device) for s in self.slots if s.kind == "text"}
+        for name, encoder in self.encoders.items():
+            encoder.report_cut(self.rows[name], "prompts")
+        self.count = max(map(len, self.rows.values()), default=0)
+
+    def conditions(self, span: range, device: torch.device) -> Conditions:
+        found = {}
+        for name, rows in self.rows.items():
+            cells = [rows[index % len(rows)] for index in span]
+            found[name] = self.encoders.get(name, torch.stack)(cells)
+        return found
+
+    def texts(self, index: int) -> dict[str, str]:
+        return {name: self.rows[name][index % len(self.rows[name])] for name in self.encoders}
+
+    def content(self) -> str:
+        def plain(cell: str | Tensor) -> str:
+            return cell if isinstance(cell, str) else hashlib.sha256(cell.numpy()).hexdigest()
+
+        return digest({name: list(map(plain, rows)) for name, rows in self.rows.items()})
+
+
+class GivenRows(Given):
+    """A data set's examples in a fixed order, with nothing flipped or dropped."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        data: Dataset,
+        source: str,
+        class_names: Sequence[str],
+        order: Labels | None = None,
+    ) -> None:
+        columns_of(spec, data, source)
+        if spec.classes and data.class_names:
+            data, lacking = with_labels_of(data, class_names or [*map(str, range(spec.classes))])
+            if lacking:
+                raise InputError(f"{source} has the class `{lacking[0]}`, which the model lacks")
+        else:
+            data = replace(data, labels=np.full(len(data), spec.classes))
+        fixed = {"seed": 2**63, "flip": False, "label_dropout": 0.0}
+        self.examples = Examples(data, spec, spec.train.model_copy(update=fixed), order)
+        self.slots = self.examples.process.signature.others
+        self.has_answer = any(slot.kind == "image" for slot in self.slots)
+
+    @classmethod
+    def held_out(
+        cls, spec: Spec, class_names: Sequence[str], training: Dataset | None = None
+    ) -> GivenRows:
+        """As for the validation loss: the training images serve where there are no others."""
+        if (source := spec.train.val_data) is not None:
+            return cls(spec, open_data(source, spec.data, is_strict=False), source, class_names)
+        training = training or training_data(spec)
+        data = training.held_out or training
+        if spec.classes and with_labels_of(data, class_names)[1]:
+            say("Inputs come from the training images, since held-out ones have other classes.")
+            data = training
+        return cls(spec, data, str(spec.train.data), class_names)
+
+    def labels(self, count: int) -> list[int]:
+        return [int(self.examples.dataset.labels[self._row(n)]) for n in range(count)]
+
+    def answer(self, index: int) -> Pixels:
+        return self.examples.read(self.examples.index_at(index))[1]
+
+    def conditions(self, span: range, device: torch.device) -> Conditions:
+        [batch] = self.examples.batches([span], device)
+        return {slot.name: batch.conditions[slot.name] for slot in self.slots}
+
+    def texts(self, index: int) -> dict[str, str]:
+        cells = self.examples.read(self.examples.index_at(index))[2]
+        return {slot.name: cells[slot.name] for slot in self.slots if slot.kind == "text"}
+
+    def content(self) -> str:
+        return self._content
+
+    @cached_property
+    def _content(self) -> str:
+        data, columns = self.examples.dataset, self.examples.columns.values()
+        return digest(data.images.content(), [column.content() for column in columns])
+
+    def _row(self, position: int) -> int:
+        index = self.examples.index_at(position)
+        return self.examples.read(index)[0] if self.examples.recipe.skip_unreadable else index

@@ -1,0 +1,83 @@
+"""The files that `--input NAME=PATH` names, as a row for each sample."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from archspec import Image, InputError, Spec
+from archspec_runtime.data.array_files import load_array
+from archspec_runtime.data.batches import as_floats
+from archspec_runtime.data.pictures import EXTENSIONS, decoded, opened
+from archspec_runtime.diffusion.conditions import Slot, given_conditions, with_mask
+
+
+def read_input(slot: Slot, path: Path, spec: Spec) -> Sequence[Any]:
+    if not (path := path.expanduser()).exists():
+        raise InputError(f"--input {slot.name}: there is no file or folder {path}")
+    if slot.kind == "text":
+        return read_prompts(path)
+    if path.suffix.lower() == ".npy":
+        values = np.array(load_array(path))
+        try:
+            rows = {slot.name: values[None] if values.shape == slot.shape else values}
+            return list(given_conditions(rows, [slot])[slot.name].contiguous())
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path}: {error}") from None
+    if slot.kind == "vector":
+        raise InputError(
+            f"--input {slot.name} takes a .npy file of rows of {slot.shape[0]} numbers"
+        )
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    if not (files := [file for file in files if file == path or file.suffix.lower() in EXTENSIONS]):
+        raise InputError(f"--input {slot.name}: {path} holds no images")
+    return _Pictures(files, lambda file: _picture(slot, file, spec.data.white))
+
+
+def read_prompts(path: Path) -> list[str]:
+    """One on each line. An empty line between them is the null condition."""
+    try:
+        text = path.read_text(encoding="utf-8-sig").rstrip()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text or not text:
+        raise InputError(f"{path} must hold prompts in UTF-8, one on each line")
+    return [line.strip() for line in text.split("\n")]
+
+
+class _Pictures(Sequence[Tensor]):
+    """Each is read once to check it, and again when it is needed."""
+
+    def __init__(self, files: list[Path], read: Callable[[Path], Tensor]) -> None:
+        self.files, self.read = files, read
+        for file in files:
+            read(file)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.read(self.files[index])
+
+
+def _picture(slot: Slot, file: Path, white: float | None) -> Tensor:
+    """One like a column's is cropped as in training. A derived one must have its exact size."""
+    content, (channels, height, width) = file.read_bytes(), slot.shape
+    with opened(content, str(file)) as picture:
+        size = picture.height, picture.width
+        alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
+    if slot.source != "column" and size != (height, width):
+        message = f"{file} is {size[0]}x{size[1]}, but the input `{slot.name}` is {height}x{width}"
+        raise InputError(f"{message}\n  hint: resize or crop it")
+    is_masked = slot.source == "masked"
+    pixels = decoded(content, str(file), Image(channels - is_masked, height, width), white)
+    x = as_floats(torch.tensor(pixels)[None])
+    if not is_masked:
+        return x[0]
+    if alpha is None:
+        message = f"{file} does not say what to fill for the input `{slot.name}`"
+        raise InputError(f"{message}\n  hint: make those pixels transparent, in a PNG")
+    return with_mask(x, torch.tensor(np.asarray(alpha) == 255)[None, None])[0]

@@ -1,0 +1,33 @@
+doc: How a condition joins a model.
+
+modules:
+  join_image:
+    doc: The channels of x, then those of `image` at its size.
+    inputs: [x, image]
+    nodes:
+      sized:  {op: resize, in: [image, x]}
+      joined: {op: concat, in: [x, _]}
+
+  add_vector:
+    doc: x plus an MLP of `vector`.
+    inputs: [x, vector]
+    nodes:
+      up:   {op: linear, in: vector, width: $x.width}
+      act:  {op: silu}
+      down: {op: linear, width: $x.width}
+      sum:  {op: add, in: [x, _]}
+
+  add_text:
+    doc: x plus an MLP of the mean of a text's features.
+    inputs: [x, text]
+    nodes:
+      mean:   {op: pool_text, in: text}
+      normed: {op: layer_norm}
+      mlp:    {op: add_vector, in: [x, _]}
+
+  add_scalar:
+    doc: x plus an MLP of a scalar's sinusoid.
+    inputs: [x, scalar]
+    nodes:
+      waves: {op: sinusoid, in: scalar}
+      mlp:   {op: add_vector, in: [x, _]}
