@@ -115,7 +115,7 @@ class Callee:
         def value(key: str) -> Any:
             with site.at(where(key)):
                 result = evaluate(own[key], scope.value) if key in own else outside[key]
-                if not equal(self.presets.get(key, result), result):
+                if key in self.presets and not equal(self.presets[key], result):
                     message = f"`{self.name}` comes with `{key}: {shown(self.presets[key])}`, "
                     message += f"but the node that uses it sets {shown(result)}"
                     raise Fault(message, f"set `{key}` where that node takes it from", key)
