@@ -60,6 +60,9 @@ class Parameters(Readable):
     def item(self, index: int) -> Any:
         raise Fault("parameters are read by name", "as in $spec.width")
 
+    def __str__(self) -> str:
+        return "a set of parameters"
+
 
 @dataclass
 class Editor:
