@@ -284,6 +284,7 @@ def test_the_commands_show_an_edit(cli, tmp_path, command):
         ("edit:\n  attn: {widow?: 2}", "3:3", "that takes `widow`"),
         ("edit:\n  attn: {window: 2, shifed?: true}", "3:21", "`shifed?` changes nothing"),
         ("edit:\n  attn: {heads: 7}", "3:17", "7 heads"),
+        ("edit:\n  attn: {widow: 2, when: false}", "3:10", "did you mean `window`?"),
         ("edit:\n  attn: {window: $spec}", "3:18", "cannot be a set of parameters"),
         ("edit:\n  attn: {after: {op: scale, by: .nan}}", "3:33", "finite number"),
         ("edit:\n  ffn: {after: {op: linear, width: 5}}", "3:3", "from `ffn: {after:"),

@@ -120,7 +120,9 @@ class Wiring:
 
     def _left_out(self, edited: Edited, path: Path) -> Wire:
         node, scope, site = edited.node, edited.scope, edited.site
-        if node.op and not is_expression(node.op):
+        # An expression need not name an op while its node is off.
+        is_edited = "when" in edited.setters and edited.setters.keys() & node.fields.keys()
+        if node.op and (not is_expression(node.op) or (is_edited and op_name(node, scope))):
             self._callee(edited).check_keys(node, site)
         skipped = self._with_inserts(edited, path, None)
         if node.repeat is None:
