@@ -405,3 +405,10 @@ def test_an_edit_that_restates_a_node_changes_no_identity(name, data):
     changes = {"op": node.callee.name, "when": True, **fields}
     restated = archspec.load(spec, edit={path_text(path): changes})
     assert architecture(restated.graph) == architecture(spec.graph)
+
+
+@pytest.mark.parametrize(
+    "node", [{"op": "silu", "when": "$spec.width > 16"}, {"op": "silu", "repeat": 0}, "identity"]
+)
+def test_an_insert_may_be_switched_off(node):
+    assert architecture(pixelu({"attn": {"after": node}}).graph) == architecture(pixelu({}).graph)

@@ -146,7 +146,7 @@ class Wiring:
                     scope.define(path[-1], partial(replace, wire), is_node=True)
                 own = self.builder.name_beside(path, side)
                 new = self._node(node, own, scope, partial(replace, wire), insert.cursor)
-                self.builder.touches.append(Touch(own, insert.edit))
+                self.builder.touches.append(Touch(own, insert.edit, new.edge == wire.edge))
                 wire = new.instead_of(wire)
             return wire
 
