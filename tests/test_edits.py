@@ -14,6 +14,7 @@ from archspec.api import load_stored, load_with
 from archspec.codegen.source import generate
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.stored import architecture, stored_text
+from archspec.graph.touches import described
 from archspec.spec.overrides import Override
 from archspec_runtime.analysis.trace import trace_differences
 
@@ -412,3 +413,8 @@ def test_an_edit_that_restates_a_node_changes_no_identity(name, data):
 )
 def test_an_insert_may_be_switched_off(node):
     assert architecture(pixelu({"attn": {"after": node}}).graph) == architecture(pixelu({}).graph)
+
+
+def test_an_edit_that_comes_twice_is_shown_with_both_its_nodes():
+    spec = pixelu([{"embed": {"after": "silu"}}] * 2)
+    assert described(spec.graph) == {"embed: {after: silu}": ["embed_after", "embed_after2"]}

@@ -41,11 +41,11 @@ def touched(model: Graph) -> dict[Edit, list[Touch]]:
 
 def described(model: Graph) -> dict[str, list[str]]:
     """The edits that are no shipped file's, each with where it acts."""
-    found: dict[str, list[str]] = {}
+    found: dict[str, list[Path]] = {}
     for edit, touches in touched(model).items():
         if not edit.is_shipped:
-            found[str(edit)] = folded([touch.path for touch in touches])
-    return found
+            found.setdefault(str(edit), []).extend(touch.path for touch in touches)
+    return {text: folded(paths) for text, paths in found.items()}
 
 
 def edits_inside(model: Graph) -> dict[Path, set[Edit]]:
