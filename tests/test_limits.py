@@ -74,6 +74,11 @@ PAST = {
         model("{op: m19, n: 1}", MODULES + chain(DOUBLING % ("2 * $n", "2 * $n + 1"), 20)),
         "2,000 different ways",
     ),
+    "edits": ("extends: jit_tiny\nedit:\n" + "- attn: {window: 2}\n" * 1000, "500 edits"),
+    "inserts beside inserts": (
+        "extends: jit_tiny\nedit:\n" + "- op(silu): {after: silu}\n" * 25,
+        "50 nodes beside",
+    ),
     "deep modules": (model("{op: m29, n: 1}", MODULES + chain(DOUBLING % (1, 1), 30)), "20 deep"),
 }
 

@@ -25,6 +25,7 @@ from archspec.spec.schema import NodeDecl, Output, is_offer
 from archspec.spec.selectors import Step
 from archspec.spec.values import Name, Natural
 
+MAX_INSERTS = 50  # beside one node; edits that match each other's inserts double them
 _FORECAST_FROM = 4_000  # nodes: from here on, a repeat that is heading past the limit is refused
 
 Source = Callable[[], Wire]
@@ -44,6 +45,7 @@ class Wiring:
     blocks: Blocks | None = None
     builder: Builder = field(default_factory=Builder)
     counts: dict[Path, int] = field(default_factory=dict)  # of each repeat so far
+    inserted: int = 0  # beside the latest node that is no insert itself
 
     def body(
         self,
@@ -138,9 +140,17 @@ class Wiring:
     ) -> Wire:
         """The node, unless it is left out, between those that edits put before and after it."""
         inserts = [i for i in edited.inserts if build or _holds(i.when, edited)]
+        is_declared = not edited.site.cursor.is_inserted
 
         def through(side: str, wire: Wire) -> Wire:
+            if is_declared:
+                self.inserted = 0
             for insert in [insert for insert in inserts if insert.side == side]:
+                self.inserted += 1
+                if self.inserted > MAX_INSERTS:
+                    message = f"edits may insert {MAX_INSERTS} nodes beside one node at most"
+                    hint = "an edit also matches the nodes that earlier ones have inserted"
+                    raise self.site.fail(Fault(message, hint), insert.edit.place)
                 scope, node = edited.scope.child(), insert.edit.inserts[side]
                 if side == "after" and isinstance(path[-1], str):
                     scope.define(path[-1], partial(replace, wire), is_node=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from archspec.spec.diagnostics import Place, Problem
+from archspec.spec.diagnostics import Place, Problem, SpecError
 from archspec.spec.edits import Edit, read_edits
 from archspec.spec.expressions import words_in
 from archspec.spec.recipe import ALTERNATIVES, SECTIONS
@@ -20,6 +20,8 @@ from archspec.spec.schema import (
     walk,
 )
 from archspec.spec.source import Table
+
+MAX_EDITS = 500
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ class Document:
     foreign: frozenset[str] = frozenset()  # those of them that are shipped, or a stored spec
     changed: frozenset[str] = frozenset()  # the names that overrides have set
     loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
+
+    def __post_init__(self) -> None:
+        if len(self.edits) > MAX_EDITS:
+            message = f"a spec may have {MAX_EDITS} edits at most, with those that it inherits"
+            hint = "one edit can match many nodes, and its values can depend on $block"
+            raise SpecError([Problem(self.edits[MAX_EDITS].place, message, hint)])
 
     @classmethod
     def empty(cls, place: Place) -> Document:
