@@ -18,7 +18,7 @@ class Column(Sequence[Any]):
     """Each row is pixels, a string or a vector, as the input takes it."""
 
     def __init__(self, name: str, spec: Spec, dataset: Dataset, source: object) -> None:
-        self.type, self.count = spec.graph.inputs[name], len(dataset)
+        self.type, self.rows = spec.graph.inputs[name], range(len(dataset))
         self.kind, self.title = type(self.type).__name__.lower(), spec.graph.origins[name].column
         found = dataset.others.get(self.title)
         if found is None or found.kind != self.kind:
@@ -39,14 +39,14 @@ class Column(Sequence[Any]):
             raise InputError(f"{message}\n  hint: set its `width`")
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.rows)
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[Any]: ...
     def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(rows := range(self.count)[index], range):
+        if isinstance(rows := self.rows[index], range):
             return [self[row] for row in rows]
         if isinstance(self.values, Images):
             assert isinstance(self.type, Image)

@@ -50,7 +50,7 @@ class TextEncoder:
     def features(self, rows: list[list[int]]) -> list[Tensor]:
         """(tokens, width) for each row of ids, on the CPU. Equal rows are encoded once."""
         distinct = sorted({tuple(row) for row in rows if row}, key=lambda row: (len(row), row))
-        found = {(): torch.zeros(0, self.width)}
+        found: dict[tuple[int, ...], Tensor] = {(): torch.zeros(0, self.width)}
         for start in range(0, len(distinct), _TEXTS_AT_ONCE):
             part = distinct[start : start + _TEXTS_AT_ONCE]
             ids = torch.tensor([[*row, *[-1] * (len(part[-1]) - len(row))] for row in part])
