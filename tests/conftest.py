@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import timm
 import torch
+from captions import write_encoder
 from hypothesis import HealthCheck, settings
 from safetensors.torch import save_file
 from support import TEACHER
@@ -90,3 +91,11 @@ def scoring(teacher_file):
     """A `score:` section that is quick and needs no download."""
     network = {"dinov2": TEACHER, "dinov2_weights": teacher_file, "dinov2_grid": 1}
     return {"metrics": "fd_dinov2", "samples": 12, "reference_images": 40, **network}
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """A small text encoder in a folder, as the parameters of a spec with text name it."""
+    folder = tmp_path_factory.mktemp("encoder")
+    write_encoder(folder)
+    return {"text_encoder": str(folder), "text_width": 8}
