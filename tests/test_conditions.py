@@ -300,10 +300,10 @@ def test_a_wrong_input_in_python(model, arguments, message):
 def test_psnr_compares_each_sample_with_its_own_image(spec, scoring):
     """An untrained model draws grey wherever it is asked to draw."""
     Path("flat").mkdir()
-    for n, level in enumerate([28, 118]):
+    for n, level in enumerate(5 * [28, 118]):
         Pillow.new("RGB", (8, 8), (level,) * 3).save(f"flat/{n}.png")
     save_model(archspec.build(spec("lib/super_resolution", classes=0)), "m.safetensors")
-    [alone] = score("m.safetensors", "flat", score={"metrics": "psnr", "samples": 4}, sample=EXACT)
+    [alone] = score("m.safetensors", "flat", score={"metrics": "psnr", "samples": 10}, sample=EXACT)
     assert alone["psnr"] == pytest.approx(
         10 * np.log10(255 / 100) + 10 * np.log10(255 / 10), abs=0.3
     )
@@ -320,7 +320,7 @@ def test_each_figure_and_a_study(cli, write, spec, encoder):
     for figure in ("trajectory", "tsne", "spectrum"):
         assert cli("analyze", figure, "run", f"--out={figure}.png", "--n=6")[0] == 0
     settings = MICRO | {"train": RECIPE | {"steps": 2, "data": "shapes"}, "sample": {"steps": 1}}
-    settings["score"] = {"metrics": ["psnr"], "samples": 4}
+    settings["score"] = {"metrics": ["psnr"], "samples": 10}
     write("extends: [pixelu_tiny, lib/super_resolution]", "sr.yaml")
     study = {"base": "sr.yaml", "set": settings, "grid": {"train.process": ["flow", "edm"]}}
     assert cli("study", "run", write(json.dumps(study), "s.yaml"))[0] == 0

@@ -12,8 +12,9 @@ from archspec_runtime.data.layout import split_word
 
 _IMAGES = {"image", "images", "img", "imgs", "jpegimages", "leftimg8bit"}
 _INPUTS = {"input", "inputs", "source", "sources", "lr"}
-_OTHERS = {"mask", "masks", "label", "labels", "annotations", "segmentations", "gt", "gtfine", "hr"}
-_OTHERS |= {"target", "targets", "segmentationclass", "conditioning_images", "depth"}
+_ANSWERS = {"target", "targets", "gt", "hr"}
+_OTHERS = {"mask", "masks", "label", "labels", "annotations", "segmentations", "gtfine", *_ANSWERS}
+_OTHERS |= {"segmentationclass", "conditioning_images", "depth"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
     folders = [home.split("/") for home in homes if home]
     for depth in range(max(map(len, folders), default=0) * (settings.label != "folder")):
         titles = sorted({_title(folder[depth]) for folder in folders if len(folder) > depth})
-        is_meant = _OTHERS & {*titles} and (_IMAGES | _INPUTS) & {*titles}
+        is_meant = sum(bool(kind & {*titles}) for kind in (_IMAGES, _INPUTS, _OTHERS)) > 1
         if len(titles) > 1 and (chosen := _title(settings.image or "")) in titles and chosen:
             return _by_column(images, depth, chosen)
         if is_meant and settings.image != "all":
@@ -45,7 +46,9 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
             if settings.image:
                 raise unknown("column of images", settings.image, titles, str(source)).alone()
             message = f"{source} has {listing([f'`{t}`' for t in titles])}, which look like columns"
-            hint = f"choose one, as in --set data.image={titles[0]}; or --set data.label=folder"
+            likely = min(titles, key=lambda title: title not in _ANSWERS)
+            hint = f"choose the one to learn, as in --set data.image={likely}"
+            hint += "; or --set data.label=folder"
             raise InputError(f"{message}\n  hint: {hint}")
     return Pairs()
 

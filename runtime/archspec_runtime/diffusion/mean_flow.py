@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 import torch
 from torch import Tensor, nn
@@ -83,7 +84,8 @@ class MeanFlow(Flow):
         one = torch.ones_like(scalars["span"])
         # Neither compiled code nor fused attention has a forward-mode derivative.
         eagerly = torch.compiler.set_stance("force_eager")
-        with eagerly, sdpa_kernel(SDPBackend.MATH), forward_ad.dual_level():
+        with eagerly, sdpa_kernel(SDPBackend.MATH), forward_ad.dual_level(), catch_warnings():
+            filterwarnings("ignore", "`torch.jit.script`")  # which torch uses for this mode
             scalars["span"] = forward_ad.make_dual(scalars["span"], -one)
             moving = forward_ad.make_dual(z[rows], along[rows])
             t = forward_ad.make_dual(batch.t[rows], one)
