@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from archspec.api import changed as with_settings
 from archspec.api import load_stored, overrides_of
 from archspec.graph.op import OPS, ports
-from archspec.graph.types import Image, Label, Time, Tokens, Vector
+from archspec.graph.types import Image, Label, Scalar, Time, Tokens, Vector
 from archspec.spec.diagnostics import Fault
 from archspec.spec.source import write_yaml
 
@@ -67,7 +67,7 @@ def _outputs(op, types):
 @st.composite
 def _primitive(draw, name, edges):
     """A node that reads some of `edges`, with the types of its outputs; or None."""
-    if name == "parameter":  # it reads no values, so weights that fed it alone would not train
+    if name in ("parameter", "zeros"):  # weights that fed only these would not train
         edges = {ref: kind for ref, kind in edges.items() if ref in ("x", "z", "t", "y")}
     for _ in range(8):
         fields = draw(fields_of(OPS[name]))
@@ -191,8 +191,14 @@ def graphs(draw):
 
 
 EVERY_EDGE = """
-inputs: {z: {type: image, size: [4, 8], channels: 3}, t: time, y: {type: label, classes: 3}}
+inputs:
+  z: {type: image, size: [4, 8], channels: 3}
+  t: time
+  y: {type: label, classes: 3}
+  span: scalar
+  text: {type: text, tokens: 3, width: 24, encoder: none}
 nodes:
+  words: {op: text_sequence, in: text}
   vector: {op: sinusoid, in: t, width: 12}
   coarse: {op: patchify, in: z, patch: 2}
   prefixed: {op: add_prefix, in: [coarse, vector], tokens: 2}
@@ -206,7 +212,7 @@ nodes:
   image: {op: unpatchify, in: coarse, patch: 2}
 outputs:
   {prediction: image, a: vector, b: coarse, c: prefixed, d: mix.scores, e: keys, f: fine,
-   g: registers, h: scalar, i: qkv}
+   g: registers, h: scalar, i: qkv, j: words}
 """
 
 
@@ -220,7 +226,7 @@ def uses_of(draw, name):
     assume(drawn)
     data["nodes"]["used"], outputs = drawn
     results = {f"used_{port}": f"used.{port}" for port, kind in outputs.items() if kind}
-    if any(isinstance(kind, Time | Label) for kind in outputs.values()):
+    if any(isinstance(kind, Scalar | Label) for kind in outputs.values()):
         results = {}
     return data | {"outputs": {"prediction": "image", **results}}
 

@@ -12,6 +12,7 @@ import archspec.nn
 from archspec.cli import app
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.op import Formula
+from archspec.graph.types import Label, Scalar, Text
 from archspec.nn.attention import Attend, sparse
 
 ROOT = Path(__file__).parents[1]
@@ -42,12 +43,20 @@ def randomised(model, seed=0):
 
 
 def example_inputs(spec, count=2, seed=0):
+    """One tensor for each declared input, in order."""
     generator = torch.Generator().manual_seed(seed)
-    return (
-        torch.randn(count, *spec.image.shape, generator=generator),
-        torch.rand(count, generator=generator),
-        torch.randint(spec.classes + 1, (count,), generator=generator),
-    )
+
+    def drawn(kind):
+        if isinstance(kind, Label):
+            return torch.randint(kind.classes + 1, (count,), generator=generator)
+        if isinstance(kind, Scalar):
+            return torch.rand(count, generator=generator)
+        values = torch.randn(count, *kind.shape, generator=generator)
+        if isinstance(kind, Text):
+            values[..., -1] = values[..., -1] > -0.5
+        return values
+
+    return tuple(map(drawn, spec.graph.inputs.values()))
 
 
 def _layer(call):

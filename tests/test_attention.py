@@ -109,3 +109,22 @@ def test_rope_over_a_span():
     angles = Attend(16, rope="axial", rope_span=16, **SHAPE).rope.cos.view(*GRID, 4)
     torch.testing.assert_close(angles[:, 0, 0], torch.linspace(0, 16, 4).cos())
     torch.testing.assert_close(angles[0, :, 3], (torch.linspace(0, 16, 8) / 100).cos())
+
+
+@pytest.mark.parametrize("kv_heads", [1, 2])
+def test_cosine_logits_with_frequencies_for_each_head(kv_heads):
+    """On a grid that is not square, after a prefix, and with heads that share their keys."""
+    layer = Attend(
+        32, scores=True, prefix=1, qk_norm="cosine", rope="per_head", kv_heads=kv_heads, **SHAPE
+    )
+    layer.q_norm.scale.data, x = torch.tensor([3.0, 7.0]), torch.randn(1, 33, 32 + 32 * kv_heads)
+    heads = F.normalize(x[0, 1:].view(32, -1, 16), dim=-1)
+    centres = torch.tensor([[(row - 1.5) / 4, (col - 3.5) / 4] for row, col in PLACES])
+    for head, scale in enumerate([3, 7]):
+        own = head % kv_heads
+        rates = torch.pi * 10 ** ((torch.arange(2) * kv_heads + own) / (2 * kv_heads))
+        turns = torch.exp(1j * centres[:, :, None] * rates).flatten(1)
+        q, k = heads[:, head], heads[:, HEADS + own]
+        a, b = (torch.complex(y[:, :4], y[:, 4:8]) * turns for y in (q, k))
+        cosines = (a @ b.conj().T).real + q[:, 8:] @ k[:, 8:].T
+        torch.testing.assert_close(layer(x)[1][0, head], scale * cosines)

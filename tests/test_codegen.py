@@ -311,6 +311,6 @@ def test_initialisation():
     ],
 )
 def test_inputs_of_another_shape_are_an_error(name, shapes):
-    z, t, y = map(torch.zeros, shapes)
+    model, (z, t, y) = archspec.build(name, image_size=16), map(torch.zeros, shapes)
     with pytest.raises(ValueError, match=r"this model takes|must have the shape"):
-        archspec.build(name, image_size=16)(z, t, y.long())
+        model(z, t, y.long(), *example_inputs(model.spec, len(z))[3:])

@@ -41,7 +41,7 @@ def computed(**nodes):
     spec = spec_of(**nodes)
     assert trace_differences(spec) == []
     model = randomised(archspec.build(spec))
-    return model(*example_inputs(spec, 3)[:2], outputs=[*spec.graph.outputs]) | model.state_dict()
+    return model(*example_inputs(spec, 3), outputs=[*spec.graph.outputs]) | model.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -273,3 +273,48 @@ def test_together_they_keep_a_trunk_in_bf16(together, compiled):
     assert dtypes == {torch.bfloat16}
     assert (found - expected).norm() < 0.03 * expected.norm()
     assert all(p.grad.any() for key, p in together.named_parameters() if key.startswith("body."))
+
+
+def test_fourier_features_keep_their_angles_under_autocast():
+    spec = spec_of(out={"op": "fourier", "in": "code", "width": 6})
+    model = archspec.build(spec)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = model(*example_inputs(spec), outputs=["code", "out"])
+    angles = 2 * torch.pi * found["code"] @ model.state_dict()["out.weight"].T
+    torch.testing.assert_close(found["out"], torch.cat([angles.cos(), angles.sin()], dim=-1))
+    assert not list(model.out.parameters())
+
+
+STREAMS = {"both": {"op": "add_prefix", "tokens": 3}, "sequence": {"op": "keep_prefix"}}
+
+
+def test_streams_part_and_join_again():
+    found = computed(
+        **STREAMS,
+        grid={"op": "drop_prefix", "in": "both"},
+        again={"op": "copy_prefix", "in": ["grid", "sequence"]},
+    )
+    assert torch.equal(found["sequence"], found["both.offsets"].expand(3, 3, 12))
+    assert torch.equal(found["again"], found["both"])
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ({"op": "conv", "width": 4}, "works on a grid, but gets a sequence of 3 tokens"),
+        ({"op": "drop_prefix"}, "has no grid to keep"),
+        ({"op": "keep_prefix", "in": "x"}, "has no prefix to keep"),
+        ({"op": "attend", "heads": 1, "window": 2}, "a window needs a grid"),
+        ({"op": "attend", "heads": 1, "neighbourhood": 1}, "a neighbourhood needs a grid"),
+        ({"op": "attend", "heads": 1, "rope": "per_head"}, "a multiple of 8"),
+        ({"op": "attend", "heads": 1, "rope": "per_head", "rope_span": 2}, "own coordinates"),
+        ({"op": "matmul", "in": ["both", "sequence"]}, "cannot multiply"),
+        ({"op": "matmul", "in": ["sequence", "both"]}, "cannot multiply"),
+        ({"op": "add", "in": ["both", "sequence"]}, "cannot join"),
+        ({"op": "fourier", "in": "t", "width": 3}, "between cos and sin"),
+    ],
+)
+def test_what_does_not_suit_its_input_is_an_error_at_its_node(node, message):
+    with pytest.raises(archspec.SpecError, match=message) as caught:
+        spec_of(**STREAMS, out=node)
+    assert {problem.node for problem in caught.value.problems} == {"out"}

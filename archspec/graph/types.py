@@ -34,7 +34,10 @@ class Grid:
 
 @dataclass(frozen=True)
 class Tokens(Grid):
-    """`prefix` tokens that have no position, then a grid in row-major order."""
+    """`prefix` tokens that have no position, then a grid in row-major order.
+
+    A sequence, such as a text, is all prefix: its grid is 0 x 0.
+    """
 
     width: int
     prefix: int = 0
@@ -51,6 +54,8 @@ class Tokens(Grid):
         return replace(self, rows=rows, cols=cols, width=width)
 
     def __str__(self) -> str:
+        if not self.cells:
+            return f"a sequence of {self.prefix} tokens of width {self.width}"
         prefix = f" after a prefix of {self.prefix}" if self.prefix else ""
         return f"a {self.rows}x{self.cols} grid of width {self.width}{prefix}"
 
@@ -160,6 +165,6 @@ def values(edge: EdgeType) -> int:
 
 def dimensions(edge: EdgeType) -> tuple[int | str, ...]:
     """The shape for people: a token axis reads `32+16x16`."""
-    if isinstance(edge, Tokens):
+    if isinstance(edge, Tokens) and edge.cells:
         return f"{f'{edge.prefix}+' if edge.prefix else ''}{edge.rows}x{edge.cols}", edge.width
     return edge.shape

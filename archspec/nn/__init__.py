@@ -5,15 +5,18 @@ from archspec.nn.embeddings import (
     AddPositions,
     AddSincos,
     ConcatCosines,
+    Fourier,
     LabelTable,
     LearnedVector,
     Sinusoid,
+    TextSequence,
+    Zeros,
 )
 from archspec.nn.grid import MaxPool, Nearest, Patchify, Shuffle, Unpatchify, Unshuffle
 from archspec.nn.linear import CellMatmul, Conv, Linear, Matmul
 from archspec.nn.norms import GroupNorm, LayerNorm, RMSNorm, normalize
 from archspec.nn.pointwise import DropPath, glu, lerp, modulate
-from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, ZeroPrefix
+from archspec.nn.prefix import AddPrefix, CopyPrefix, DropPrefix, KeepPrefix, ZeroPrefix
 from archspec.nn.structure import Group, check_inputs, select, tie
 
 __all__ = [
@@ -31,8 +34,10 @@ __all__ = [
     "CopyPrefix",
     "DropPath",
     "DropPrefix",
+    "Fourier",
     "Group",
     "GroupNorm",
+    "KeepPrefix",
     "LabelTable",
     "LayerNorm",
     "LearnedVector",
@@ -44,9 +49,11 @@ __all__ = [
     "RMSNorm",
     "Shuffle",
     "Sinusoid",
+    "TextSequence",
     "Unpatchify",
     "Unshuffle",
     "ZeroPrefix",
+    "Zeros",
     "check_inputs",
     "glu",
     "lerp",

@@ -4,31 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.embeddings import fixed, grid_angles, places
+from archspec.nn.embeddings import fixed, places
 from archspec.nn.grid import Grid, fold, spread
-from archspec.nn.norms import RMSNorm
+from archspec.nn.norms import CosineQueries, RMSNorm, UnitLength
+from archspec.nn.rope import PerHeadRope, Rope
 
 # On a CPU, two batched products beat the fused kernel's backward pass, and in bf16 its forward pass
 # too. Past these numbers of tokens, their scores take too much memory.
 _FEW_TO_TRAIN, _FEW_TO_SAMPLE = 320, 1024
-
-
-class Rope(nn.Module):
-    """Axial rotary positions. Channel j pairs with channel j + width / 2, and the prefix is still.
-
-    Pairing halves is the same function as pairing neighbours with q and k's channels reordered,
-    and it reads memory in runs.
-    """
-
-    def __init__(self, width: int, grid: Grid, prefix: int, span: float) -> None:
-        super().__init__()
-        angles = F.pad(torch.cat(grid_angles(grid, width // 4, span), dim=-1), (0, 0, prefix, 0))
-        self.cos, self.sin = fixed(angles.cos()), fixed(angles.sin())
-
-    def forward(self, x: Tensor) -> Tensor:
-        a, b = x.chunk(2, dim=-1)
-        turned = [a * self.cos - b * self.sin, b * self.cos + a * self.sin]
-        return torch.cat([half.to(x.dtype) for half in turned], dim=-1)
 
 
 class _Heads(nn.Module):
@@ -47,12 +30,21 @@ class _Heads(nn.Module):
     ) -> None:
         super().__init__()
         self.heads, self.kv_heads, self.grid, self.prefix = heads, kv_heads or heads, grid, prefix
-        norm, turn = (
-            RMSNorm if qk_norm == "rms" else nn.Identity,
-            Rope if rope == "axial" else nn.Identity,
-        )
-        self.q_norm, self.k_norm = norm(width // heads), norm(width // heads)
-        self.rope = turn(width // heads, grid, prefix, rope_span)
+        head = width // heads
+        self.q_norm: nn.Module
+        self.k_norm: nn.Module
+        self.rope: nn.Module
+        if qk_norm == "cosine":
+            self.q_norm, self.k_norm = CosineQueries(heads), UnitLength()
+        else:
+            norm = RMSNorm if qk_norm == "rms" else nn.Identity
+            self.q_norm, self.k_norm = norm(head), norm(head)
+        if rope == "none":
+            self.rope = nn.Identity()
+        elif rope == "per_head":
+            self.rope = PerHeadRope(head, self.kv_heads, grid, prefix)
+        else:
+            self.rope = Rope(head, grid, prefix, rope_span, rope == "axial_and_prefix")
 
     def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each is (B, heads, N, head width)."""

@@ -42,12 +42,42 @@ class Sinusoid(nn.Module):
         return torch.cat([angles.cos(), angles.sin()], dim=-1).to(self.frequencies.dtype)
 
 
+class Fourier(nn.Module):
+    def __init__(self, in_width: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Buffer(torch.randn(width // 2, in_width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # As a sum, since autocast would round a matrix product's angles to bf16.
+        angles = 2 * torch.pi * (x.reshape(x.shape[0], 1, -1).float() * self.weight).sum(-1)
+        return torch.cat([angles.cos(), angles.sin()], dim=-1).to(self.weight.dtype)
+
+
 class LabelTable(nn.Embedding):
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, std: float = 0.02) -> None:
+        self.std = std
         super().__init__(classes + 1, width)
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=0.02)
+        nn.init.normal_(self.weight, std=self.std)
+
+
+class TextSequence(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mask_token = nn.Parameter(0.02 * torch.randn(width))
+
+    def forward(self, text: Tensor) -> Tensor:
+        return torch.where(text[..., -1:] > 0, text[..., :-1], self.mask_token)
+
+
+class Zeros(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.zeros = fixed(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.zeros.expand(x.shape[0], -1)
 
 
 class LearnedVector(nn.Module):
@@ -72,10 +102,13 @@ class AddSincos(nn.Module):
 
 
 class AddPositions(nn.Module):
-    def __init__(self, width: int, tokens: int) -> None:
+    def __init__(self, width: int, tokens: int, init: str = "truncated") -> None:
         super().__init__()
         self.table = nn.Parameter(torch.empty(tokens, width))
-        nn.init.trunc_normal_(self.table, std=0.02, a=-0.04, b=0.04)
+        if init == "truncated":
+            nn.init.trunc_normal_(self.table, std=0.02, a=-0.04, b=0.04)
+        else:
+            nn.init.normal_(self.table, std=0.02)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x + self.table).to(x.dtype)

@@ -14,8 +14,9 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
-from archspec.nn.attention import Rope, _Heads
+from archspec.nn.attention import _Heads
 from archspec.nn.norms import RMSNorm
+from archspec.nn.rope import Rope
 
 _TILE = 1024  # values in a program's (rows, half of the channels) tile
 _TILES = 4  # for each program of the backward pass, which then sums the gains' gradients once

@@ -15,6 +15,7 @@ _WEIGHT_INITS: dict[str, Callable[[Tensor], Tensor]] = {
     "xavier": nn.init.xavier_uniform_,
     "normal": partial(nn.init.normal_, std=0.02),
     "truncated": partial(nn.init.trunc_normal_, std=0.02, a=-0.04, b=0.04),
+    "lecun": partial(nn.init.kaiming_normal_, nonlinearity="linear"),
     "zero": nn.init.zeros_,
 }
 _initialise = ContextVar("initialise", default=True)
@@ -60,9 +61,21 @@ class Linear(_Weighted, nn.Linear):
     input_zeros = 0  # a mark: how many channels to ignore at the end of the input
     output_zeros = 1, 0  # a mark: the output's equal parts, and how many zeros follow each
 
-    def __init__(self, in_width: int, width: int, bias: bool = True, init: str = "xavier") -> None:
-        self.init = init
+    def __init__(
+        self,
+        in_width: int,
+        width: int,
+        bias: bool = True,
+        init: str = "xavier",
+        init_scale: float = 1.0,
+    ) -> None:
+        self.init, self.init_scale = init, init_scale
         super().__init__(in_width, width, bias)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.init_scale != 1 and _initialise.get():
+            self.weight.detach().mul_(self.init_scale)
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self._held or self.marked()

@@ -41,6 +41,28 @@ class GroupNorm(nn.GroupNorm):
         return normed.permute(0, 2, 3, 1).squeeze(2).to(x.dtype)
 
 
+class UnitLength(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return _unit(x).to(x.dtype)
+
+
+class CosineQueries(nn.Module):
+    """For (B, heads, N, C). Against unit keys, attention's logits are `scale` times the cosine."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.full((heads,), 10.0))
+
+    def forward(self, q: Tensor) -> Tensor:
+        length = self.scale[:, None, None] * q.shape[-1] ** 0.5  # attention divides by the root
+        return (_unit(q) * length).to(q.dtype)
+
+
+def _unit(x: Tensor) -> Tensor:
+    wide = x.float()
+    return wide * torch.rsqrt(wide.square().sum(-1, keepdim=True) + 1e-6)
+
+
 def normalize(x: Tensor, groups: int = 1, columns: int = 1) -> Tensor:
     matrices = x.float().unflatten(-1, (groups, -1, columns))
     return F.normalize(matrices, dim=-2).flatten(-3).to(x.dtype)

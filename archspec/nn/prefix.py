@@ -4,10 +4,10 @@ from torch import Tensor, nn
 
 
 class AddPrefix(nn.Module):
-    def __init__(self, width: int, tokens: int, learned: bool = True) -> None:
+    def __init__(self, width: int, tokens: int, learned: bool = True, std: float = 0.02) -> None:
         super().__init__()
         self.tokens = tokens
-        self.offsets = nn.Parameter(0.02 * torch.randn(tokens, width)) if learned else None
+        self.offsets = nn.Parameter(std * torch.randn(tokens, width)) if learned else None
 
     def forward(self, x: Tensor, vector: Tensor | None = None) -> Tensor:
         if vector is None:
@@ -25,6 +25,15 @@ class DropPrefix(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, self.prefix :]
+
+
+class KeepPrefix(nn.Module):
+    def __init__(self, prefix: int) -> None:
+        super().__init__()
+        self.prefix = prefix
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, : self.prefix]
 
 
 class CopyPrefix(nn.Module):

@@ -23,10 +23,13 @@ class Attend(Op):
     heads: Count
     kv_heads: Natural = 0
     """Grouped-query attention: k and v have only this many heads. 0 is as many as `heads`."""
-    qk_norm: Literal["none", "rms"] = "none"
-    """`rms` normalises each head's q and k, with gains that the heads share."""
-    rope: Literal["none", "axial"] = "none"
-    """`axial` turns half of each head's channel pairs by row and half by column."""
+    qk_norm: Literal["none", "rms", "cosine"] = "none"
+    """`rms` normalises each head's q and k, with gains that the heads share. With `cosine` a logit
+    is their cosine times a learned scale for each head, which starts at 10."""
+    rope: Literal["none", "axial", "axial_and_prefix", "per_head"] = "none"
+    """`axial` turns half of each head's channel pairs by row and half by column.
+    `axial_and_prefix` also turns prefix tokens, by their number. `per_head` turns only half of the
+    channels, by coordinates in [-1, 1], and deals frequencies from pi to 10 pi out to the heads."""
     rope_span: NonNegative = 0.0
     """RoPE's coordinates run from 0 to this along each side. 0 counts tokens instead."""
     window: Natural = 0
@@ -55,12 +58,19 @@ class Attend(Op):
         ranked = Keys(*qkv.grid, self.heads, self._reach(qkv, keys))
         return {
             MAIN: qkv.with_grid(*qkv.grid, width),
-            "scores": scores if not patterns and "scores" in self._read else None,
+            "scores": scores if qkv.cells and not patterns and "scores" in self._read else None,
             "keys": ranked if keys and "keys" in self._read else None,
         }
 
     def check(self, qkv: Tokens, keys: Keys | None = None) -> Iterator[OpError]:
         yield from self._check_heads(self._width(qkv))
+        if self.rope_span and self.rope == "per_head":
+            message = "`per_head` RoPE has its own coordinates"
+            yield OpError("rope_span", message, "remove `rope_span`, or use `rope: axial`")
+        if not qkv.cells and (self.window or self.neighbourhood):
+            field = "window" if self.window else "neighbourhood"
+            yield OpError(field, f"a {field} needs a grid, but this is {qkv}", "leave it out here")
+            return
         grid = f"a {qkv.rows}x{qkv.cols} grid"
         if self.window and (qkv.rows % self.window or qkv.cols % self.window):
             message = f"windows of {self.window} do not tile {grid}"
@@ -98,14 +108,14 @@ class Attend(Op):
         return qkv.width // parts * self.heads
 
     def _check_heads(self, width: int) -> Iterator[OpError]:
-        step = 1 if self.rope == "none" else 4
+        step = {"none": 1, "per_head": 8}.get(self.rope, 4)
         heads = nearest_divisors(width, self.heads, step)
         hint = f"make the width a multiple of {step * self.heads}"
         hint += f", or use {heads} heads" if heads else ""
         if width % self.heads:
             yield OpError("heads", f"{self.heads} heads do not divide a width of {width}", hint)
         elif width // self.heads % step:
-            message = "RoPE needs a head width that is a multiple of 4, but "
+            message = f"RoPE needs a head width that is a multiple of {step}, but "
             message += f"{self.heads} heads on a width of {width} give {width // self.heads}"
             yield OpError("heads", message, hint)
 
@@ -124,9 +134,12 @@ class Attend(Op):
         width = self._width(qkv)
         pairs = qkv.cells * (qkv.prefix + self._reach(qkv, keys)) + qkv.prefix * qkv.count
         macs = 2 * pairs * width
-        return Cost(2 * width // self.heads if self.qk_norm == "rms" else 0, macs, macs)
+        params = {"none": 0, "rms": 2 * width // self.heads, "cosine": self.heads}[self.qk_norm]
+        return Cost(params, macs, macs)
 
     def weight_shapes(self, *inputs: Any, **named: Any) -> Shapes:
+        if self.qk_norm == "cosine":
+            return {"q_norm.scale": (self.heads,)}
         gain = self.cost(*inputs, **named).params // 2
         return {"q_norm.weight": (gain,), "k_norm.weight": (gain,)} if gain else {}
 

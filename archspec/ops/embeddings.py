@@ -1,11 +1,18 @@
-"""Ops that turn times, labels and positions into features, and learned constants."""
+"""Ops that turn times, labels, text and positions into features, and constants."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import EdgeType, Label, Scalar, Tokens, Vector
+from archspec.graph.types import EdgeType, Label, Scalar, Text, Tokens, Vector
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count, Positive, Real
+
+
+def _check_even(width: int) -> Iterator[OpError]:
+    if width % 2:
+        message = f"cannot share a width of {width} between cos and sin"
+        yield OpError("width", message, "make it even")
 
 
 class Sinusoid(Op):
@@ -19,18 +26,33 @@ class Sinusoid(Op):
         return Vector(self.width)
 
     def check(self, t: Scalar) -> Iterator[OpError]:
-        if self.width % 2:
-            message = f"cannot share a width of {self.width} between cos and sin"
-            yield OpError("width", message, "make it even")
+        return _check_even(self.width)
 
     def emit(self, t: Scalar) -> Layer:
         return Layer("archspec.nn.Sinusoid", self.width, **self.changed("scale", "period"))
+
+
+class Fourier(Op):
+    """[cos, sin] of 2 pi W x. W is drawn from N(0, 1) and saved, but never trained."""
+
+    width: Count = 256
+
+    def infer(self, x: Scalar | Vector) -> Vector:
+        return Vector(self.width)
+
+    def check(self, x: Scalar | Vector) -> Iterator[OpError]:
+        return _check_even(self.width)
+
+    def emit(self, x: Scalar | Vector) -> Layer:
+        return Layer("archspec.nn.Fourier", x.width if isinstance(x, Vector) else 1, self.width)
 
 
 class LabelTable(Op):
     """A learned vector for each class, and one more for the null label."""
 
     width: Count
+    std: Positive = 0.02
+    """Of their first values, which are normal."""
 
     def infer(self, y: Label) -> Vector:
         return Vector(self.width)
@@ -39,7 +61,35 @@ class LabelTable(Op):
         return Cost(params=(y.classes + 1) * self.width)
 
     def emit(self, y: Label) -> Layer:
-        return Layer("archspec.nn.LabelTable", self.width, classes=y.classes)
+        return Layer("archspec.nn.LabelTable", self.width, classes=y.classes, **self.changed("std"))
+
+
+class TextSequence(Op):
+    """A text's features as tokens without a grid. A learned vector stands in for padding."""
+
+    def infer(self, text: Text) -> Tokens:
+        return Tokens(0, 0, text.width, text.tokens)
+
+    def cost(self, text: Text) -> Cost:
+        return Cost(params=text.width)
+
+    def weight_shapes(self, text: Text) -> Shapes:
+        return {"mask_token": (text.width,)}
+
+    def emit(self, text: Text) -> Layer:
+        return Layer("archspec.nn.TextSequence", text.width)
+
+
+class Zeros(Op):
+    """A vector of zeros. Of its input it reads only the batch size."""
+
+    width: Count
+
+    def infer(self, x: EdgeType) -> Vector:
+        return Vector(self.width)
+
+    def emit(self, x: EdgeType) -> Layer:
+        return Layer("archspec.nn.Zeros", self.width)
 
 
 class Parameter(Op):
@@ -81,6 +131,9 @@ class AddSincos(Op):
 class AddPositions(Op):
     """Add a learned vector to each token, those of the prefix too."""
 
+    init: Literal["truncated", "normal"] = "truncated"
+    """As for `linear`."""
+
     def infer(self, x: Tokens) -> Tokens:
         return x
 
@@ -88,7 +141,7 @@ class AddPositions(Op):
         return Cost(params=x.count * x.width)
 
     def emit(self, x: Tokens) -> Layer:
-        return Layer("archspec.nn.AddPositions", x.width, tokens=x.count)
+        return Layer("archspec.nn.AddPositions", x.width, tokens=x.count, **self.changed("init"))
 
 
 class ConcatCosines(Op):

@@ -9,6 +9,8 @@ from archspec.spec.values import Count
 
 
 def without_prefix(x: Tokens) -> Tokens:
+    if not x.cells:
+        raise OpError("in", f"this op works on a grid, but gets {x}", "give it an image's tokens")
     if x.prefix:
         hint = "put `drop_prefix` before it, and `copy_prefix` after it to keep them"
         raise OpError("in", f"this op works on a grid, but gets {x.prefix} prefix tokens too", hint)

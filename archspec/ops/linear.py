@@ -7,9 +7,9 @@ from typing import Literal
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import Features, Tokens, Vector
 from archspec.ops.grid import coarser, without_prefix
-from archspec.spec.values import Count
+from archspec.spec.values import Count, Positive
 
-Init = Literal["xavier", "normal", "truncated", "torch", "zero"]
+Init = Literal["xavier", "normal", "truncated", "lecun", "torch", "zero"]
 
 
 class Linear(Op):
@@ -19,7 +19,10 @@ class Linear(Op):
     """The output width."""
     bias: bool = True
     init: Init = "xavier"
-    """Xavier-uniform, N(0, 0.02²), that cut at two deviations, PyTorch's default, or zeros."""
+    """Xavier-uniform; N(0, 0.02²); that cut at two deviations; N(0, 1 / inputs); PyTorch's
+    default; or zeros."""
+    init_scale: Positive = 1.0
+    """The first weights are multiplied by this."""
 
     pads = True
 
@@ -34,7 +37,8 @@ class Linear(Op):
         return {"weight": (self.width, x.width)} | ({"bias": (self.width,)} if self.bias else {})
 
     def emit(self, x: Features) -> Layer:
-        return Layer("archspec.nn.Linear", x.width, self.width, **self.changed("bias", "init"))
+        options = self.changed("bias", "init", "init_scale")
+        return Layer("archspec.nn.Linear", x.width, self.width, **options)
 
 
 class Matmul(Op):
@@ -58,7 +62,7 @@ class Matmul(Op):
         mismatch = f"cannot multiply {x} by the matrices in {matrix}"
         if isinstance(x, Vector):
             raise OpError("in", mismatch, "a vector takes its matrix from a vector")
-        side = x.rows // matrix.rows
+        side = x.rows // matrix.rows if x.cells and matrix.cells else 1
         if x.grid != (side * matrix.rows, side * matrix.cols):
             hint = "the first input's grid must be the second's, or that times a whole number"
             raise OpError("in", mismatch, hint)

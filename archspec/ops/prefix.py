@@ -1,10 +1,10 @@
-"""Ops on the tokens in front of the grid: in-context, class, time and register tokens."""
+"""Ops on the tokens in front of the grid: in-context, class, time, text and register tokens."""
 
 from dataclasses import replace
 
 from archspec.graph.op import Cost, Layer, Op, OpError
 from archspec.graph.types import Tokens, Vector
-from archspec.spec.values import Count, Natural
+from archspec.spec.values import Count, Natural, Positive
 
 
 def _same_width(x: Tokens, other: Tokens | Vector) -> None:
@@ -20,6 +20,8 @@ class AddPrefix(Op):
     """How many."""
     learned: bool = True
     """If false, they are plain copies of the vector."""
+    std: Positive = 0.02
+    """Of their first values, which are normal."""
 
     def infer(self, x: Tokens, vector: Vector | None = None) -> Tokens:
         if vector:
@@ -33,7 +35,7 @@ class AddPrefix(Op):
         return Cost(params=self.learned * self.tokens * x.width)
 
     def emit(self, x: Tokens, vector: Vector | None = None) -> Layer:
-        options = self.changed("learned")
+        options = self.changed("learned", "std")
         return Layer("archspec.nn.AddPrefix", x.width, tokens=self.tokens, **options)
 
 
@@ -41,6 +43,9 @@ class DropPrefix(Op):
     """Keep the grid alone."""
 
     def infer(self, x: Tokens) -> Tokens:
+        if not x.cells:
+            hint = "`copy_prefix` puts a sequence in front of a grid"
+            raise OpError("in", f"{x} has no grid to keep", hint)
         return replace(x, prefix=0)
 
     def passes_through(self, x: Tokens) -> bool:
@@ -50,8 +55,24 @@ class DropPrefix(Op):
         return Layer("archspec.nn.DropPrefix", prefix=x.prefix)
 
 
+class KeepPrefix(Op):
+    """Keep the prefix alone, as a sequence without a grid."""
+
+    def infer(self, x: Tokens) -> Tokens:
+        if not x.prefix:
+            hint = "put it after `add_prefix` or `copy_prefix`"
+            raise OpError("in", f"{x} has no prefix to keep", hint)
+        return x.with_grid(0, 0, x.width)
+
+    def passes_through(self, x: Tokens) -> bool:
+        return not x.cells
+
+    def emit(self, x: Tokens) -> Layer:
+        return Layer("archspec.nn.KeepPrefix", prefix=x.prefix)
+
+
 class CopyPrefix(Op):
-    """Put the prefix of `source` in front of x, so that it bypasses ops on the grid."""
+    """Put the prefix of `source` in front of x: to bypass ops on the grid, or to join streams."""
 
     def infer(self, x: Tokens, source: Tokens) -> Tokens:
         if source.prefix:
