@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import archspec
 from archspec.spec.loader import SHIPPED, specs_in
 
 VANILLA = "context_tokens=0 repa_depth=0"
@@ -103,6 +104,8 @@ def test_sparse_attention_costs_its_keys(info):
 def test_each_shipped_spec_costs_what_tracing_finds(cli, path):
     """The large ones keep their depth and their grids, and are made narrow."""
     settings = ["width=64", "heads=1" if "ddpm" in path.stem else "heads=2"]
+    if "hdit" in path.stem:
+        settings = [f"widths={[64] * len(archspec.load(path).graph.params['widths'])}"]
     flags = [] if "tiny" in path.stem else [f"--set={setting}" for setting in settings]
     status, out, err = cli(
         "check", path, "--trace", *flags, *["--set=narrow=32"] * ("sgr" in path.stem)

@@ -1,0 +1,4 @@
+doc: A small HDiT for 32-pixel images.
+extends: [lib/hdit, lib/tiny]
+params: {widths: [96, 192], depths: [1, 2], head_width: 32, window: 4, cond_width: 64, cond_depth: 1}
+sample: {solver: dpmpp_2m}
