@@ -219,7 +219,8 @@ def test_by_default_a_sample_lands_on_the_prediction(solver, steps, monkeypatch)
 
 def test_only_published_samplers_keep_a_floor():
     for name in (path.stem for path in specs_in(SHIPPED)):
-        floors = {} if name.endswith("tiny") else {"jit": 0.05, "pixelu": 0.05, "pixsgr": 0.03}
+        published = dict.fromkeys(["jit", "pixelu", "pmf", "minit2i"], 0.05) | {"pixsgr": 0.03}
+        floors = {} if name.endswith("tiny") else published
         assert archspec.load(name).sample.floor == floors.get(name.split("_")[0], 0), name
 
 
