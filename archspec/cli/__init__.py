@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from archspec.cli import data, measures, models, specs, studies
+from archspec.cli import data, imports, measures, models, specs, studies
 from archspec.cli.usage import usage_text
 from archspec.launch import STOP_SIGNALS, STOPPED, handling
 from archspec.spec.diagnostics import InputError, Told, explained
@@ -56,7 +56,9 @@ for command in (
     measures.analyze,
     measures.bench,
     models.export,
-    models.import_jit,
+    imports.import_jit,
+    imports.import_pmf,
+    imports.import_minit2i,
     data.data,
     data.pack,
 ):

@@ -1,9 +1,9 @@
 """Commands that run models. Each imports the runtime, and so torch, only once it is called."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from archspec.api import load_with
 from archspec.cli.options import (
@@ -21,10 +21,8 @@ from archspec.cli.options import (
     result,
     spread,
 )
-from archspec.outputs import refuse_existing
-lazy from archspec_runtime import load_model, save_model
+lazy from archspec_runtime import load_model
 lazy from archspec_runtime import train as train_model
-lazy from archspec_runtime.convert import jit
 lazy from archspec_runtime.convert.export import export_model
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes
 lazy from archspec_runtime.sampling.shards import Job
@@ -128,20 +126,3 @@ def export(
     loaded = load_model(model, ema)
     loaded.spec = load_with(loaded.spec, changes)
     print(*export_model(loaded, out, force), sep="\n")
-
-
-def import_jit(
-    file: Annotated[Path, Argument(metavar="FILE", help="A checkpoint of the official JiT code.")],
-    out: Annotated[Path, Option(metavar="F.safetensors", help="The model file to write.")],
-    ema: Annotated[Literal["1", "2", "raw"], Option(help="Which of its weights to take.")] = "1",
-    settings: Settings = None,
-    force: Force = False,
-) -> None:
-    """Turn an official JiT checkpoint into a model file.
-
-    Example: archspec import-jit checkpoint-last.pth --out jit_b16.safetensors
-    """
-    changes = overrides(settings)
-    refuse_existing(out, force)
-    save_model(jit.import_jit(file, ema, changes), out)
-    print(out)
