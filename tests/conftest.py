@@ -6,11 +6,12 @@ import textwrap
 import pytest
 import timm
 import torch
-from captions import write_encoder
+from captions import shapes, write_encoder
 from hypothesis import HealthCheck, settings
 from safetensors.torch import save_file
 from support import TEACHER
 
+import archspec
 from archspec.cli import main
 from archspec_runtime.training.trainer import Trainer
 
@@ -99,3 +100,16 @@ def encoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     write_encoder(folder)
     return {"text_encoder": str(folder), "text_width": 8}
+
+
+@pytest.fixture
+def trainable(request):
+    """A shipped spec at 16 pixels. One with text gets the small encoder, and data with captions."""
+
+    def load(name):
+        spec = archspec.load(name, image_size=16)
+        if "text" not in spec.graph.inputs:
+            return spec
+        return archspec.load(spec, **request.getfixturevalue("encoder"), train={"data": shapes()})
+
+    return load

@@ -6,7 +6,7 @@ import pytest
 import torch
 from counters import calls, traffic
 from small_runs import column, photos
-from support import MICRO, TINY
+from support import MICRO, TINY, example_conditions
 
 import archspec
 from archspec_runtime import load_model, sample, score, train
@@ -50,16 +50,17 @@ def test_the_mock_notices_a_wait():
 
 @pytest.mark.parametrize("way", ["eager", "compiled"])
 @pytest.mark.parametrize("name", TINY)
-def test_each_family_trains_resumes_and_samples(name, way, steps):
+def test_each_family_trains_resumes_and_samples(name, way, steps, trainable):
     compiled = way == "compiled"
     torch.compiler.reset()
     for length in (3, 6):
         recipe = QUIET | {"steps": length, "compile": compiled}
-        train(name, "run", "cuda", image_size=16, train=recipe, sample={"steps": 1})
+        train(trainable(name), "run", "cuda", train=recipe, sample={"steps": 1})
     assert column("run", "step") == [3, 6] and len(list(Path("run/samples").iterdir())) == 2
     model = load_model("run").cuda()
+    labels, _, given = example_conditions(model.spec)
     calls()
-    images = sample(model, [0, 1], steps=2, compile=compiled)
+    images = sample(model, labels, inputs=given, steps=2, compile=compiled)
     assert images.is_cuda and images.shape == (2, 3, 16, 16)
     for asked in (steps[3], steps[6], calls()):
         assert bool(count(asked, "k:triton_")) == compiled

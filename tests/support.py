@@ -155,3 +155,12 @@ def save_old(content, path):
     """In the format from before torch 1.6, which published weights still have."""
     with warnings.catch_warnings(action="ignore"):
         torch.save(content, path, _use_new_zipfile_serialization=False)
+
+
+def example_conditions(spec, count=2):
+    """Labels, noise and `inputs`, as `sample` takes them."""
+    values = dict(zip(spec.graph.inputs, example_inputs(spec, count), strict=True))
+    texts = {
+        name: values[name] for name, kind in spec.graph.inputs.items() if isinstance(kind, Text)
+    }
+    return values["y"], values["z"], {n: (x[..., :-1], x[..., -1]) for n, x in texts.items()}

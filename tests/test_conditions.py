@@ -73,7 +73,7 @@ def encoded(monkeypatch):
 
 def pairs(folder="pairs"):
     """Each source is its image's negative."""
-    photos(folder, ["image"], each=6)
+    photos(folder, ["image"], each=10)
     Path(folder, "source").mkdir()
     for path in Path(folder, "image").iterdir():
         pixels = np.asarray(Pillow.open(path))[:8, :8]
@@ -121,7 +121,7 @@ def test_an_edit_changes_how_a_condition_enters(model):
 def test_given_images_belong_to_the_clean_one_also_when_it_is_flipped(spec):
     batch = batch_of(spec(IMAGES, factor=2), pairs(), range(200))
     x, low, known = batch.x, batch.conditions["low"], batch.conditions["known"]
-    assert len(x.unique(dim=0)) == 12  # six images and their mirrors
+    assert len(x.unique(dim=0)) == 20  # ten images and their mirrors
     torch.testing.assert_close(batch.conditions["source"], -x)
     torch.testing.assert_close(low, x.view(-1, 3, 4, 2, 4, 2).mean((3, 5)))
     torch.testing.assert_close(known[:, :3], x * known[:, 3:])

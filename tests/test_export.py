@@ -9,7 +9,7 @@ import pytest
 import torch
 from diffusers import DiffusionPipeline
 from small_runs import run
-from support import ROOT, TINY, example_inputs, randomised
+from support import ROOT, TINY, example_conditions, example_inputs, randomised
 
 import archspec
 from archspec_runtime import load_model, sample, save_model
@@ -53,10 +53,11 @@ def test_a_model_file_stands_alone_and_takes_new_defaults(cli):
 def test_the_python_file_gives_our_outputs(cli, name):
     model = saved(name, image_size=16)
     assert cli("export", "m.safetensors", "--out=e.py")[:2] == (0, "e.py\ne.weights.safetensors\n")
-    module, (z, t, y) = imported("e.py"), example_inputs(model.spec)
-    assert torch.equal(module.load()(z, t, y), model(z, t, y))
-    expected = sample(model, y, z, steps=4, precision="fp32")
-    torch.testing.assert_close(module.sample(module.load(), y, z, steps=4), expected)
+    module, inputs = imported("e.py"), example_inputs(model.spec)
+    assert torch.equal(module.load()(*inputs), model(*inputs))
+    y, z, given = example_conditions(model.spec)
+    expected = sample(model, y, z, given, steps=4, precision="fp32")
+    torch.testing.assert_close(module.sample(module.load(), y, z, inputs=given, steps=4), expected)
     assert model.class_names == module.CLASS_NAMES
 
 

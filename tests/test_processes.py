@@ -74,7 +74,7 @@ def gaussian(write, process, **sample):
     [
         *((process, "euler", 400, 1e-2) for process in ("flow", "edm")),
         *((process, "heun", 100, 2e-3) for process in ("flow", "edm")),
-        *((process, "dpmpp_2m", 100, 2e-3) for process in ("flow", "edm")),
+        *((process, "dpmpp_2m", 200, 2e-3) for process in ("flow", "edm")),
         *((process, "adams", 40, 2e-3) for process in ("flow", "edm")),
         *(("mean_flow", "euler", steps, 1e-5) for steps in (1, 3)),
     ],
@@ -197,7 +197,7 @@ def test_hdit_has_the_official_denoiser_samples_and_noise_levels():
 
 def one_step_model(write, name):
     extends = name if archspec.load(name).learns_guidance else f"[{name}, lib/mean_flow]"
-    return archspec.load(write(f"extends: {extends}"), image_size=16, train={"batch_size": 6})
+    return archspec.load(write(f"extends: {extends}"), image_size=16, train={"batch_size": 12})
 
 
 @pytest.mark.parametrize("name", [name for name in TINY if name != "minit2i_tiny"])

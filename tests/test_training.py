@@ -231,10 +231,10 @@ def test_an_unreadable_image_is_named_and_costs_no_step(after_step):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_each_family_trains_resumes_and_samples(name):
+def test_each_family_trains_resumes_and_samples(name, trainable):
     recipe = {"batch_size": 2, "val_images": 2, "precision": "bf16"}
     for steps in (1, 2):
-        train(name, "run", image_size=16, train=recipe | {"steps": steps}, sample={"steps": 1})
+        train(trainable(name), "run", train=recipe | {"steps": steps}, sample={"steps": 1})
     assert column("run", "step") == [1, 2] and len(list(Path("run/samples").iterdir())) == 2
 
 

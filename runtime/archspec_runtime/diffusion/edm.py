@@ -28,9 +28,8 @@ class Edm(Flow):
     def divisor(self, t: Tensor) -> Tensor:
         """c_out, over the root of the weight."""
         data, noise, whole = self.parts(t.clamp(1e-6, 1 - 1e-6))
-        c_out = self.train.sigma_data * noise / whole
-        roots = {"karras": 1, "snr": data / whole, "soft_min_snr": c_out * data / whole}
-        return c_out / roots[self.train.weighting]
+        roots = {"karras": 1, "snr": data / whole, "soft_min_snr": data * noise / whole**2}
+        return self.train.sigma_data * noise / whole / roots[self.train.weighting]
 
     def times(self, sample: Any) -> list[float]:
         """Its equation 5, and then the last step to a sigma of 0."""

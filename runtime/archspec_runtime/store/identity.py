@@ -132,7 +132,7 @@ def run_identity(spec: Spec, inputs: Inputs) -> dict[str, Any]:
     train["freeze"] = [key for key in keys if f"{key}.".startswith(frozen)]
     if recipe.optimizer == "muon":
         train["optimizer"] = ["muon", *(block.key for block in spec.graph.blocks)]
-    unused = unused_fields(spec, "train")
+    unused = unused_fields(spec, "train") | (set() if spec.is_droppable else {"label_dropout"})
     return {
         "model": _model_hash(spec.graph),
         "data": _that_matters(spec.data),
@@ -148,7 +148,8 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
     """
     sample, recipe = _that_matters(spec.sample), spec.sample
     unused = unused_fields(spec, "sample")
-    unused |= {"cfg_interval"} if recipe.cfg == 1 and not spec.learns_guidance else set()
+    is_guided = spec.learns_guidance or (recipe.cfg != 1 and spec.is_droppable)
+    unused |= set() if is_guided else {"cfg_interval"}
     unused |= set() if recipe.internal else {"internal_output"}
     sampler = {name: value for name, value in sample.items() if name not in unused}
     process = spec.train.model_dump(include={"predict", "noise_scale", "floor"})
