@@ -118,6 +118,23 @@ def test_an_edit_changes_how_a_condition_enters(model):
     torch.testing.assert_close(built(z, t, y, source), plain(z + source, t, y))
 
 
+def test_text_by_cross_attention_is_torchs(model):
+    edit = "edit: {time_after: {when: false}, blocks: {after: {op: attend_to_text, in: [_, text], heads: 2}}}"
+    built = model("lib/text", edit, text_tokens=3)
+    assert trace_differences(built.spec) == []
+    layer, theirs = (
+        built.body.middle_0_after,
+        torch.nn.MultiheadAttention(16, 2, kdim=8, vdim=8, batch_first=True),
+    )
+    theirs.q_proj_weight.data = layer.q.weight
+    theirs.k_proj_weight.data, theirs.v_proj_weight.data = layer.kv.weight.chunk(2)
+    theirs.in_proj_bias.data = torch.cat([layer.q.bias, layer.kv.bias])
+    theirs.out_proj.load_state_dict(layer.out.state_dict())
+    x, text = torch.randn(2, 4, 16), example_inputs(built.spec)[-1]
+    words = layer.words(text)
+    torch.testing.assert_close(layer(x, text), x + theirs(layer.norm(x), words, words)[0])
+
+
 def test_given_images_belong_to_the_clean_one_also_when_it_is_flipped(spec):
     batch = batch_of(spec(IMAGES, factor=2), pairs(), range(200))
     x, low, known = batch.x, batch.conditions["low"], batch.conditions["known"]

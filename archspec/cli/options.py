@@ -44,7 +44,7 @@ Plugins = Annotated[
         "--plugin",
         metavar="FILE",
         callback=_load_plugins,
-        help="A Python file with your own ops, losses or solvers. Repeatable.",
+        help="A Python file with your own ops, losses, solvers or processes. Repeatable.",
     ),
 ]
 Device = Annotated[str, Option(help="auto, cuda, cuda:N, mps or cpu.")]

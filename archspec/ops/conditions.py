@@ -1,7 +1,8 @@
 """Ops that bring a given image or text to where it can join the others. None has weights."""
 
-from archspec.graph.op import Formula, Op
-from archspec.graph.types import Image, Text, Vector
+from archspec.graph.op import Cost, Formula, Layer, Op, OpError
+from archspec.graph.types import Image, Text, Tokens, Vector
+from archspec.spec.values import Count
 
 
 class Resize(Op):
@@ -25,3 +26,24 @@ class PoolText(Op):
 
     def emit(self, x: Text) -> Formula:
         return Formula("pooled({x})", ("archspec.nn.conditions.pooled",))
+
+
+class CrossAttend(Op):
+    """Each token of q attends to all of `kv`, whose channels are ordered (k/v, head, channel)."""
+
+    heads: Count
+
+    def infer(self, q: Tokens, kv: Tokens) -> Tokens:
+        if kv.width != 2 * q.width:
+            message = f"queries of width {q.width} cannot read {kv}"
+            raise OpError("in", message, f"give keys and values together, {2 * q.width} wide")
+        if q.width % self.heads:
+            raise OpError("heads", f"{self.heads} heads do not divide a width of {q.width}")
+        return q
+
+    def cost(self, q: Tokens, kv: Tokens) -> Cost:
+        macs = 2 * q.count * kv.count * q.width
+        return Cost(macs=macs, attention_macs=macs)
+
+    def emit(self, q: Tokens, kv: Tokens) -> Layer:
+        return Layer("archspec.nn.conditions.CrossAttend", heads=self.heads)

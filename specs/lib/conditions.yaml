@@ -25,6 +25,19 @@ modules:
       normed: {op: layer_norm}
       mlp:    {op: add_vector, in: [x, _]}
 
+  attend_to_text:
+    doc: x plus its cross-attention to a text's tokens. It starts as x.
+    params: {heads: int}
+    inputs: [x, text]
+    nodes:
+      words: {op: text_sequence, in: text}
+      kv:    {op: linear, width: 2 * $x.width}
+      norm:  {op: rms_norm, in: x}
+      q:     {op: linear, width: $x.width}
+      mix:   {op: cross_attend, in: [q, kv], heads: $heads}
+      out:   {op: linear, width: $x.width, init: zero}
+      sum:   {op: add, in: [x, _]}
+
   add_scalar:
     doc: x plus an MLP of a scalar's sinusoid.
     inputs: [x, scalar]
