@@ -55,7 +55,7 @@ def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
     if (style := arguments.get("rope_style", "jax")) != "jax":  # its tensors would fit all the same
         raise ValueError(f"rope_style {style!r}")
     head = len(first(named, "q_norm.weight"))
-    settings = patch_sizes(named) | {
+    settings: dict[str, Any] = patch_sizes(named) | {
         "heads": len(first(named, "qkv.weight")) // (3 * head),
         "head_width": head,
         "depths": [depth(named, "preamble"), depth(named, "body")],
