@@ -119,8 +119,8 @@ def test_an_edit_changes_how_a_condition_enters(model):
 
 
 def test_text_by_cross_attention_is_torchs(model):
-    edit = "edit: {time_after: {when: false}, blocks: {after: {op: attend_to_text, in: [_, text], heads: 2}}}"
-    built = model("lib/text", edit, text_tokens=3)
+    attend = {"after": {"op": "attend_to_text", "in": ["_", "text"], "heads": 2}}
+    built = model("lib/text", edit={"time_after": {"when": False}, "blocks": attend}, text_tokens=3)
     assert trace_differences(built.spec) == []
     layer, theirs = (
         built.body.middle_0_after,

@@ -5,13 +5,13 @@ import argparse
 import numpy as np
 import pytest
 import torch
-from archspec_runtime.execution import Execution
 from support import GOLDEN, RunsCode, save_old
 
 import archspec
 from archspec.graph.passes import marks
 from archspec_runtime import load_model, sample
 from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.objective import Objective
 from benchmarks import baseline
 

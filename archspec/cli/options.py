@@ -35,7 +35,8 @@ Settings = Annotated[
     Option(
         "--set",
         metavar="NAME=VALUE",
-        help="Change a parameter (depths=5,2,5) or a recipe field (train.lr=1e-3). Repeatable.",
+        help="Change a parameter (depths=5,2,5), a recipe field (train.lr=1e-3) or nodes "
+        "(attn.window=4). Repeatable.",
     ),
 ]
 Plugins = Annotated[

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self
 
 from archspec.graph.blame import blame
@@ -19,6 +20,8 @@ from archspec.spec.processes import PROCESS_RULES, SCALARS
 from archspec.spec.recipe import SECTIONS, Data, Sample, Score, Train
 from archspec.spec.source import PATHS, Table
 from archspec.spec.values import Checked, validate
+
+_MOST_IDLE = 10  # edits to report: telling each takes another pass over the model
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +105,7 @@ def check(document: Document) -> Spec:
     spec, problems = _attempt(document)
     if problems or not spec:
         raise SpecError(blame(document, problems, lambda other: _attempt(other)[1]))
-    if problems := [*document.loose_ends, *_idle_edits(spec)]:
+    if problems := [*document.loose_ends, *islice(_idle_edits(spec), _MOST_IDLE)]:
         raise SpecError(problems)
     return spec
 

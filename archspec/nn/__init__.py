@@ -1,6 +1,7 @@
 """The torch layers that generated code calls. Tokens are (batch, prefix + rows * cols, width)."""
 
 from archspec.nn.attention import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys
+from archspec.nn.conditions import CrossAttend, pooled
 from archspec.nn.embeddings import (
     AddPositions,
     AddSincos,
@@ -32,6 +33,7 @@ __all__ = [
     "ConcatCosines",
     "Conv",
     "CopyPrefix",
+    "CrossAttend",
     "DropPath",
     "DropPrefix",
     "Fourier",
@@ -59,6 +61,7 @@ __all__ = [
     "lerp",
     "modulate",
     "normalize",
+    "pooled",
     "select",
     "tie",
 ]

@@ -25,7 +25,7 @@ class PoolText(Op):
         return Vector(x.width)
 
     def emit(self, x: Text) -> Formula:
-        return Formula("pooled({x})", ("archspec.nn.conditions.pooled",))
+        return Formula("pooled({x})", ("archspec.nn.pooled",))
 
 
 class CrossAttend(Op):
@@ -46,4 +46,4 @@ class CrossAttend(Op):
         return Cost(macs=macs, attention_macs=macs)
 
     def emit(self, q: Tokens, kv: Tokens) -> Layer:
-        return Layer("archspec.nn.conditions.CrossAttend", heads=self.heads)
+        return Layer("archspec.nn.CrossAttend", heads=self.heads)

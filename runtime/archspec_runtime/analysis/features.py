@@ -50,13 +50,13 @@ def layer_of(model: nn.Module, name: str) -> tuple[nn.Module, EdgeType]:
 def features(
     model: nn.Module, names: Sequence[str], z: Tensor, t: Tensor, conditions: Conditions
 ) -> dict[str, Tensor]:
-    """Each as (images, channels, rows, cols), without its prefix. A vector is one place."""
+    """Each as (images, channels, rows, cols), without its prefix. A sequence is a column."""
     found: dict[str, Tensor] = {}
 
     def keep(name: str, kind: EdgeType, layer: nn.Module, inputs: Any, output: Any) -> None:
         x = (output[0] if isinstance(output, tuple) else output).float()
         if isinstance(kind, Tokens):
-            x = as_planes(x[:, kind.prefix :], kind.grid)
+            x = as_planes(x[:, kind.prefix :], kind.grid) if kind.cells else x.mT[..., None]
         found[name] = x if x.ndim == 4 else x[:, :, None, None]
 
     layers = {name: layer_of(model, name) for name in names}
