@@ -7,5 +7,10 @@ edit:
   - time: {after: {op: add_scalar, in: [_, span]}}
   - time: {after: {op: add_scalar, in: [_, guidance]}}
 
-train: {process: mean_flow}
-sample: {solver: euler, steps: 1, cfg_interval: [0, 1]}
+train:
+  process: mean_flow
+  # Wide enough for spans from the noise to the image. Larger scales make the path too stiff.
+  time_mean: -0.4
+  time_std: 1.6
+  max_guidance: 3
+sample: {solver: euler, steps: 1, cfg: 2.0, cfg_interval: [0, 1]}

@@ -164,9 +164,8 @@ def spectrum(model: Any, out: Path, nodes: Sequence[str], probe: Probe) -> dict[
 
 
 def _blocks(model: Any) -> list[str]:
-    blocks = [
-        b for b in model.spec.graph.blocks if getattr(b.edges[0].type, "cells", 1)
-    ]  # no texts
+    """Those on a grid, and not on a text."""
+    blocks = [b for b in model.spec.graph.blocks if getattr(b.edges[0].type, "cells", 1)]
     if not blocks:
         raise InputError("this model has no blocks\n  hint: name a node with --node")
     return [path_text(block.path) for block in blocks]
