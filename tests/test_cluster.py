@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from captions import shapes
 from small_runs import RECIPE, column, photos, run, state
 from support import MICRO, MICRO_FLAGS, flags, randomised
 
@@ -91,6 +92,25 @@ def test_a_run_moves_between_one_rank_and_two(start, parallel):
     assert out == "run\n" and err.count(f"{parallel} on 2 ranks") == 1
     run(**EXACT)
     assert_like_one_rank("run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_conditions_and_mean_flow_on_two_ranks(cli, start, write, encoder, parallel):
+    """In some of these steps, one rank has no example with a span."""
+    spec = write("extends: [pixelu_tiny, lib/text, lib/inpainting, lib/mean_flow]")
+    named = spec, *(f"--set={name}={value}" for name, value in encoder.items())
+    recipe = {"data": shapes(), "steps": 6, "batch_size": 3, "score_every": 6}
+    scored = "--set=score.metrics=psnr", "--set=score.samples=10"
+    finished(
+        start(
+            *ARCHSPEC, *training("two", *named, *scored, "--devices=2", parallel=parallel, **recipe)
+        )
+    )
+    assert cli(*training("one", *named, *scored, **recipe))[0] == 0
+    assert column("two") == pytest.approx(column("one"), rel=1e-3)
+    [one], [two] = (read_rows(Path(folder, "scores.jsonl")) for folder in ("one", "two"))
+    assert two["psnr"] == pytest.approx(one["psnr"], abs=0.1)
 
 
 @pytest.mark.slow

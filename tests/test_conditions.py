@@ -24,6 +24,7 @@ from archspec_runtime.data.encoder import TextEncoder
 from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.shards import to_pixels
+from archspec_runtime.studies.entries import Sources
 
 CPU = torch.device("cpu")
 EXACT = {"steps": 2, "precision": "fp32"}
@@ -110,7 +111,7 @@ def test_the_libraries_are_counted_as_they_run(spec):
 
 
 def test_an_edit_changes_how_a_condition_enters(model):
-    edit = "edit: {z_after: {op: add}}"
+    edit = "edit: {z_source: {op: add}}"
     built, (z, source) = model("lib/paired", edit), torch.randn(2, 1, 3, 8, 8)
     plain = archspec.build("pixelu_tiny", **MICRO)
     plain.load_state_dict(built.state_dict())
@@ -120,7 +121,7 @@ def test_an_edit_changes_how_a_condition_enters(model):
 
 def test_text_by_cross_attention_is_torchs(model):
     attend = {"after": {"op": "attend_to_text", "in": ["_", "text"], "heads": 2}}
-    built = model("lib/text", edit={"time_after": {"when": False}, "blocks": attend}, text_tokens=3)
+    built = model("lib/text", edit={"time_text": {"when": False}, "blocks": attend}, text_tokens=3)
     assert trace_differences(built.spec) == []
     layer, theirs = (
         built.body.middle_0_after,
@@ -201,7 +202,7 @@ def test_a_run_with_text_resumes_and_encodes_each_caption_once(spec, encoded, ca
     assert "16 of the 16 captions are cut to 5 tokens" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("changed", ["the column for `text`", "the encoder of `text`"])
+@pytest.mark.parametrize("changed", ["the column for `text`", "text encoder 1"])
 def test_a_run_depends_on_its_captions_and_its_encoder(spec, encoder, changed):
     checked = spec("lib/text", text_encoder=shutil.copytree(encoder["text_encoder"], "own"))
     trained(checked, shapes(), steps=1)
@@ -211,6 +212,33 @@ def test_a_run_depends_on_its_captions_and_its_encoder(spec, encoder, changed):
         write_encoder("own", seed=1)
     with pytest.raises(InputError, match=changed):
         trained(checked, "shapes", steps=2)
+
+
+def test_a_model_refuses_another_encoder_in_its_folder(model, encoder):
+    model("lib/text", text_encoder=shutil.copytree(encoder["text_encoder"], "own"))
+    write_encoder("own", seed=1)
+    with pytest.raises(InputError, match="own is not the encoder"):
+        load_model("m.safetensors")
+
+
+def test_init_gives_each_condition_its_own_weights(model, spec):
+    source = model("lib/mean_flow")
+    frozen = ["time_span", "time_guidance"]
+    run = trained(spec("lib/text, lib/mean_flow"), shapes(), init="m.safetensors", freeze=frozen)
+    for name in frozen:
+        pair = (each.get_submodule(name).state_dict() for each in (source, load_model(run)))
+        torch.testing.assert_close(*pair)
+
+
+@pytest.mark.parametrize("role", ["train.val_data", "score.reference"])
+def test_a_study_goes_stale_with_the_captions_that_it_scores_on(spec, role):
+    checked = spec(
+        "lib/text", **{"train.data": shapes(), role: shapes("other"), "train.val_every": 0}
+    )
+    before = Sources().of(checked)[1]
+    assert not Sources().of(checked)[1].changed_since(before)
+    shapes("other", text=lambda n: CAPTIONS[n or 1])
+    assert Sources().of(checked)[1].changed_since(before)
 
 
 def test_packed_data_trains_to_the_same_losses(cli, spec):

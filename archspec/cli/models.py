@@ -121,7 +121,9 @@ def sample(
             given = GivenFiles(loaded.spec, texts, files, ranks.device)
             is_unlabelled = given.count and not classes
             wanted = [null_label(loaded.spec)] if is_unlabelled else named_classes(loaded, classes)
-            labels = even_labels(wanted, n or given.count or 60)
+            labels = even_labels(
+                wanted, n or (max(given.count, len(wanted)) if given.count else 60)
+            )
             return Job(loaded, recipe, labels, seed, batch_size, given if given.count else None)
 
         write_samples(out, ranks.each(job), ranks, force)

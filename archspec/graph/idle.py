@@ -33,7 +33,11 @@ _NEEDS: dict[Setting, Need] = {
         lambda spec: spec.train.schedule == "cosine",
         "`train.schedule: cosine`",
     ),
-    ("sample", "cfg"): ((), lambda spec: spec.is_droppable, "a model with classes, or a text"),
+    ("sample", "cfg"): (
+        (),
+        lambda spec: spec.is_droppable or spec.learns_guidance,
+        "a model with classes, or a text",
+    ),
     **_for_process(["edm"], ("train", "weighting"), ("sample", "sigmas")),
     **_for_process(["mean_flow"], ("train", "instant_share"), ("train", "uniform_share")),
     **_for_process(["flow", "mean_flow"], ("train", "predict"), ("train", "floor")),

@@ -154,7 +154,7 @@ class Wiring:
                 scope, node = edited.scope.child(), insert.edit.inserts[side]
                 if side == "after" and isinstance(path[-1], str):
                     scope.define(path[-1], partial(replace, wire), is_node=True)
-                own = self.builder.name_beside(path, side)
+                own = self.builder.name_beside(path, str(insert.edit.changes.get("as", side)))
                 new = self._node(node, own, scope, partial(replace, wire), insert.cursor)
                 self.builder.touches.append(Touch(own, insert.edit, new.edge == wire.edge))
                 wire = new.instead_of(wire)

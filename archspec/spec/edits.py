@@ -46,7 +46,7 @@ class Edit:
     @cached_property
     def node_keys(self) -> list[str]:
         """The keys that it sets on the node itself."""
-        return [key for key in self.changes if key not in (*SIDES, "shared")]
+        return [key for key in self.changes if key not in (*SIDES, "shared", "as")]
 
     @property
     def counts_blocks_from_the_end(self) -> bool:
@@ -103,6 +103,11 @@ def _edit(selector: str, table: Table) -> Edit:
     for side, node in inserts.items():
         if node.before_block is not None:
             raise Fault(f"a node under `{side}` has its place", "remove `before_block`")
+    word = changes.get("as")
+    if "as" in changes and not (
+        len(inserts) == 1 and re.fullmatch(r"[a-z]\w*", str(word), re.ASCII)
+    ):
+        raise Fault("`as` is a word for the name of one inserted node", "as in `as: gate`")
     any_node = Table.of(changes.place, {"op": ""})
     for key in changes:
         any_node.copy_from(changes, key)

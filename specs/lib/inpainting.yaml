@@ -5,4 +5,4 @@ inputs:
   known: {type: image, from: masked}
 
 edit:
-  z: {after: {op: join_image, in: [_, known]}}
+  z: {after: {op: join_image, in: [_, known]}, as: known}

@@ -4,8 +4,8 @@ imports: [conditions]
 inputs: {span: scalar, guidance: scalar}
 
 edit:
-  - time: {after: {op: add_scalar, in: [_, span]}}
-  - time: {after: {op: add_scalar, in: [_, guidance]}}
+  - time: {after: {op: add_scalar, in: [_, span]}, as: span}
+  - time: {after: {op: add_scalar, in: [_, guidance]}, as: guidance}
 
 train:
   process: mean_flow

@@ -9,4 +9,4 @@ inputs:
   source: {type: image, channels: $source_channels, column: $source_column}
 
 edit:
-  z: {after: {op: join_image, in: [_, source]}}
+  z: {after: {op: join_image, in: [_, source]}, as: source}

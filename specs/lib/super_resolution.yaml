@@ -8,4 +8,4 @@ inputs:
   low: {type: image, from: smaller, factor: $factor}
 
 edit:
-  z: {after: {op: join_image, in: [_, low]}}
+  z: {after: {op: join_image, in: [_, low]}, as: low}

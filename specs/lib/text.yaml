@@ -11,4 +11,4 @@ inputs:
   text: {type: text, encoder: $text_encoder, width: $text_width, tokens: $text_tokens, column: $text_column}
 
 edit:
-  time: {after: {op: add_text, in: [_, text]}}
+  time: {after: {op: add_text, in: [_, text]}, as: text}

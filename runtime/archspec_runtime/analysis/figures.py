@@ -15,11 +15,12 @@ from archspec import InputError
 from archspec.graph.ir import PREDICTION, path_text
 from archspec_runtime.analysis.features import HIGH, features, high_frequency_share, layer_of
 from archspec_runtime.data.batches import as_floats
+from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.diffusion.guidance import Guided
-from archspec_runtime.diffusion.registry import process_of, signature_of
+from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes
@@ -58,7 +59,7 @@ class Probe:
         shown = np.unique(data.labels)[:: max(1, len(data.class_names) // _CLASSES)][:_CLASSES]
         order = order[np.isin(data.labels[order], shown)][: self.count]
         parts, unlabelled = [], replace(data, class_names=())
-        rows = GivenRows(spec, unlabelled, source, (), order) if signature_of(spec).others else None
+        rows = GivenRows(spec, unlabelled, source, (), order) if has_conditions(spec) else None
         for start in range(0, len(order), _BATCH):
             indices = order[start : start + _BATCH]
             pixels = torch.from_numpy(np.stack([data.pixels(i, spec.image) for i in indices]))
@@ -117,7 +118,7 @@ def _conditions(model: Any, count: int, data: str | None) -> Conditions:
         getattr(model, "class_names", ()),
         next(model.parameters()).device,
     )
-    if not signature_of(spec).others:
+    if not has_conditions(spec):
         return {LABEL: torch.tensor(even_labels(named_classes(model), count), device=device)}
     if data is None:
         rows = GivenRows.held_out(spec, names)

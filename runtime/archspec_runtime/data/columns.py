@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from archspec import Image, InputError, Spec
+from archspec.graph.stored import digest
 from archspec.spec.diagnostics import listing
 from archspec_runtime.data.dataset import Dataset, Images, Values
 
@@ -69,3 +70,14 @@ def columns_of(spec: Spec, dataset: Dataset, source: object = "the data") -> dic
     """By the names of the inputs."""
     names = [name for name, origin in spec.graph.origins.items() if origin.column]
     return {name: Column(name, spec, dataset, source) for name in names}
+
+
+def has_conditions(spec: Spec) -> bool:
+    """Whether its samples need more than a label, and so examples of a data set."""
+    return bool(spec.graph.origins.keys() - spec.scalars)
+
+
+def examples_content(spec: Spec, dataset: Dataset) -> str:
+    """A hash of all that a model can read of these examples."""
+    columns = [column.content() for column in columns_of(spec, dataset).values()]
+    return digest((dataset.images.content(), dataset.label_hash, dataset.class_names, *columns))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from archspec import InputError
+from archspec import InputError, Spec
 from archspec.files import atomic, cache_folder, locked
 from archspec.graph.stored import digest
 from archspec.launch import cores
@@ -127,3 +127,9 @@ def _scan(path: bytes) -> tuple[bytes, bool]:
     finally:
         os.close(descriptor)
     return content.digest(), is_signed(head)
+
+
+def encoder_hashes(spec: Spec) -> dict[str, str]:
+    """Of its text encoders that are folders, by their paths."""
+    names = [origin.encoder for origin in spec.graph.origins.values() if origin.encoder]
+    return {name: found for name in names if (found := folder_hash(Path(name).expanduser()))}

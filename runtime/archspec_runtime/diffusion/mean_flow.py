@@ -76,8 +76,9 @@ class MeanFlow(Flow):
         self, model: nn.Module, z: Tensor, along: Tensor, batch: Any, names: Sequence[str]
     ) -> dict[str, Tensor]:
         """du/dt along the path, with the span's end held. Rows without a span need none."""
-        if not (count := int(batch.host["span"].count_nonzero())) or not names:
+        if not names:
             return {}
+        count = max(1, int(batch.host["span"].count_nonzero()))  # all ranks must make this pass
         rows = batch.draws["span"].topk(count).indices
         scalars = {name: value[rows] for name, value in batch.draws.items()}
         conditions = {name: value[rows] for name, value in batch.conditions.items()}

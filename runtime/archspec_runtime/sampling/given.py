@@ -15,7 +15,7 @@ from torch import Tensor
 from archspec import InputError, Spec
 from archspec.graph.stored import digest
 from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.columns import columns_of
+from archspec_runtime.data.columns import columns_of, examples_content
 from archspec_runtime.data.dataset import Dataset, Labels, Pixels
 from archspec_runtime.data.of_spec import training_data, with_labels_of
 from archspec_runtime.data.sources import open_data
@@ -113,7 +113,7 @@ class GivenRows(Given):
             data = replace(data, labels=np.full(len(data), spec.classes))
         fixed = {"seed": 2**63, "flip": False, "label_dropout": 0.0}
         self.examples = Examples(data, spec, spec.train.model_copy(update=fixed), order)
-        self.slots = self.examples.process.signature.others
+        self.spec, self.slots = spec, self.examples.process.signature.others
         self.has_answer = any(slot.kind == "image" for slot in self.slots)
 
     @classmethod
@@ -149,8 +149,7 @@ class GivenRows(Given):
 
     @cached_property
     def _content(self) -> str:
-        data, columns = self.examples.dataset, self.examples.columns.values()
-        return digest(data.images.content(), [column.content() for column in columns])
+        return examples_content(self.spec, self.examples.dataset)
 
     def _row(self, position: int) -> int:
         index = self.examples.index_at(position)

@@ -18,6 +18,7 @@ from archspec_runtime.sampling.labels import checked_labels, named_classes, null
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.devices import explaining_memory
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import Stream, gaussian, word
 
 # The least and most values in the widest activation of a batch. A CPU's should stay in its cache,
@@ -102,7 +103,9 @@ class Sampler:
         batch_size: int | None = None,
     ) -> None:
         self.spec, self.recipe = spec_of(model), recipe
-        graph = self.spec.graph
+        graph, learned = self.spec.graph, self.spec.train.max_guidance
+        if self.spec.learns_guidance and recipe.cfg > 1.1 * learned:  # pMF's own goes a little past
+            say(f"This model has learned guidance up to {learned:g}, and not {recipe.cfg:g}.")
         low, high = _BATCH_VALUES[device.type]
         most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // graph.widest)
         self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be

@@ -11,8 +11,8 @@ from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
+from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
@@ -48,7 +48,7 @@ class ModelScores:
     def given(self) -> GivenRows | None:
         """For a model with inputs beside a label: those of the reference, or else held-out ones."""
         spec, source = self.spec, self.spec.score.reference
-        if not signature_of(spec).others:
+        if not has_conditions(spec):
             return None
         if source is None or not Reference.open(source, None, spec.data).images:
             return GivenRows.held_out(spec, self.class_names)

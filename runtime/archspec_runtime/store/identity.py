@@ -24,7 +24,7 @@ from archspec.spec.values import Checked
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.data.hashes import file_hash, folder_hash
+from archspec_runtime.data.hashes import encoder_hashes, file_hash
 from archspec_runtime.store.plugin_sources import is_plugin, source_of
 from archspec_runtime.store.schedule import Schedule
 lazy from archspec_runtime.diffusion.registry import PROCESSES
@@ -88,9 +88,8 @@ class Inputs(BaseModel):
 
     def add_model(self, spec: Spec) -> None:
         """What the model runs on beside its weights, in training and in sampling."""
-        for name, origin in spec.graph.origins.items():
-            if origin.encoder and (content := folder_hash(Path(origin.encoder).expanduser())):
-                self.add(f"the encoder of `{name}`", content, origin.encoder)
+        for number, (place, content) in enumerate(encoder_hashes(spec).items()):
+            self.add(f"text encoder {number + 1}", content, place)
         self.add_plugins(_model_plugins(spec.graph) | _process_plugin(spec))
 
     def add_plugins(self, definitions: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from archspec import InputError, Spec, build
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
+from archspec_runtime.data.hashes import encoder_hashes
 from archspec_runtime.store.checkpoints import newest_checkpoint
 from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
 from archspec_runtime.system.devices import main_memory
@@ -23,6 +24,10 @@ def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> 
     """
     file = open_model(Path(path))
     model = with_weights(file.spec(), sampled_weights(file, ema), str(file.path))
+    for name, content in encoder_hashes(model.spec).items():
+        if file.header.encoders.get(name, content) != content:
+            message = f"{name} is not the encoder that {file.path} was trained with"
+            raise InputError(f"{message}\n  hint: put that one back in its place")
     model.class_names = tuple(file.header.class_names)
     return model
 
@@ -30,7 +35,8 @@ def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> 
 def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a model from `archspec.build` or `load_model` as one file that needs nothing else."""
     names: Sequence[str] = getattr(model, "class_names", ())
-    header = Header(spec=stored_text(spec_of(model)), class_names=list(names))
+    spec = spec_of(model)
+    header = Header(spec=stored_text(spec), class_names=list(names), encoders=encoder_hashes(spec))
     WeightsFile.write(Path(path), {ONLY_SET: model.state_dict()}, header)
 
 

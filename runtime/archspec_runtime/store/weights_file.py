@@ -40,6 +40,7 @@ class Header(BaseModel):
     sets: list[str] = [ONLY_SET]
     checksums: dict[str, int] = {}  # of each set; release 0.1.0 wrote none
     class_names: list[str] = []
+    encoders: dict[str, str] = {}  # the hash of each that is a folder
     step: int | None = None
     progress: dict[str, Any] = {}  # what else a run needs in order to resume
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from archspec import InputError, Spec
 from archspec.graph.stored import digest
 from archspec.spec.recipe import Data, Role, Score, fields_with
+from archspec_runtime.data.columns import examples_content, has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
@@ -78,15 +79,18 @@ class Sources:
             inputs.add_file("the reference", score.reference)
         elif reference := self.data(score.reference, spec.data, is_strict=False):
             inputs.add("the reference", reference.images.content(), score.reference)
-        if dataset and spec.train.val_every:
+        is_conditioned = has_conditions(spec)
+        if is_conditioned and (reference := self.data(score.reference, spec.data, False)):
+            with suppress(InputError):  # which its score will report
+                inputs.add("the scored inputs", examples_content(spec, reference), score.reference)
+        if dataset and (spec.train.val_every or is_conditioned):
             place = spec.train.val_data or spec.train.data
             if spec.train.val_data is None or Path(spec.train.val_data).expanduser().exists():
                 inputs.add(VALIDATION, _UNREADABLE, place)
             with suppress(InputError, OSError):
                 own = self.data(spec.train.val_data, spec.data, is_strict=False)
                 if held_out := dataset.held_out if spec.train.val_data is None else own:
-                    content = held_out.images.content(), held_out.label_hash, held_out.class_names
-                    inputs.add(VALIDATION, digest(content), place)
+                    inputs.add(VALIDATION, examples_content(spec, held_out), place)
                 elif spec.train.val_data is None:
                     inputs.add(VALIDATION, digest(None), place)
         return inputs

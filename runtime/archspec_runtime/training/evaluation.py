@@ -11,9 +11,9 @@ import torch
 from archspec.files import atomic, read_rows
 from archspec.spec.diagnostics import explained
 from archspec.spec.recipe import Sample
+from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.sampling.given import GivenRows
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
@@ -101,7 +101,7 @@ def write_grid(
     shown = classes[:: max(1, len(classes) // 10)][:10]
     labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)[:most]
     given = None
-    if signature_of(spec).others:
+    if has_conditions(spec):
         given = GivenRows.held_out(spec, model.class_names, data)
         labels = given.labels(min(most, 24))
     job = Job(model, recipe, labels, spec.train.seed, given=given)

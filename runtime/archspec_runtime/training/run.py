@@ -16,6 +16,7 @@ from archspec.files import locked, read_rows, set_aside, write_text
 from archspec.graph.stored import stored_text
 from archspec.spec.diagnostics import explained, listing
 from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.hashes import encoder_hashes
 from archspec_runtime.store.checkpoints import (
     LOCK,
     checkpoint_path,
@@ -135,6 +136,7 @@ class Run:
         header = Header(
             spec=stored_text(self.spec),
             class_names=list(self.dataset.class_names[: self.spec.classes]),
+            encoders=encoder_hashes(self.spec),
             step=trainer.step,
             progress={**progress, **_choices(trainer), "inputs": self.inputs.model_dump()},
         )
