@@ -10,5 +10,5 @@ params:
   guidance_tokens: 1
   interval_tokens: 1
   span_tokens: 2
-train: {optimizer: adamw}
+train: {lr: 8e-3, time_mean: -1.2, max_guidance: 3}
 sample: {solver: euler, steps: 1}

@@ -241,6 +241,20 @@ def test_a_study_goes_stale_with_the_captions_that_it_scores_on(spec, role):
     assert Sources().of(checked)[1].changed_since(before)
 
 
+def test_each_visit_draws_one_of_an_images_captions(spec):
+    data = shapes(count=1, text=lambda n: ["red", "a blue circle"])
+    batch = batch_of(spec("lib/text", train={"label_dropout": 0}), data, range(40))
+    assert batch.conditions["text"][..., -1].sum(1).unique().tolist() == [1, 3]
+
+
+def test_missing_captions_are_counted_and_none_at_all_are_refused(spec, capsys):
+    trained(spec("lib/text"), shapes(text=lambda n: ["red", None, "rot", "red"][n % 4]))
+    said = capsys.readouterr().err
+    assert "4 of the 16 captions are empty" in said and "4 of the 16 captions hold char" in said
+    with pytest.raises(InputError, match="`text` is empty"):
+        trained(spec("lib/text"), shapes(text=lambda n: ""), "other")
+
+
 def test_packed_data_trains_to_the_same_losses(cli, spec):
     checked = spec("lib/text", VECTOR)
     assert cli("pack", shapes(pose=lambda n: [n, 1.5]), "--out=packed", "--size=8")[0] == 0
@@ -316,6 +330,8 @@ def test_inpainting_keeps_what_is_opaque_in_the_order_of_names(cli, model):
         ("lib/super_resolution", ["--input=low=9.png"], "no file or folder 9.png"),
         ("lib/super_resolution", ["--input=low=8.png"], "8.png is 8x8, but the input `low` is 2x2"),
         ("lib/super_resolution", ["--input=low=a.npy"], "needs the shape (images, 3, 2, 2)"),
+        ("lib/paired", ["--input=source=8.png", "--cfg=3"], "give --class"),
+        ("lib/mean_flow", ["--set=sample.cfg_interval=0.3,0.9"], "no step starts inside"),
         ("lib/inpainting", ["--input=known=8.png"], "make those pixels transparent"),
     ],
 )
@@ -332,6 +348,7 @@ def test_a_wrong_input_stops_sampling_before_it_starts(cli, model, library, flag
     [
         ({"labels": [1]}, "needs its input `low`"),
         ({"inputs": {"low": torch.zeros(1, 3, 2, 2), "text": ["a"]}}, "no input `text`"),
+        ({"inputs": {"low": "small.png"}}, "takes a tensor"),
         ({"inputs": {"low": torch.zeros(3, 2, 2)}}, "needs the shape"),
         ({"inputs": {"low": torch.full((1, 3, 2, 2), 255.0)}}, "white is at 1"),
         ({"inputs": {"low": torch.zeros(3, 3, 2, 2)}, "labels": [1, 2]}, "3 for `low`, 2 for"),

@@ -120,6 +120,9 @@ def sample(
             texts = [*(prompt or []), *(read_prompts(prompts) if prompts else [])]
             given = GivenFiles(loaded.spec, texts, files, ranks.device)
             is_unlabelled = given.count and not classes
+            is_guided = any(slot.droppable for slot in given.slots)
+            if is_unlabelled and cfg not in (None, 1) and not is_guided:
+                raise InputError("--cfg has nothing to guide toward\n  hint: give --class")
             wanted = [null_label(loaded.spec)] if is_unlabelled else named_classes(loaded, classes)
             labels = even_labels(
                 wanted, n or (max(given.count, len(wanted)) if given.count else 60)

@@ -226,6 +226,12 @@ def _process_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
     if rules.differentiates and spec.train.kernels == "triton":
         fault = Fault(f"`{name}` needs a derivative that these kernels lack", "set it to torch")
         yield fault, document.recipe["train"].where("kernels")
+    (low, high), steps = spec.sample.cfg_interval, spec.sample.steps
+    is_by_step = "span" in rules.needs and "guidance_start" not in spec.scalars.values()
+    if is_by_step and spec.sample.cfg != 1 and low and (int(low * steps) + 1) / steps >= high:
+        message = f"no step starts inside {low:g} to {high:g}, so none would be guided"
+        fault = Fault(message, "begin `sample.cfg_interval` at 0, or take more steps")
+        yield fault, document.recipe["sample"].where("cfg_interval")
     if spec.learns_guidance and spec.sample.cfg < 1:
         fault = Fault("this model has learned guidance for scales from 1 up", "1 is none")
         yield fault, document.recipe["sample"].where("cfg")

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.spec.recipe import Train
-from archspec_runtime.data.columns import columns_of
+from archspec_runtime.data.columns import alternatives, columns_of
 from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
 from archspec_runtime.data.texts import text_encoder
 from archspec_runtime.diffusion.batch import Batch
@@ -67,8 +67,22 @@ class Examples:
 
     def try_some(self, device: torch.device) -> None:
         """Fail now, and not in an hour."""
-        for slot in (slot for slot in self.slots if slot.kind == "text"):
-            self.encoder(slot, device).report_cut(self.columns[slot.name], "captions")
+        for slot in (slot for slot in self.slots if slot.kind in ("text", "vector")):
+            column = self.columns[slot.name]
+            cells = column.spread()
+            tried = " tried" * (len(cells) < len(column))
+            if slot.kind == "text":
+                cells = [text for cell in cells for text in alternatives(cell)]
+                self.encoder(slot, device).report(cells, f"captions{tried}")
+            blank = sum(not (cell if slot.kind == "text" else cell.any()) for cell in cells)
+            if blank == len(cells):
+                raise InputError(
+                    f"the column `{column.title}` is empty, so `{slot.name}` has no use"
+                )
+            if blank and slot.kind == "vector":
+                say(
+                    f"{blank:,} of the {len(cells):,} vectors{tried} are missing or zero, and so null."
+                )
         for index in spot_checks(len(self.dataset)):
             self.read(index)
 
@@ -177,10 +191,15 @@ class Examples:
     def _column(self, slot: Slot, loaded: Loaded, device: torch.device) -> Tensor:
         if slot.kind == "label":  # a model without classes has only the null label
             return torch.tensor(self.dataset.labels[loaded.indices] * bool(slot.null))
-        cells = [row[slot.name] for row in loaded.cells]
         if slot.kind == "text":
-            return self.encoder(slot, device)(cells)
-        return torch.from_numpy(np.stack(cells))
+            return self.encoder(slot, device)(self.texts(slot, loaded))
+        return torch.from_numpy(np.stack([row[slot.name] for row in loaded.cells]))
+
+    def texts(self, slot: Slot, loaded: Loaded) -> list[str]:
+        """One of each example's captions."""
+        numbers = words(self.recipe.seed, Stream.CAPTIONS, loaded.positions)[:, 0].tolist()
+        choices = (alternatives(row[slot.name]) for row in loaded.cells)
+        return [each[n % len(each)] for each, n in zip(choices, numbers, strict=True)]
 
 
 def as_floats(pixels: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, overload
 
 import numpy as np
@@ -11,8 +12,10 @@ from archspec import Image, InputError, Spec
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import listing
 from archspec_runtime.data.dataset import Dataset, Images, Values
+from archspec_runtime.data.table import column_name
 
 _KINDS = {"image": "images", "text": "text", "vector": "numbers"}
+_MOST_COUNTED = 100_000
 
 
 class Column(Sequence[Any]):
@@ -21,7 +24,7 @@ class Column(Sequence[Any]):
     def __init__(self, name: str, spec: Spec, dataset: Dataset, source: object) -> None:
         self.type, self.rows = spec.graph.inputs[name], range(len(dataset))
         self.kind, self.title = type(self.type).__name__.lower(), spec.graph.origins[name].column
-        found = dataset.others.get(self.title)
+        found = dataset.others.get(self.title) or dataset.others.get(column_name(self.title))
         if found is None or found.kind != self.kind:
             alike = [
                 f"`{title}`" for title, other in dataset.others.items() if other.kind == self.kind
@@ -30,6 +33,8 @@ class Column(Sequence[Any]):
             hint = (
                 f"{has}; the input's `column:` chooses, which is {name}_column in the shipped specs"
             )
+            if unpaired := [n for names in dataset.passed_over.values() for n in names][:1]:
+                hint += f"\n  note: {unpaired[0]} was passed over, and `archspec data` says why"
             message = f"the input `{name}` needs a column `{self.title}` of {_KINDS[self.kind]}"
             raise InputError(f"{message}, and {source} has none\n  hint: {hint}")
         self.values: Images | Values = found
@@ -57,6 +62,10 @@ class Column(Sequence[Any]):
             raise InputError(f"row {rows} of `{self.title}` is not finite")
         return np.nan_to_num(value).ravel() if self.kind == "vector" else value  # missing is null
 
+    def spread(self) -> Sequence[Any]:
+        """Rows that stand for all of them, in a count."""
+        return self[:: -(-len(self) // _MOST_COUNTED)]
+
     def content(self) -> str:
         if isinstance(self.values, Images):
             return self.values.content()
@@ -64,6 +73,14 @@ class Column(Sequence[Any]):
         for value in self:
             content.update(json.dumps(value).encode() if self.kind == "text" else value.tobytes())
         return content.hexdigest()
+
+
+def alternatives(text: str) -> list[str]:
+    """An image may have several captions, which its cell holds as a JSON list."""
+    with suppress(ValueError, RecursionError):
+        if text.startswith("[") and all(isinstance(each, str) for each in json.loads(text)):
+            return json.loads(text) or [""]
+    return [text]
 
 
 def columns_of(spec: Spec, dataset: Dataset, source: object = "the data") -> dict[str, Column]:

@@ -11,7 +11,7 @@ from archspec.spec.recipe import Data
 from archspec_runtime.data.layout import split_word
 
 _IMAGES = {"image", "images", "img", "imgs", "jpegimages", "leftimg8bit"}
-_INPUTS = {"input", "inputs", "source", "sources", "lr"}
+_INPUTS = {"input", "inputs", "source", "sources", "lr", "low"}
 _ANSWERS = {"target", "targets", "gt", "hr"}
 _OTHERS = {"mask", "masks", "label", "labels", "annotations", "segmentations", "gtfine", *_ANSWERS}
 _OTHERS |= {"segmentationclass", "conditioning_images", "depth"}

@@ -226,8 +226,8 @@ def _image(table: Table, chosen: str | None, is_strict: bool) -> str:
     names = [name for name, column in table.columns.items() if isinstance(column, Images)]
     if not names:
         raise InputError(f"{table.source} has no column of images: {', '.join(table.columns)}")
-    if chosen in names:
-        return str(chosen)
+    if same := [name for name in (chosen, column_name(chosen or "")) if name in names]:
+        return str(same[0])
     if chosen not in (None, "all") and is_strict:
         raise unknown("column of images", chosen, names, table.source).alone()
     if len(names) > 1 and "image" not in names:

@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 import sqlite3
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +19,6 @@ from archspec_runtime.data.hashes import folder_hash
 from archspec_runtime.diffusion.conditions import Slot
 from archspec_runtime.system.progress import say
 
-_MOST_COUNTED = 100_000  # texts, when looking for those that are too long
 _PAGE = 2**14  # bytes
 
 
@@ -68,11 +66,18 @@ class CachedEncoder(TextEncoder):
             raise
         return cache
 
-    def report_cut(self, texts: Sequence[str], what: str) -> None:
-        counted = list(texts[:: -(-len(texts) // _MOST_COUNTED)])
-        if cut := self.count_cut(counted):
-            number = f"{cut:,}" if len(counted) == len(texts) else f"About {cut / len(counted):.1%}"
-            say(f"{number} of the {len(texts):,} {what} are cut to {self.tokens} tokens.")
+    def report(self, texts: list[str], what: str) -> None:
+        """Say how many of them the model will not get in full."""
+        unknown, rows = self.tokenizer.unk_token_id, self.token_ids(texts)
+        if unknown == self.tokenizer.eos_token_id:  # as CLIP's, which knows every byte
+            unknown = None
+        for problem, count in {
+            f"are cut to {self.tokens} tokens": self.count_cut(texts),
+            "are empty, which is the null condition": rows.count([]),
+            f"hold characters that {self.name} does not know": sum(unknown in row for row in rows),
+        }.items():
+            if count:
+                say(f"{count:,} of the {len(texts):,} {what} {problem}.")
 
 
 def text_encoder(slot: Slot, device: torch.device) -> CachedEncoder:

@@ -127,11 +127,11 @@ def _given(slot: Slot, value: Any, encode: Callable[[Slot, list[str]], Tensor]) 
         if isinstance(value, Tensor) or len(parts) != 2 or any(isinstance(p, str) for p in parts):
             raise ValueError(f"`{slot.name}` is a list of strings, or a pair of features and mask")
         features = _checked(slot.name, parts[0], (slot.shape[0], slot.shape[1] - 1))
-        mask = torch.as_tensor(parts[1], device=features.device)
+        mask = _tensor(slot.name, parts[1]).to(features.device)
         if mask.shape != features.shape[:2]:
             raise ValueError(f"the mask of `{slot.name}` needs the shape {(*features.shape[:2],)}")
         return as_text_input(features, mask)
-    if slot.kind == "image" and not torch.as_tensor(value).is_floating_point():
+    if slot.kind == "image" and not _tensor(slot.name, value).is_floating_point():
         raise ValueError(f"`{slot.name}` takes floats, with black at -1 and white at 1")
     value = _checked(slot.name, value, slot.shape)
     if slot.kind == "image" and value.abs().max() > 4:
@@ -139,8 +139,15 @@ def _given(slot: Slot, value: Any, encode: Callable[[Slot, list[str]], Tensor]) 
     return with_mask(value[:, :-1], value[:, -1:] > 0.5) if slot.source == "masked" else value
 
 
+def _tensor(name: str, value: Any) -> Tensor:
+    try:
+        return torch.as_tensor(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"`{name}` takes a tensor, not this {type(value).__name__}") from None
+
+
 def _checked(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
-    values = torch.as_tensor(value).float()
+    values = _tensor(name, value).float()
     if values.shape[1:] != shape or not len(values):
         wanted = ", ".join(map(str, shape))
         raise ValueError(f"`{name}` needs the shape (images, {wanted}), not {(*values.shape,)}")

@@ -15,6 +15,7 @@ from torch import Tensor
 from archspec import InputError, Spec
 from archspec.graph.stored import digest
 from archspec_runtime.data.batches import Examples
+from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.columns import columns_of, examples_content
 from archspec_runtime.data.dataset import Dataset, Labels, Pixels
 from archspec_runtime.data.of_spec import training_data, with_labels_of
@@ -22,8 +23,7 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.data.texts import text_encoder
 from archspec_runtime.diffusion.conditions import Conditions, Slot, check_names
 from archspec_runtime.diffusion.registry import signature_of
-from archspec_runtime.sampling.input_files import read_input
-from archspec_runtime.system.progress import say
+from archspec_runtime.sampling.input_files import Pictures, read_input
 
 
 class Given(ABC):
@@ -37,6 +37,10 @@ class Given(ABC):
     @abstractmethod
     def texts(self, index: int) -> dict[str, str]:
         """By the names of the inputs."""
+
+    def files(self, index: int) -> dict[str, str]:
+        """Those that its images came from."""
+        return {}
 
     @abstractmethod
     def content(self) -> str:
@@ -73,7 +77,7 @@ class GivenFiles(Given):
         }
         self.encoders = {s.name: text_encoder(s, device) for s in self.slots if s.kind == "text"}
         for name, encoder in self.encoders.items():
-            encoder.report_cut(self.rows[name], "prompts")
+            encoder.report(list(self.rows[name]), "prompts")
         self.count = max(map(len, self.rows.values()), default=0)
 
     def conditions(self, span: range, device: torch.device) -> Conditions:
@@ -85,6 +89,10 @@ class GivenFiles(Given):
 
     def texts(self, index: int) -> dict[str, str]:
         return {name: self.rows[name][index % len(self.rows[name])] for name in self.encoders}
+
+    def files(self, index: int) -> dict[str, str]:
+        read = {name: rows.files for name, rows in self.rows.items() if isinstance(rows, Pictures)}
+        return {name: as_text(str(paths[index % len(paths)])) for name, paths in read.items()}
 
     def content(self) -> str:
         def plain(cell: str | Tensor) -> str:
@@ -105,6 +113,7 @@ class GivenRows(Given):
         order: Labels | None = None,
     ) -> None:
         columns_of(spec, data, source)
+        self.source = source
         if spec.classes and data.class_names:
             data, lacking = with_labels_of(data, class_names or [*map(str, range(spec.classes))])
             if lacking:
@@ -123,12 +132,15 @@ class GivenRows(Given):
         """As for the validation loss: the training images serve where there are no others."""
         if (source := spec.train.val_data) is not None:
             return cls(spec, open_data(source, spec.data, is_strict=False), source, class_names)
-        training = training or training_data(spec)
-        data = training.held_out or training
-        if spec.classes and with_labels_of(data, class_names)[1]:
-            say("Inputs come from the training images, since held-out ones have other classes.")
-            data = training
-        return cls(spec, data, str(spec.train.data), class_names)
+        return cls.of(spec, training or training_data(spec), str(spec.train.data), class_names)
+
+    @classmethod
+    def of(cls, spec: Spec, data: Dataset, source: str, class_names: Sequence[str]) -> GivenRows:
+        """From a data set's held-out split, if it has one whose classes the model knows."""
+        held_out = data.held_out
+        if held_out and not (spec.classes and with_labels_of(held_out, class_names)[1]):
+            return cls(spec, held_out, f"the held-out split of {source}", class_names)
+        return cls(spec, data, source, class_names)
 
     def labels(self, count: int) -> list[int]:
         return [int(self.examples.dataset.labels[self._row(n)]) for n in range(count)]
@@ -141,8 +153,8 @@ class GivenRows(Given):
         return {slot.name: batch.conditions[slot.name] for slot in self.slots}
 
     def texts(self, index: int) -> dict[str, str]:
-        cells = self.examples.read(self.examples.index_at(index))[2]
-        return {slot.name: cells[slot.name] for slot in self.slots if slot.kind == "text"}
+        [loaded] = self.examples.loaded([range(index, index + 1)])
+        return {s.name: self.examples.texts(s, loaded)[0] for s in self.slots if s.kind == "text"}
 
     def content(self) -> str:
         return self._content

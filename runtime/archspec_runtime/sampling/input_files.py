@@ -32,9 +32,11 @@ def read_input(slot: Slot, path: Path, spec: Spec) -> Sequence[Any]:
             f"--input {slot.name} takes a .npy file of rows of {slot.shape[0]} numbers"
         )
     files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    if inner := next(filter(Path.is_dir, files), None):
+        raise InputError(f"--input {slot.name} takes a folder of images, but it holds {inner}/")
     if not (files := [file for file in files if file == path or file.suffix.lower() in EXTENSIONS]):
         raise InputError(f"--input {slot.name}: {path} holds no images")
-    return _Pictures(files, lambda file: _picture(slot, file, spec.data.white))
+    return Pictures(files, lambda file: _picture(slot, file, spec.data.white))
 
 
 def read_prompts(path: Path) -> list[str]:
@@ -48,7 +50,7 @@ def read_prompts(path: Path) -> list[str]:
     return [line.strip() for line in text.split("\n")]
 
 
-class _Pictures(Sequence[Tensor]):
+class Pictures(Sequence[Tensor]):
     """Each is read once to check it, and again when it is needed."""
 
     def __init__(self, files: list[Path], read: Callable[[Path], Tensor]) -> None:

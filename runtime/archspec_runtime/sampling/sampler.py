@@ -73,7 +73,7 @@ def _conditions(
 ) -> tuple[Conditions, int]:
     def encode(slot: Slot, prompts: list[str]) -> Tensor:
         encoder = text_encoder(slot, device)
-        encoder.report_cut(prompts, "prompts")
+        encoder.report(prompts, "prompts")
         return encoder(prompts)
 
     signature = signature_of(spec)

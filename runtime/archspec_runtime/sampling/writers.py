@@ -61,14 +61,14 @@ def _write_grid(path: Path, images: Images, job: Job) -> None:
 
 
 def _write_folder(path: Path, images: Images, job: Job) -> None:
-    """Texts go in metadata.jsonl, and never into a file's name."""
+    """What each was given goes in metadata.jsonl, and never into a file's name."""
     path.mkdir()
     (path / OUR_MARK).touch()
     rows = []
     for index, label in enumerate(job.labels):
         to_picture(images[index]).save(path / (name := f"{index:06d}_class{label}.png"))
-        if texts := job.given and job.given.texts(index):
-            rows.append({**texts, "file_name": name})
+        if given := job.given and job.given.texts(index) | job.given.files(index):
+            rows.append({**given, "file_name": name})
     if rows:
         write_rows(path / "metadata.jsonl", rows)
 

@@ -24,6 +24,7 @@ from archspec_runtime.scoring.statistics import enough
 from archspec_runtime.store.identity import sampling_inputs
 from archspec_runtime.store.model_file import load_model
 from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
 
 Result = dict[str, Any]  # each metric by name, its `protocol`, and for a model how it was sampled
@@ -52,7 +53,7 @@ class ModelScores:
             return None
         if source is None or not Reference.open(source, None, spec.data).images:
             return GivenRows.held_out(spec, self.class_names)
-        return GivenRows(spec, open_data(source, spec.data, False), source, self.class_names)
+        return GivenRows.of(spec, open_data(source, spec.data, False), source, self.class_names)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -63,6 +64,8 @@ class ModelScores:
         reference = Reference.open(
             source, settings.reference_images, spec.data, spec.train.skip_unreadable
         )
+        if self.given:
+            say(f"Samples take their inputs from {self.given.source}.")
         answers = self.given.answer if self.given and self.given.has_answer else None
         return Scorer(settings, reference, spec.image, self.ranks.device, answers)
 

@@ -82,7 +82,8 @@ class Sources:
         is_conditioned = has_conditions(spec)
         if is_conditioned and (reference := self.data(score.reference, spec.data, False)):
             with suppress(InputError):  # which its score will report
-                inputs.add("the scored inputs", examples_content(spec, reference), score.reference)
+                splits = [examples_content(spec, split) for split in reference.splits.values()]
+                inputs.add("the scored inputs", digest(splits), score.reference)
         if dataset and (spec.train.val_every or is_conditioned):
             place = spec.train.val_data or spec.train.data
             if spec.train.val_data is None or Path(spec.train.val_data).expanduser().exists():

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     SAMPLES = 4
     PROCESS = 5
     CONDITIONS = 6
+    CAPTIONS = 7
 
 
 def words(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:

@@ -28,7 +28,9 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
     if spec.train.init is not None and not is_resumed:
         file = open_model(Path(spec.train.init).expanduser())
         _take_weights(model, spec, file, class_names[: spec.classes])
-        if (predicted := file.spec().train.predict) != spec.train.predict:
+        if (process := file.spec().train.process) != spec.train.process:
+            say(f"  it was trained under {process}, and this model is under {spec.train.process}")
+        elif (predicted := file.spec().train.predict) != spec.train.predict:
             say(f"  it predicted {predicted}, and this model predicts {spec.train.predict}")
     elif spec.train.freeze and not is_resumed:
         say("Without --init, the frozen nodes keep their random or zero weights.")
