@@ -80,9 +80,7 @@ class Examples:
                     f"the column `{column.title}` is empty, so `{slot.name}` has no use"
                 )
             if blank and slot.kind == "vector":
-                say(
-                    f"{blank:,} of the {len(cells):,} vectors{tried} are missing or zero, and so null."
-                )
+                say(f"{blank:,} of the {len(cells):,} vectors{tried} are missing or zero.")
         for index in spot_checks(len(self.dataset)):
             self.read(index)
 
