@@ -110,6 +110,7 @@ def trainable(request):
         spec = archspec.load(name, image_size=16)
         if "text" not in spec.graph.inputs:
             return spec
-        return archspec.load(spec, **request.getfixturevalue("encoder"), train={"data": shapes()})
+        data = shapes(count=4)  # so that one batch has had each caption encoded
+        return archspec.load(spec, **request.getfixturevalue("encoder"), train={"data": data})
 
     return load

@@ -11,6 +11,7 @@ import archspec
 from archspec.graph.passes import marks
 from archspec_runtime import load_model, sample
 from archspec_runtime.diffusion.batch import Batch
+from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.objective import Objective
 from benchmarks import baseline
@@ -22,6 +23,11 @@ SAMPLERS = {
     "euler10": {"solver": "euler", "steps": 10, "cfg": 1.5, "cfg_interval": (0.0, 1.0)},
 }
 TRAINING = [EXPECTED[f"train_{name}"] for name in ("x", "y", "t", "noise")]
+
+
+def training_batch():
+    x, y, t, noise = TRAINING
+    return Batch(x, t, noise, {LABEL: y}, t < 0, {LABEL: y})
 
 
 @pytest.fixture
@@ -54,7 +60,7 @@ def test_prediction(model, grad):
 
 
 def test_loss_and_gradient(model):
-    loss = Objective(model.spec, torch.device("cpu"))(model.train(), Batch(*TRAINING)).sum(0).mean()
+    loss = Objective(model.spec, torch.device("cpu"))(model.train(), training_batch()).sum(0).mean()
     assert_loss_and_gradient_match(loss, model)
 
 
@@ -73,7 +79,7 @@ def test_the_tuned_model(model, compiled):
     assert_matches(sample(model, *inputs, precision="fp32", compile=compiled, **settings), "heun50")
     tuned = Execution(cpu, "fp32", compiled).prepare(model.train(), spec.graph)
     assert_loss_and_gradient_match(
-        Objective(spec, cpu)(tuned, Batch(*TRAINING)).sum(0).mean(), tuned
+        Objective(spec, cpu)(tuned, training_batch()).sum(0).mean(), tuned
     )
 
 

@@ -48,7 +48,15 @@ FIELDS = {
     "max_minutes": [60],
     "batch_size": [5],
     "accumulation": [2],
+    "process": ["flow", "edm"],
     "predict": ["x", "v"],
+    "times": ["cosine"],
+    "sigma_data": [1],
+    "weighting": ["snr"],
+    "instant_share": [0.1],
+    "uniform_share": [0.9],
+    "max_guidance": [2],
+    "guidance_power": [3],
     "time_mean": [0],
     "time_std": [1],
     "noise_scale": [1, 2],
@@ -176,6 +184,16 @@ def test_the_identity_changes_exactly_when_the_weights_do(lab, start, change):
     assert_changes_together(outcome(start), outcome(start, change))
 
 
+@pytest.mark.parametrize("process", ["edm", "mean_flow"])
+def test_the_same_for_the_fields_of_each_process(lab, write, process, subtests):
+    write(SPEC.replace("pixelu_tiny", "[pixelu_tiny, lib/mean_flow]"))
+    start = {"train": {"process": process, "init": "start.safetensors"}}
+    before, names = outcome(start), list(FIELDS)
+    for name in [*names[names.index("predict") : names.index("time_mean")], "floor"]:
+        with subtests.test(name):
+            assert_changes_together(before, outcome(start, {"train": {name: FIELDS[name][-1]}}))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("start", STARTS, ids=str)
 def test_the_same_for_every_change(lab, start, subtests):
@@ -187,14 +205,14 @@ def test_the_same_for_every_change(lab, start, subtests):
 
 SAMPLER = {"solver": "heun", "steps": 3, "cfg": 3, "cfg_interval": (0.3, 1), "internal": 0.5}
 SAMPLER |= {"internal_interval": (0.5, 1), "internal_output": "prediction", "floor": 0.6}
-SAMPLER |= {"precision": "bf16", "compile": False, "kernels": "torch"}
+SAMPLER |= {"precision": "bf16", "compile": False, "kernels": "torch", "sigmas": (0.5, 5)}
 
 
 @pytest.mark.parametrize("field", Sample.model_fields)
 def test_a_scores_identity_changes_exactly_when_the_samples_do(field):
     start = {"steps": 4, "precision": "fp32", "internal_interval": (0, 1)}
     model = randomised(archspec.build("pixsgr_tiny", image_size=16, sample=start))
-    recipes = model.spec.sample, archspec.load(model.spec, sample={field: SAMPLER[field]}).sample
+    recipes = model.spec.sample, model.spec.sample.model_copy(update={field: SAMPLER[field]})
     a, b = (Job(model, recipe, [0, 1], 0) for recipe in recipes)
     is_same = (a.in_memory(torch.device("cpu")) == b.in_memory(torch.device("cpu"))).all()
     assert (a.identity() == b.identity()) == is_same

@@ -234,7 +234,7 @@ def paired(form, write):
 )
 def test_two_image_columns_need_a_choice_and_both_are_packed(cli, make):
     status, _, err = cli("data", source := make())
-    assert status == 1 and "--set data.image=source" in err
+    assert status == 1 and "--set data.image=target" in err
     assert cli("pack", source, "--out=packed", "--size=6", "--set=data.image=target")[0] == 0
     data = open_data("packed")
     assert (levels(data.images), levels(data.others["source"]), data.class_names) == (

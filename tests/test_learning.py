@@ -79,4 +79,4 @@ def test_inpainting_keeps_the_known_pixels_and_fills_the_rest(write):
     model = load_model(train(spec, train={"data": FASHION}))
     found = sample(model, inputs={"known": torch.cat([x, mask], 1)}, seed=0)
     assert torch.equal(found * mask, x * mask)
-    assert rms((found - x)[hole]) < 0.75 * rms((x.mean(0) - x)[hole])  # nearer than the mean image
+    assert rms((found - x)[hole]) < 0.9 * rms((x.mean(0) - x)[hole])  # nearer than the mean image

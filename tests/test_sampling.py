@@ -134,7 +134,7 @@ def test_pixels_are_rounded_and_clipped():
     [
         ({"labels": [11]}, "no label 11"),
         ({"labels": []}, "list of whole numbers"),
-        ({"labels": [1], "noise": torch.zeros(1, 3, 4, 4)}, "these labels need"),
+        ({"labels": [1], "noise": torch.zeros(1, 3, 4, 4)}, "these images need"),
         ({"labels": [1], "solver": "huen"}, "huen"),
         ({"labels": [1], "cgf": 2}, "did you mean `cfg`"),
     ],

@@ -46,11 +46,15 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
             if settings.image:
                 raise unknown("column of images", settings.image, titles, str(source)).alone()
             message = f"{source} has {listing([f'`{t}`' for t in titles])}, which look like columns"
-            likely = min(titles, key=lambda title: title not in _ANSWERS)
-            hint = f"choose the one to learn, as in --set data.image={likely}"
+            hint = f"choose the one to learn, as in --set data.image={likeliest(titles)}"
             hint += "; or --set data.label=folder"
             raise InputError(f"{message}\n  hint: {hint}")
     return Pairs()
+
+
+def likeliest(names: list[str]) -> str:
+    """Of several columns, the one that a model would most likely learn."""
+    return min(names, key=lambda name: name not in _ANSWERS)
 
 
 def _by_column(names: list[str], depth: int, chosen: str) -> Pairs:

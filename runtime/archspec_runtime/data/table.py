@@ -27,6 +27,7 @@ from archspec_runtime.data.dataset import (
 )
 from archspec_runtime.data.encoded import Files
 from archspec_runtime.data.layout import TRAINING, held_out_word, split_word
+from archspec_runtime.data.pairs import likeliest
 from archspec_runtime.data.tree import OTHER_SPLIT, note
 
 FOLDER = "folder"  # the column of the classes that the folders' names give
@@ -252,7 +253,7 @@ def _two_readings(table: Table, role: str, names: list[str]) -> InputError:
     message = (
         f"{table.source} has {listing([f'`{n}`' for n in names])}, and each could be the {role}"
     )
-    return InputError(f"{message}\n  hint: choose one, as in --set data.{role}={names[0]}")
+    return InputError(f"{message}\n  hint: choose one, as in --set data.{role}={likeliest(names)}")
 
 
 def _values(title: str, column: Cells, count: int, is_text: bool) -> Values:
