@@ -10,7 +10,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# These train on Debian's dataset-fashion-mnist, and download a small DINOv2.
+# These train on Debian's dataset-fashion-mnist, and download a small DINOv2 and a small T5.
 test-slow: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow
 

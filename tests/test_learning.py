@@ -42,7 +42,8 @@ def test_pmf_draws_each_digit_in_one_step():
 def test_each_family_learns_clothes(name):
     """Chance is 0.1."""
     least = 0.8 if name == "pixelu_tiny" else 0.6
-    assert share_in_their_class(name, data=FASHION) >= least
+    steps = 1500 if name in ("pixelu_tiny", "uvit_tiny", "deco_tiny", "pixeldit_tiny") else 800
+    assert share_in_their_class(name, data=FASHION, steps=steps) >= least
 
 
 @pytest.mark.parametrize("extends", ["[pixelu_tiny, lib/text]", "minit2i_tiny"])
