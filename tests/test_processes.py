@@ -260,7 +260,7 @@ def test_a_one_step_run_does_not_depend_on_stops_or_parts(write):
         ("jit_tiny", "train.weighting=snr", "it needs `train.process: edm`"),
         ("jit_tiny", "train.max_guidance=3", "a `guidance` input"),
         ("hdit_tiny", "train.predict=v", "changes nothing"),
-        ("hdit_tiny", "train.time_mean=1", "changes nothing"),
+        ("hdit_flowers", "train.time_mean=1", "changes nothing"),
     ],
 )
 def test_a_setting_that_the_process_cannot_use(cli, spec, setting, message):
