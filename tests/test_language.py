@@ -180,7 +180,8 @@ def test_a_stored_spec_spells_out_defaults_and_opens_no_file():
         load_stored("extends: jit_b16", "stored")
 
 
-def test_no_node_can_shadow_an_attribute_of_a_module():
+def test_no_node_can_shadow_an_attribute_of_a_module(encoder):
+    """Also one that `transformers` adds to every module, once it has made a model."""
     assert {name for name in dir(torch.nn.Module()) if name[0] != "_"} <= RESERVED_NAMES
 
 

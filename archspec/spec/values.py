@@ -24,7 +24,7 @@ RESERVED_NAMES = frozenset(
     register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
     register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
     set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu
-    zero_grad after blocks class_names self spec
+    zero_grad smart_apply after blocks class_names self spec
     """.split()  # noqa: SIM905
 )
 
