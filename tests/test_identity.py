@@ -344,6 +344,7 @@ for number, (old, new, _) in enumerate([("", "", False), *{EDITS!r}]):
         pathlib.Path(f"{{name}}.py").write_text(text.replace(old, new))
     import my_plugin
     options = MICRO | {{"depths": [1], "train": RECIPE | {{"steps": 4}}, "sample": {{"steps": 1}}}}
+    del options["heads"]  # a mixer has none
     weights = state(train("mixer.yaml", str(number), **options))["raw"]
     total = sum(x.sum().item() for x in weights.values())
     try:
