@@ -42,7 +42,7 @@ def test_pmf_draws_each_digit_in_one_step():
 def test_each_family_learns_clothes(name):
     """Chance is 0.1."""
     least = 0.8 if name == "pixelu_tiny" else 0.6
-    steps = 1500 if name in ("pixelu_tiny", "uvit_tiny", "deco_tiny", "pixeldit_tiny") else 800
+    steps = 800 if name in ("ddpm_unet_tiny", "dit_tiny", "hdit_tiny") else 1500  # these are quick
     assert share_in_their_class(name, data=FASHION, steps=steps) >= least
 
 
