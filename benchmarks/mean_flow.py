@@ -16,7 +16,9 @@ from benchmarks.timing import interleaved, report
 def run(name: str, batch_size: int, rounds: int) -> None:
     device, steps = pick_device(), {}
     for process in ("mean_flow", "flow"):
-        spec = archspec.load(name, train={"process": process, "batch_size": batch_size})
+        # Muon's cost, which both would share, would flatter the ratio.
+        recipe = {"process": process, "batch_size": batch_size, "optimizer": "adamw"}
+        spec = archspec.load(name, train=recipe)
         trainer = ready_trainer(spec, for_long_run(spec, device))
         batches = cycle([random_batch(spec, device) for _ in range(rounds)])
         steps[process] = partial(next, map(trainer.advance, batches))
@@ -25,7 +27,7 @@ def run(name: str, batch_size: int, rounds: int) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        run(sys.argv[1], int(sys.argv[2]), 15)
+        run(sys.argv[1], int(sys.argv[2]), 5)
     else:
         run("pmf_tiny", 32, 31)
-        run("pmf_b16", 8, 7)
+        run("pmf_b16", 8, 5)
