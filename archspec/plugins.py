@@ -5,8 +5,15 @@ import importlib.util
 import keyword
 import sys
 from pathlib import Path
+from typing import Any
 
 from archspec.spec.diagnostics import InputError
+
+OUR_PACKAGES = ("archspec", "archspec_runtime")
+
+
+def is_plugin(definition: Any) -> bool:
+    return definition.__module__.partition(".")[0] not in OUR_PACKAGES
 
 
 def load_plugin(path: Path) -> None:

@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, BadParameter, Context, Exit, Option
 
 from archspec.launch import LAUNCHED, launch, place_in_job
 from archspec.plugins import load_plugin
 from archspec.spec.diagnostics import InputError, Place, shown
 from archspec.spec.overrides import Override
+lazy from archspec.estimate.devices import Device as Hardware
+lazy from archspec.estimate.devices import described_device
 
 _SPEC_HELP = "A path, a name in ./specs or among the shipped specs, a run, or a model file."
 
@@ -52,6 +54,18 @@ Device = Annotated[str, Option(help="auto, cuda, cuda:N, mps or cpu.")]
 Devices = Annotated[
     int, Option(min=1, max=256, help="How many devices of this machine to use, a process for each.")
 ]
+Card = Annotated[
+    str | None,
+    Option(
+        "--device",
+        metavar="CARD",
+        help="Estimate memory and time on h100, h200, a100, l40s, rtx4090, cpu and others, or on "
+        "memory=24,tflops=165,bandwidth=1008 (GiB, bf16 TFLOP/s, GB/s).",
+    ),
+]
+Cards = Annotated[
+    int, Option("--devices", min=1, max=2**20, help="How many of them share each batch.")
+]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .safetensors file.")]
 Ema = Annotated[
     str | None, Option(help="One of the run's `train.ema`, or `raw`. [default: the first]")
@@ -67,6 +81,12 @@ def overrides(settings: list[str] | None, section: str = "", **flags: Any) -> li
         for name, value in flags.items()
         if value is not None
     ]
+
+
+def card_of(name: str | None, count: int) -> Hardware | None:
+    if name is None and count > 1:
+        raise BadParameter("name their kind too, as in --device h100", param_hint="--devices")
+    return None if name is None else described_device(name)
 
 
 def spread(context: Context, devices: int) -> None:

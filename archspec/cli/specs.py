@@ -9,15 +9,27 @@ from typing import Annotated
 from typer import Argument, BadParameter, Exit, Option
 
 from archspec.api import load_with
-from archspec.cli.options import Force, Json, Plugins, Settings, SpecName, SpecNames, overrides
+from archspec.cli.options import (
+    Card,
+    Cards,
+    Force,
+    Json,
+    Plugins,
+    Settings,
+    SpecName,
+    SpecNames,
+    card_of,
+    overrides,
+)
 from archspec.files import atomic
 from archspec.graph.checked import Spec
 from archspec.graph.summary import summary
 from archspec.outputs import file_stem, refuse_existing, signed
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.loader import default_specs
-lazy from archspec.cli.tables import diff_text, info_text
+lazy from archspec.cli.tables import diff_text, estimate_text, info_text
 lazy from archspec.codegen.files import generated_files, write_generated
+lazy from archspec.estimate.report import estimate
 lazy from archspec.graph.drawing import draw as rendered
 lazy from archspec.reference.editors import json_schema
 lazy from archspec.reference.manual import reference_text
@@ -56,16 +68,21 @@ def info(
     plugins: Plugins = None,
     as_json: Json = False,
     depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
+    device: Card = None,
+    devices: Cards = 1,
 ) -> None:
-    """Show a spec's parameters, and its shapes and cost by node.
+    """Show a spec's parameters, its shapes and cost by node, and with --device its memory.
 
     Example: archspec info pixelu_h16 --set repa_depth=0
     """
-    checked = load_with(spec, overrides(settings))
+    checked, card = load_with(spec, overrides(settings)), card_of(device, devices)
+    found = estimate(checked, card, devices) if card else {}
     if as_json:
-        print(json.dumps(summary(checked), indent=2))
-    else:
-        print(info_text(checked, depth))
+        print(json.dumps(summary(checked) | found, indent=2))
+        return
+    print(info_text(checked, depth))
+    if card:
+        print(f"\n{estimate_text(checked, card, devices, found)}")
 
 
 def compile(

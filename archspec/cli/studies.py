@@ -4,21 +4,26 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from archspec.cli.options import (
     DATA_HELP,
+    Card,
+    Cards,
     Device,
     Devices,
     Json,
     Plugins,
     Settings,
+    card_of,
     overrides,
     spread,
 )
-from archspec.cli.tables import table
+from archspec.cli.tables import layout_text, table
+from archspec.estimate.devices import GIB
+from archspec.estimate.report import estimate
 from archspec.graph.summary import summary
 from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
@@ -45,16 +50,22 @@ def plan(
     tflops: Annotated[
         float | None, Option(min=1e-9, help="The rate that one device sustains, to get hours.")
     ] = None,
+    device: Card = None,
+    devices: Cards = 1,
     as_json: Json = False,
     plugins: Plugins = None,
 ) -> None:
     """Check every row, and show its cost and the study's training compute.
 
-    Example: archspec study plan pixelu_table5 --tflops 400
+    Example: archspec study plan pixelu_table5 --device h100 --devices 8
     """
     study = _planned(file, settings, data, seeds)
+    card = card_of(device, devices)
+    found = {row: estimate(row.spec, card, devices) for row in study.rows} if card else {}
     if not as_json:
         print(_plan_text(study, tflops))
+        if card:
+            print(f"\n{_estimates_text(study, found, card.name, devices)}")
         return
     rows = [
         {
@@ -63,6 +74,7 @@ def plan(
             "published": row.published,
             "seeds": [trial.seed for trial in study.trials(row)],
             "training_flops": study.training_flops(row),
+            **found.get(row, {}),
         }
         for row in study.rows
     ]
@@ -195,3 +207,16 @@ def _plan_text(study: Plan, tflops: float | None) -> str:
     return "\n\n".join(
         [f"{study.name}: {study.doc}".rstrip(": "), _numbers(rows), "\n".join(notes)]
     )
+
+
+def _estimates_text(study: Plan, found: dict[Row, dict[str, Any]], card: str, devices: int) -> str:
+    def hours(rows: list[Row]) -> str:
+        each = [(study.steps(row) or 0) * found[row]["step_seconds"] / 3600 for row in rows]
+        return f"{sum(each):,.1f}" if all(each) else "unknown"
+
+    lines = [[f"estimate for {devices} x {card}", "GiB on each", "ms a step", "hours", ""]]
+    for row, own in found.items():
+        figures = f"{own['train_bytes'] / GIB:,.1f}", f"{1000 * own['step_seconds']:,.1f}"
+        lines.append([row.name, *figures, hours([row]), layout_text(own, devices)])
+    total = hours([trials[0].row for trials in study.tasks().values()])
+    return f"{table(lines, '<>>><')}\n\nHours of training, for all runs in turn: {total}."

@@ -3,7 +3,10 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
+from archspec.estimate.devices import GIB, Device
+from archspec.estimate.training import Layout
 from archspec.graph.checked import Spec
 from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.ir import Graph, Node, Path, path_text
@@ -54,6 +57,28 @@ def info_text(spec: Spec, depth: int) -> str:
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
         ]
     )
+
+
+def layout_text(found: dict[str, Any], devices: int) -> str:
+    """Of what `estimate` has found."""
+    layout = Layout(found["accumulation"], found["activation_checkpointing"])
+    sharing = f", {found['parallel']}" * (devices > 1)
+    return f"{layout}{sharing}{'' if found['fits'] else '; may not fit'}"
+
+
+def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any]) -> str:
+    def row(name: str, images: int, size: int, seconds: float) -> list[str]:
+        return [name, f"{images:,}", f"{size / GIB:,.1f} GiB", f"{1000 * seconds:,.1f} ms"]
+
+    training = spec.train.batch_size, found["train_bytes"], found["step_seconds"]
+    sampling = found["sample_batch_size"], found["sample_bytes"], found["sample_pass_seconds"]
+    title = f"estimate for {devices} x {device.name} ({device.memory:,.0f} GiB)"
+    rows = [
+        [title, "images", "peak on each", "time", ""],
+        [*row("a training step", *training), layout_text(found, devices)],
+        [*row("a sampling pass, on one", *sampling), ""],
+    ]
+    return table(rows, "<>>><")
 
 
 def diff_text(before: Spec, after: Spec) -> str:

@@ -223,9 +223,6 @@ def _process_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
         message = f"`{name}` cannot use the solver `{spec.sample.solver}`"
         fault = Fault(message, f"set `sample.solver` to {' or '.join(rules.solvers)}")
         yield fault, max(solver, place, key=document.layer)
-    if rules.differentiates and spec.train.kernels == "triton":
-        fault = Fault(f"`{name}` needs a derivative that these kernels lack", "set it to torch")
-        yield fault, document.recipe["train"].where("kernels")
     (low, high), steps = spec.sample.cfg_interval, spec.sample.steps
     is_by_step = "span" in rules.needs and "guidance_start" not in spec.scalars.values()
     if is_by_step and spec.sample.cfg != 1 and low and (int(low * steps) + 1) / steps >= high:

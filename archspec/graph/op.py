@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self, get_args, get_type_hints
 
-from archspec.graph.types import EdgeType, Tokens
+from archspec.graph.footprint import FLOAT, Footprint, Mode
+from archspec.graph.types import EdgeType, Tokens, values
 from archspec.spec.diagnostics import Fault
 from archspec.spec.values import Checked, register
 
@@ -98,7 +99,8 @@ class Op(Checked):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        for name in ("pads", "channelwise", "copies", "takes_copies", "weight_shapes"):
+        for_passes = "pads", "channelwise", "copies", "takes_copies"
+        for name in (*for_passes, "weight_shapes", "backward_reads", "footprint"):
             owner = next(base for base in cls.__mro__ if name in vars(base))
             if owner.__module__ != cls.__module__:  # its promise need not hold for a user's variant
                 setattr(cls, name, getattr(Op, name))
@@ -127,6 +129,19 @@ class Op(Checked):
     def narrowed(self, read: frozenset[str]) -> Self:
         """This op, without whichever outputs that are not in `read` it can save work on."""
         return self
+
+    # What the estimate may assume.
+
+    backward_reads: ClassVar[tuple[str, ...] | None] = None
+    """Of an op that is one pointwise kernel: the inputs that its backward pass needs."""
+
+    def footprint(self, mode: Mode, /, *inputs: Any, **named: Any) -> Footprint:
+        """An op that declares nothing is taken to keep its inputs, and float32 work beside them."""
+        if self.backward_reads is not None:
+            return Footprint(self.backward_reads, is_pointwise=True)
+        kinds = [*named.values(), *filter(None, self.outputs(named).values())]
+        work = FLOAT * sum(map(values, kinds))
+        return Footprint(tuple(named), saved=work, scratch=work, launches=4)
 
     # What the passes may assume. An op that declares nothing is left as it is.
 

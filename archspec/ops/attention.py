@@ -5,10 +5,13 @@ from typing import Any, Literal, Self
 
 from pydantic import PrivateAttr, ValidationInfo, field_validator
 
+from archspec.graph.footprint import FLOAT, INDEX, Footprint, Mode
 from archspec.graph.op import MAIN, Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import EdgeType, Keys, Scores, Tokens
+from archspec.graph.types import EdgeType, Keys, Scores, Tokens, values
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Natural, NonNegative
+
+_FEW_TOKENS = 320  # up to here, a CPU attends by two plain products
 
 
 class Attend(Op):
@@ -159,6 +162,42 @@ class Attend(Op):
         options |= self.changed("kv_heads", "qk_norm", "rope", "rope_span")
         return Layer(f"archspec.nn.{kind}", self._width(qkv), **sizes, **options)
 
+    @property
+    def _suits_head_kernel(self) -> bool:
+        return self.qk_norm == "rms" and self.rope.startswith("axial") and not self.kv_heads
+
+    def footprint(self, mode: Mode, qkv: Tokens, keys: Keys | None = None) -> Footprint:
+        heads = qkv.count * self._width(qkv)  # the values in each of q, k, v and the output
+        low, reach = mode.itemsize * heads, self._reach(qkv, keys)
+        pairs = self.heads * qkv.count * (qkv.prefix + reach)
+        is_normed, is_turned = self.qk_norm != "none", self.rope != "none"
+        saved, scratch, launches = 2.0 * low * (is_normed or is_turned), 2.0 * low, 2
+        if not (mode.has_kernels and self._suits_head_kernel):
+            saved += low * is_turned  # the output's heads are joined by a copy
+            if not mode.is_compiled:  # q and k pass through float32
+                saved += FLOAT * heads * {"none": 0, "rms": 4, "cosine": 3}[self.qk_norm]
+                scratch += 2 * FLOAT * heads * (is_normed or is_turned)
+                launches += 16 * is_normed + 18 * is_turned
+        is_padded = mode.is_gpu and self._width(qkv) // self.heads % 8
+        if is_padded and (mode.is_compiled or not is_normed):  # copies of v and the output
+            saved += 2 * low
+        is_plain = mode.is_dual or (not mode.is_gpu and qkv.prefix + reach <= _FEW_TOKENS)
+        if keys or self.neighbourhood:
+            is_plain = not mode.has_kernels
+            # All logits and their shares, or each query's own k and v: whichever is smaller.
+            chosen = min(mode.itemsize * self.heads * qkv.cells * qkv.count, reach * low) * is_plain
+            saved += 2 * chosen + INDEX * pairs + low
+            scratch += 2 * chosen
+            launches += 10
+        elif self.window:  # q, k, v and the output are each copied into the windows' order
+            saved += low * (2 if is_normed or is_turned else 4)
+            launches += 4 + 8 * self.shifted
+        if is_plain or self.infer(qkv, keys)["scores"]:
+            saved += pairs * (mode.itemsize if mode.is_compiled else FLOAT + mode.itemsize)
+            scratch += 2 * FLOAT * pairs
+        reads = ("qkv",) if mode.is_compiled or not self.window else ()
+        return Footprint(reads, keeps_output=True, saved=saved, scratch=scratch, launches=launches)
+
 
 class ChildKeys(Op):
     """Keys on a grid of twice the side, from each head's scores on this one.
@@ -179,3 +218,6 @@ class ChildKeys(Op):
 
     def emit(self, scores: Scores) -> Layer:
         return Layer("archspec.nn.ChildKeys", grid=scores.grid, whole=self.all, single=self.one)
+
+    def footprint(self, mode: Mode, scores: Scores) -> Footprint:
+        return Footprint(scratch=INDEX * values(self.infer(scores)), launches=6)

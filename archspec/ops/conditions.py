@@ -1,5 +1,6 @@
 """Ops that bring a given image or text to where it can join the others. None has weights."""
 
+from archspec.graph.footprint import Footprint, Mode
 from archspec.graph.op import Cost, Formula, Layer, Op, OpError
 from archspec.graph.types import Image, Text, Tokens, Vector
 from archspec.spec.values import Count
@@ -7,6 +8,8 @@ from archspec.spec.values import Count
 
 class Resize(Op):
     """The image x at the size of `like`, by bilinear interpolation."""
+
+    backward_reads = ()
 
     def infer(self, x: Image, like: Image) -> Image:
         return Image(x.channels, like.height, like.width)
@@ -20,6 +23,8 @@ class Resize(Op):
 
 class PoolText(Op):
     """The mean of a text's features, without its padding. The null text gives zeros."""
+
+    backward_reads = ()
 
     def infer(self, x: Text) -> Vector:
         return Vector(x.width)
@@ -47,3 +52,6 @@ class CrossAttend(Op):
 
     def emit(self, q: Tokens, kv: Tokens) -> Layer:
         return Layer("archspec.nn.CrossAttend", heads=self.heads)
+
+    def footprint(self, mode: Mode, q: Tokens, kv: Tokens) -> Footprint:
+        return Footprint(("q", "kv"), mode.itemsize, keeps_output=True)

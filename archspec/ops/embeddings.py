@@ -22,6 +22,8 @@ class Sinusoid(Op):
     scale: Positive = 1.0
     period: Positive = 10000.0
 
+    backward_reads = ()
+
     def infer(self, t: Scalar) -> Vector:
         return Vector(self.width)
 
@@ -36,6 +38,8 @@ class Fourier(Op):
     """[cos, sin] of 2 pi W x. W is drawn from N(0, 1) and saved, but never trained."""
 
     width: Count = 256
+
+    backward_reads = ()
 
     def infer(self, x: Scalar | Vector) -> Vector:
         return Vector(self.width)
@@ -54,6 +58,8 @@ class LabelTable(Op):
     std: Positive = 0.02
     """Of their first values, which are normal."""
 
+    backward_reads = ()
+
     def infer(self, y: Label) -> Vector:
         return Vector(self.width)
 
@@ -66,6 +72,8 @@ class LabelTable(Op):
 
 class TextSequence(Op):
     """A text's features as tokens without a grid. A learned vector stands in for padding."""
+
+    backward_reads = ()
 
     def infer(self, text: Text) -> Tokens:
         return Tokens(0, 0, text.width, text.tokens)
@@ -85,6 +93,8 @@ class Zeros(Op):
 
     width: Count
 
+    backward_reads = ()
+
     def infer(self, x: EdgeType) -> Vector:
         return Vector(self.width)
 
@@ -99,6 +109,8 @@ class Parameter(Op):
     """1 is a scalar, which `add`, `multiply` and `lerp` spread over any width."""
     init: Real
     """The value that each channel starts at."""
+
+    backward_reads = ()
 
     def infer(self, x: EdgeType) -> Vector:
         return Vector(self.width)
@@ -115,6 +127,8 @@ class Parameter(Op):
 
 class AddSincos(Op):
     """Add a fixed code of each token's place: sin and cos of its column, then of its row."""
+
+    backward_reads = ()
 
     def infer(self, x: Tokens) -> Tokens:
         return without_prefix(x)
@@ -133,6 +147,8 @@ class AddPositions(Op):
 
     init: Literal["truncated", "normal"] = "truncated"
     """As for `linear`."""
+
+    backward_reads = ()
 
     def infer(self, x: Tokens) -> Tokens:
         return x
@@ -154,6 +170,8 @@ class ConcatCosines(Op):
     """The side of a cell, in tokens."""
     frequencies: Count = 8
     """n."""
+
+    backward_reads = ()
 
     def infer(self, x: Tokens) -> Tokens:
         coarser(without_prefix(x), self.period, "period")

@@ -2,8 +2,9 @@
 
 import math
 
+from archspec.graph.footprint import INDEX, Footprint, Mode
 from archspec.graph.op import Layer, Op, OpError
-from archspec.graph.types import Image, Tokens
+from archspec.graph.types import Image, Tokens, values
 from archspec.spec.diagnostics import listing
 from archspec.spec.values import Count
 
@@ -46,6 +47,8 @@ class Patchify(Op):
     patch: Count
     """The side of a patch, in pixels."""
 
+    backward_reads = ()
+
     def infer(self, x: Image) -> Tokens:
         if x.height % self.patch or x.width % self.patch:
             message = f"a patch of {self.patch} does not divide a {x.height}x{x.width} image"
@@ -63,6 +66,8 @@ class Unpatchify(Op):
     patch: Count
     """The side of a patch, in pixels."""
 
+    backward_reads = ()
+
     def infer(self, x: Tokens) -> Image:
         channels = _share(without_prefix(x).width, self.patch, "patch")
         return Image(channels, x.rows * self.patch, x.cols * self.patch)
@@ -73,6 +78,8 @@ class Unpatchify(Op):
 
 class _Resize(Op):
     factor: Count = 2
+
+    backward_reads = ()
 
     def passes_through(self, x: Tokens) -> bool:
         return self.factor == 1
@@ -102,6 +109,9 @@ class MaxPool(_Resize):
 
     def infer(self, x: Tokens) -> Tokens:
         return x.with_grid(*coarser(without_prefix(x), self.factor, "factor"), x.width)
+
+    def footprint(self, mode: Mode, x: Tokens) -> Footprint:
+        return Footprint(("x",), saved=INDEX * values(self.infer(x)))
 
 
 class Nearest(_Resize):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+from archspec.graph.footprint import Footprint, Mode
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import Features, Tokens, Vector
+from archspec.graph.types import Features, Tokens, Vector, values
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count, Positive
 
@@ -39,6 +40,9 @@ class Linear(Op):
     def emit(self, x: Features) -> Layer:
         options = self.changed("bias", "init", "init_scale")
         return Layer("archspec.nn.Linear", x.width, self.width, **options)
+
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return Footprint(("x",), mode.itemsize, launches=1 if mode.is_compiled else 2)
 
 
 class Matmul(Op):
@@ -77,6 +81,12 @@ class Matmul(Op):
         if isinstance(matrix, Tokens) and (cell := self._cell(x, matrix)) > 1:
             return Layer("archspec.nn.CellMatmul", grid=matrix.grid, cell=cell)
         return Layer("archspec.nn.Matmul")
+
+    def footprint(self, mode: Mode, x: Features, matrix: Features) -> Footprint:
+        if self._cell(x, matrix) == 1:
+            return Footprint(("x", "matrix"), mode.itemsize)
+        by_cell = mode.itemsize * values(x)
+        return Footprint(("matrix",), mode.itemsize, saved=by_cell, scratch=by_cell, launches=3)
 
 
 class Conv(Op):
@@ -117,3 +127,6 @@ class Conv(Op):
 
     def takes_copies(self, small: Tokens) -> bool:
         return self.stride == 1 and small.cells >= 64  # on fewer, the larger kernel costs more
+
+    def footprint(self, mode: Mode, x: Tokens) -> Footprint:
+        return Footprint(("x",), mode.itemsize, scratch=mode.itemsize * values(x), launches=3)

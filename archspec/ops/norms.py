@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
+from archspec.graph.footprint import FLOAT, Footprint, Mode
 from archspec.graph.op import Cost, Formula, Layer, Op, OpError, Shapes
-from archspec.graph.types import Features, Tokens
+from archspec.graph.types import Features, Tokens, values
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Positive
+
+
+def _in_float32(mode: Mode, x: Features, launches: int, saved: int, scratch: int) -> Footprint:
+    """Uncompiled, a norm works on a float32 copy of x. The last two count further such tensors."""
+    if mode.is_compiled:
+        return Footprint(("x",), is_pointwise=True)
+    wide = FLOAT * values(x)
+    return Footprint(("x",), FLOAT, saved=saved * wide, scratch=scratch * wide, launches=launches)
 
 
 class RmsNorm(Op):
@@ -27,6 +36,9 @@ class RmsNorm(Op):
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.RMSNorm", x.width, **self.changed("affine", "eps"))
 
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return _in_float32(mode, x, launches=8, saved=self.affine, scratch=3)
+
 
 class LayerNorm(Op):
     """Bring each token to zero mean and unit variance."""
@@ -46,6 +58,9 @@ class LayerNorm(Op):
 
     def emit(self, x: Features) -> Layer:
         return Layer("archspec.nn.LayerNorm", x.width, **self.changed("affine", "eps"))
+
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return _in_float32(mode, x, launches=3, saved=0, scratch=2)
 
 
 class GroupNorm(Op):
@@ -73,6 +88,9 @@ class GroupNorm(Op):
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.GroupNorm", x.width, groups=self.groups, **self.changed("eps"))
 
+    def footprint(self, mode: Mode, x: Tokens) -> Footprint:
+        return _in_float32(mode, x, launches=6, saved=0, scratch=3)
+
 
 class Normalize(Op):
     """Scale each token, or a vector, to unit length. Zeros stay zeros."""
@@ -97,3 +115,6 @@ class Normalize(Op):
     def emit(self, x: Features) -> Formula:
         options = "".join(f", {k}={v}" for k, v in self.changed("groups", "columns").items())
         return Formula(f"normalize({{x}}{options})", ("archspec.nn.normalize",))
+
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return _in_float32(mode, x, launches=5, saved=0, scratch=4)

@@ -8,8 +8,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from archspec.graph.footprint import VIEW, Footprint, Mode
 from archspec.graph.op import Formula, Layer, Op, OpError
-from archspec.graph.types import EdgeType, Features, Image, Tokens, Vector
+from archspec.graph.types import EdgeType, Features, Image, Tokens, Vector, values
 from archspec.spec.values import Name, Real, Several
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "relu"]
@@ -52,6 +53,8 @@ class Identity(Op):
 
 class _Activation(Op):
     formula: ClassVar[str]
+
+    backward_reads = ("x",)
 
     def infer(self, x: Features) -> Features:
         return x
@@ -122,6 +125,12 @@ class Glu(Op):
     def channelwise(self) -> int:
         return 2
 
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        if mode.is_compiled:
+            return Footprint(("x",), is_pointwise=True)
+        half = mode.itemsize * values(x) / 2
+        return Footprint(("x",), saved=half, scratch=half, launches=2)
+
 
 class Dropout(Op):
     """Zero a share of the values while training."""
@@ -139,6 +148,10 @@ class Dropout(Op):
 
     def channelwise(self) -> int:
         return 1
+
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        is_on = self.p and mode.is_training
+        return Footprint(saved=values(x), is_pointwise=True) if is_on else VIEW
 
 
 class DropPath(Op):
@@ -161,9 +174,14 @@ class DropPath(Op):
     def channelwise(self) -> int:
         return 1
 
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return Footprint(launches=4, is_pointwise=True) if self.p and mode.is_training else VIEW
+
 
 class Add(Op):
     """x + y. A vector is added to each token, and a width of 1 to each channel."""
+
+    backward_reads = ()
 
     def infer(self, x: Features | Image, y: Features | Image) -> Features | Image:
         if not isinstance(x, Image) and not isinstance(y, Image):
@@ -178,6 +196,8 @@ class Add(Op):
 
 class Multiply(Op):
     """x times y, channel by channel. Vectors and widths of 1 are spread as for `add`."""
+
+    backward_reads = ("x", "y")
 
     def infer(self, x: Features, y: Features) -> Features:
         return _joined(x, y)
@@ -196,11 +216,17 @@ class Lerp(Op):
         operands = ", ".join(_operands(x=x, y=y, weight=weight))
         return Formula(f"lerp({operands})", ("archspec.nn.lerp",))
 
+    def footprint(self, mode: Mode, x: Features, y: Features, weight: Features) -> Footprint:
+        difference = mode.itemsize * values(_joined(x, y))
+        return Footprint(("weight",), saved=difference, launches=3, is_pointwise=True)
+
 
 class Scale(Op):
     """x times a constant."""
 
     by: Real
+
+    backward_reads = ()
 
     def infer(self, x: Features) -> Features:
         return x
@@ -218,6 +244,10 @@ class Modulate(Op):
     def emit(self, x: Tokens, shift: Features, scale: Features) -> Formula:
         return Formula("modulate({x}, {shift}, {scale})", ("archspec.nn.modulate",))
 
+    def footprint(self, mode: Mode, x: Tokens, shift: Features, scale: Features) -> Footprint:
+        work = 0 if mode.is_compiled else 2 * mode.itemsize * values(x)
+        return Footprint(("x", "scale"), scratch=work, launches=3, is_pointwise=True)
+
 
 class GatedAdd(Op):
     """x + gate y: the residual connection of a modulated block."""
@@ -228,9 +258,15 @@ class GatedAdd(Op):
     def emit(self, x: Tokens, y: Tokens, gate: Features) -> Formula:
         return Formula("{} + {} * {}".format(*_operands(x=x, gate=gate, y=y)))
 
+    def footprint(self, mode: Mode, x: Tokens, y: Tokens, gate: Features) -> Footprint:
+        work = 0 if mode.is_compiled else mode.itemsize * values(x)
+        return Footprint(("y", "gate"), scratch=work, launches=2, is_pointwise=True)
+
 
 class Concat(Op):
     """The channels of x, then those of y."""
+
+    backward_reads = ()
 
     def infer(self, x: Features | Image, y: Features | Image) -> Features | Image:
         if isinstance(x, Image) or isinstance(y, Image):
@@ -262,3 +298,6 @@ class Split(Op):
 
     def emit(self, x: Features) -> Formula:
         return Formula(f"{{x}}.chunk({len(self.into)}, dim=-1)")
+
+    def footprint(self, mode: Mode, x: Features) -> Footprint:
+        return VIEW

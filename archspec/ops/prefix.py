@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from archspec.graph.footprint import VIEW, Footprint, Mode
 from archspec.graph.op import Cost, Layer, Op, OpError
 from archspec.graph.types import Tokens, Vector
 from archspec.spec.values import Count, Natural, Positive
@@ -38,6 +39,9 @@ class AddPrefix(Op):
         options = self.changed("learned", "std")
         return Layer("archspec.nn.AddPrefix", x.width, tokens=self.tokens, **options)
 
+    def footprint(self, mode: Mode, x: Tokens, vector: Vector | None = None) -> Footprint:
+        return Footprint(launches=3, is_pointwise=True, promotes=False)
+
 
 class DropPrefix(Op):
     """Keep the grid alone."""
@@ -53,6 +57,9 @@ class DropPrefix(Op):
 
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.DropPrefix", prefix=x.prefix)
+
+    def footprint(self, mode: Mode, x: Tokens) -> Footprint:
+        return VIEW
 
 
 class KeepPrefix(Op):
@@ -70,9 +77,14 @@ class KeepPrefix(Op):
     def emit(self, x: Tokens) -> Layer:
         return Layer("archspec.nn.KeepPrefix", prefix=x.prefix)
 
+    def footprint(self, mode: Mode, x: Tokens) -> Footprint:
+        return VIEW
+
 
 class CopyPrefix(Op):
     """Put the prefix of `source` in front of x: to bypass ops on the grid, or to join streams."""
+
+    backward_reads = ()
 
     def infer(self, x: Tokens, source: Tokens) -> Tokens:
         if source.prefix:
@@ -91,6 +103,8 @@ class ZeroPrefix(Op):
 
     prefix: Natural
     """The length to reach, as in `$x.prefix`."""
+
+    backward_reads = ()
 
     def infer(self, x: Tokens) -> Tokens:
         if x.prefix > self.prefix:

@@ -1,9 +1,17 @@
 """How a model is trained, sampled and scored. The defaults are the recipe of JiT and PixelU."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from archspec.spec.diagnostics import unknown
 from archspec.spec.losses import AnyLoss
@@ -27,7 +35,7 @@ SOLVER_NAMES = {"adams", "dpmpp_2m", "euler", "heun"}
 
 Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2", "psnr"]
 Precision = Literal["auto", "fp32", "bf16"]
-Kernels = Literal["torch", "triton"]
+Kernels = Literal["auto", "torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Floor = Annotated[Real, Field(gt=0, le=1)]
 
@@ -47,6 +55,14 @@ def _solver(name: str) -> str:
     if name not in SOLVER_NAMES:
         raise unknown("solver", name, sorted(SOLVER_NAMES), plugin=True)
     return name
+
+
+def _auto_or(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """One error, where a union would give one for each of its members."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("expected `auto`, or a whole number from 1 up") from None
 
 
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(unquoted)]
@@ -103,8 +119,8 @@ class Train(Checked):
     """Save and stop before one call has taken this long."""
     batch_size: Count = 1024
     """Images in each step, over all devices."""
-    accumulation: Annotated[Count, Role.NONE] = 1
-    """How many parts each device takes its share of a batch in. More parts need less memory."""
+    accumulation: Annotated[Count | Literal["auto"], WrapValidator(_auto_or), Role.NONE] = "auto"
+    """How many parts each device takes its share of a batch in. `auto` is as few as fit."""
 
     process: Annotated[str, AfterValidator(known_process)] = "flow"
     """`flow`, `mean_flow`, `edm`, or your own: what is drawn, and what the network learns."""
@@ -160,16 +176,16 @@ class Train(Checked):
     ema: Several[Decay] = (0.9999,)
     """A moving average of the weights is kept for each decay. Sampling uses the first."""
 
-    precision: Precision = "auto"
-    """`auto` is bf16 where the hardware has it. Weights and averages stay float32."""
+    precision: Literal[Precision, "fp8"] = "auto"
+    """`auto` is bf16 where the hardware has it. `fp8` also has the blocks' products in float8."""
     compile: Annotated[Switch, Role.NONE] = "auto"
     """torch.compile on each block, and on a GPU each large module. `auto`: if the run repays it."""
-    kernels: Annotated[Kernels, Role.NONE] = "torch"
-    """`triton`: our own kernels for sparse attention and q/k norm. CUDA only; not bit-exact."""
-    activation_checkpointing: Annotated[bool, Role.NONE] = False
-    """Compute each block again in the backward pass: a third more work, and far less memory."""
-    parallel: Annotated[Literal["ddp", "fsdp"], Role.NONE] = "ddp"
-    """`fsdp` spreads the weights, the optimiser and the averages over the devices."""
+    kernels: Annotated[Kernels, Role.NONE] = "auto"
+    """On CUDA, `auto` adds our own kernels and CUDA graphs where they gain. `torch` has neither."""
+    activation_checkpointing: Annotated[Switch, Role.NONE] = "auto"
+    """Compute each block again in the backward pass. `auto`: if that beats many small parts."""
+    parallel: Annotated[Literal["auto", "ddp", "fsdp"], Role.NONE] = "auto"
+    """`fsdp` shards the weights, the optimiser and the averages. `auto`: if memory calls for it."""
     workers: Annotated[Natural | None, Role.NONE] = None
     """Threads that read data for each device. Without it, as many as help."""
 
@@ -195,7 +211,7 @@ class Train(Checked):
         for one, other in ALTERNATIVES:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"set `{one}` or `{other}`, not both")
-        if self.accumulation > self.batch_size:
+        if self.accumulation != "auto" and self.accumulation > self.batch_size:
             raise ValueError(
                 f"cannot cut a batch of {self.batch_size} into {self.accumulation} parts"
             )
@@ -222,10 +238,10 @@ class Sample(Checked):
     floor: Share = 0.0
     """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"
-    """As for training."""
+    """`auto` is bf16 where the hardware has it."""
     compile: Annotated[Switch, Role.NONE] = "auto"
     """As for training."""
-    kernels: Annotated[Kernels, Role.NONE] = "torch"
+    kernels: Annotated[Kernels, Role.NONE] = "auto"
     """As for training."""
 
 

@@ -1,0 +1,1 @@
+"""Memory and time, from the graph and without torch."""

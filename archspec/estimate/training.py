@@ -1,0 +1,238 @@
+"""A training step's memory and time, and the layout in which it fits a device."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+from archspec.estimate.devices import Device
+from archspec.estimate.frozen import Extra, encoder_bytes, loss_extra
+from archspec.estimate.profile import Profile, profile
+from archspec.estimate.replay import can_replay
+from archspec.estimate.timing import BACKWARD, Work
+from archspec.graph.checked import Spec
+from archspec.graph.footprint import FLOAT, Mode
+from archspec.graph.ties import every_use
+from archspec.graph.types import values
+from archspec.spec.processes import PROCESS_RULES, SHIPPED_PROCESSES
+
+_WORTH_A_CHANGE = 0.9  # recomputing or sharding must bring a step's time below this share
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The recipe's fields of these names, with each `auto` settled."""
+
+    accumulation: int = 1
+    activation_checkpointing: bool = False
+    parallel: str = "ddp"
+
+    def __str__(self) -> str:
+        parts = f"{self.accumulation} part{'s' * (self.accumulation > 1)}"
+        return parts + ", with activation checkpointing" * self.activation_checkpointing
+
+
+def extra_passes(spec: Spec) -> tuple[int, float]:
+    """For each image: the process's passes without gradients, and those with a derivative."""
+    if not PROCESS_RULES[spec.train.process].differentiates:
+        return 0, 0
+    return 1 + spec.learns_guidance, 1 - spec.train.instant_share
+
+
+def training_flops(spec: Spec) -> float:
+    """For one image, in the model's own products. Teachers and recomputation do not count."""
+    plain, dual = extra_passes(spec)
+    return 2 * spec.graph.cost.macs * (1 + BACKWARD + plain + 2 * dual)
+
+
+def even_parts(images: int, least: int) -> int:
+    """At least so many parts; equal ones if that is near, since each size is compiled anew."""
+    least = min(least, images)
+    return next((n for n in range(least, 2 * least) if images % n == 0), least)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step of `spec`'s recipe, on `devices` like `device`."""
+
+    spec: Spec
+    device: Device
+    mode: Mode
+    devices: int = 1
+
+    @property
+    def share(self) -> int:
+        """The most images on one device."""
+        return math.ceil(self.spec.train.batch_size / self.devices)
+
+    @property
+    def most_parts(self) -> int:
+        return max(1, self.spec.train.batch_size // self.devices)
+
+    def too_many_parts(self) -> str:
+        """Why the batch cannot be shared out, if it cannot."""
+        recipe = self.spec.train
+        parts = 1 if recipe.accumulation == "auto" else recipe.accumulation
+        if recipe.batch_size >= self.devices * parts:
+            return ""
+        each = f"{parts} part(s) on each of {self.devices} devices"
+        return f"cannot cut a batch of {recipe.batch_size} into {each}"
+
+    def layout(self) -> Layout:
+        """The fastest that fits, or else the smallest. What the recipe states is kept."""
+        recipe = self.spec.train
+        recompute, parallel = recipe.activation_checkpointing, recipe.parallel
+        ways = product(
+            ["ddp", "fsdp"][: self.devices] if parallel == "auto" else [parallel],
+            [False, True] if recompute == "auto" else [recompute is True],
+        )
+        best, tried = None, []
+        for sharding, recomputes in ways:
+            layout = Layout(1, recomputes, sharding)
+            parts = recipe.accumulation
+            layout = replace(
+                layout, accumulation=self.fewest_parts(layout) if parts == "auto" else parts
+            )
+            tried.append(layout)
+            if not self.fits(layout):
+                continue
+            if not best or self.seconds(layout) < _WORTH_A_CHANGE * self.seconds(best):
+                best = layout
+            if best.accumulation == 1:
+                break
+        return best or min(tried, key=self.peak_bytes)
+
+    def fewest_parts(self, layout: Layout) -> int:
+        """That fit, with the rest of `layout` as it is; or past which more would save nothing."""
+
+        def peak(images: int) -> int:
+            return self.peak_bytes(replace(layout, accumulation=math.ceil(self.share / images)))
+
+        images, limit = self.share, max(self.device.room, peak(1))
+        while peak(images) > limit:
+            images = min(images - 1, math.ceil(0.95 * images))
+        parts = even_parts(self.share, math.ceil(self.share / images))
+        return min(parts, self.most_parts)
+
+    def fits(self, layout: Layout) -> bool:
+        return self.peak_bytes(layout) <= self.device.room
+
+    def peak_bytes(self, layout: Layout) -> int:
+        """Of the tensors on one device."""
+        images, found = math.ceil(self.share / layout.accumulation), self._profile(layout)
+        params, is_sharded = self.spec.graph.cost.params, self._is_sharded(layout)
+        state, gradients = self._state_bytes(layout), FLOAT * found.trained
+        batch, image = self.share * self._example_bytes, FLOAT * values(self.spec.image)
+        cast = self.mode.itemsize * (self.mode.itemsize < FLOAT and not is_sharded)
+        gradients //= self.devices if is_sharded else 1
+
+        def beside(activations: float, passed: float) -> float:
+            """In the backward pass, where the weights that are still to come have their casts."""
+            made = 1 if layout.accumulation > 1 else 1 - passed / max(params, 1)
+            return batch + made * gradients + cast * passed + images * activations
+
+        saved = sum(extra.saved for extra in self._losses)
+        scratch = max(extra.scratch for extra in self._losses)
+        encoding = encoder_bytes(self.spec)[1]
+        peaks = [
+            *(beside(size + 2 * image, passed) for size, passed in found.points),
+            beside(found.kept + image + saved + scratch, params),
+            beside(self._without_gradients(self.mode), params),
+            batch + gradients + max(1.25 * self.share * image, encoding),  # making the next batch
+        ]
+        return int(max(state + max(peaks), FLOAT * params))
+
+    def validation_images(self, layout: Layout, held: int) -> int:
+        """How many fit in an uncompiled pass without gradients, beside `held` that wait."""
+        eager = replace(self.mode, is_compiled=False)
+        each = self._inference(eager).peak + sum(e.saved + e.scratch for e in self._losses)
+        fixed = self._state_bytes(layout) + self.mode.itemsize * self.spec.graph.cost.params
+        free = self.device.room - fixed - held * self._example_bytes
+        return max(1, int(free / max(each, self._without_gradients(eager))))
+
+    def seconds(self, layout: Layout) -> float:
+        busy = self._work(layout).seconds(self.device, self.mode.itemsize, self.is_replayed(layout))
+        # A ring sends the gradients twice. FSDP gathers and scatters as much for each part.
+        exchanges = layout.accumulation if self._is_sharded(layout) else 1
+        sent = 2 * FLOAT * self._profile(layout).trained * (1 - 1 / self.devices) * exchanges
+        return busy + sent / (1e9 * self.device.link)
+
+    def is_replayed(self, layout: Layout) -> bool:
+        """As a CUDA graph. A derivative is taken on only some examples, whose number varies."""
+        process = self.spec.train.process
+        is_fixed = process in SHIPPED_PROCESSES and not PROCESS_RULES[process].differentiates
+        is_whole = self.devices == layout.accumulation == 1 and not layout.activation_checkpointing
+        return (
+            is_fixed
+            and is_whole
+            and self._work(layout).waits_for_host(self.device, self.mode.itemsize)
+            and can_replay(self.spec.graph, self.spec.train, self.device, self.peak_bytes(layout))
+        )
+
+    def _work(self, layout: Layout) -> Work:
+        found, (plain, dual) = self._profile(layout), extra_passes(self.spec)
+        images, params = self.share / layout.accumulation, self.spec.graph.cost.params
+        part = sum((extra.work for extra in self._losses), found.work).on(images)
+        if plain:
+            part += self._inference(self.mode).work.on(plain * images)
+            part += self._inference(self._dual).work.on(dual * images) * 2
+        part += Work(traffic=5 * FLOAT * params)  # casts of the weights, and sums of gradients
+        shards = self.devices if self._is_sharded(layout) else 1
+        moved = FLOAT * found.trained * (8 + 3 * len(self.spec.train.ema)) / shards
+        return part * layout.accumulation + Work(traffic=moved, launches=50)
+
+    def _is_sharded(self, layout: Layout) -> bool:
+        return layout.parallel == "fsdp" and self.devices > 1
+
+    def _state_bytes(self, layout: Layout) -> float:
+        """What stays from step to step."""
+        graph, recipe, trained = self.spec.graph, self.spec.train, self._profile(layout).trained
+        blocks = [block.cost.params for block in graph.blocks]
+        in_blocks = sum(graph.cost_at(block.path, block).params for block in graph.blocks)
+        moments = 2 * trained - (min(in_blocks, trained) if recipe.optimizer == "muon" else 0)
+        own = graph.cost.params + moments + len(recipe.ema) * trained
+        if self._is_sharded(layout):  # whole: what is outside the blocks, and those in flight
+            own = own // self.devices + 2 * (graph.cost.params - in_blocks)
+            own += 3 * max(blocks, default=0)
+        elif self.devices > 1:
+            own += trained  # DDP's buckets
+        teachers = sum(extra.params for extra in self._losses)
+        return FLOAT * (own + teachers) + encoder_bytes(self.spec)[0] + self.device.workspace
+
+    def _without_gradients(self, mode: Mode) -> float:
+        """The most bytes for each image in the process's own passes."""
+        plain, dual = extra_passes(self.spec)
+        if not plain:
+            return 0
+        passes = plain * self._inference(mode).peak, 2 * dual * self._inference(self._dual).peak
+        return max(passes) + 6 * FLOAT * values(self.spec.image)
+
+    def _profile(self, layout: Layout) -> Profile:
+        recomputes = layout.activation_checkpointing
+        return profile(self.spec.graph, self._outputs, self.mode, recomputes, self._frozen)
+
+    def _inference(self, mode: Mode) -> Profile:
+        return profile(self.spec.graph, self._outputs, replace(mode, is_training=False))
+
+    @property
+    def _dual(self) -> Mode:
+        return replace(self.mode, is_compiled=False, has_kernels=False, is_dual=True)
+
+    @cached_property
+    def _outputs(self) -> frozenset[str]:
+        return frozenset(loss.output for loss in self.spec.losses.values())
+
+    @cached_property
+    def _frozen(self) -> tuple[str, ...]:
+        return every_use(self.spec.graph, self.spec.train.freeze)
+
+    @cached_property
+    def _losses(self) -> list[Extra]:
+        return [loss_extra(x, self.spec, self.mode.itemsize) for x in self.spec.losses.values()]
+
+    @cached_property
+    def _example_bytes(self) -> int:
+        """An image and its noise, and each condition: twice if dropout makes a copy."""
+        graph = self.spec.graph
+        sizes = (values(graph.inputs[n]) * (1 + o.droppable) for n, o in graph.origins.items())
+        return FLOAT * (2 * values(self.spec.image) + sum(sizes))
