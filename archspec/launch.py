@@ -61,6 +61,8 @@ def launch(arguments: list[str], count: int) -> int:
     passed: list[int] = []
     with handling(STOP_SIGNALS, pass_on):
         status = _outcome(ranks)
+    if status < 0 and -status not in passed:
+        print(f"a process was killed by signal {-status}", file=sys.stderr)
     status = 128 - status if status < 0 else status
     return STOPPED if status - 128 in passed else status  # whatever it ended resumes
 

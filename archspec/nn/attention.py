@@ -174,7 +174,7 @@ def _products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tu
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     few = _FEW_TO_TRAIN if q.requires_grad else _FEW_TO_SAMPLE * (q.dtype == torch.bfloat16)
-    mask = None if mask is None else mask.to(q.dtype)
+    mask = None if mask is None else mask.to(q.dtype)[None]  # cuDNN takes only four dimensions
     if q.is_cpu and q.shape[2] <= few:
         return _products(q, k, v, mask)[0]
     return F.scaled_dot_product_attention(q, k, v, mask)

@@ -14,11 +14,7 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width)) if affine else None
 
     def forward(self, x: Tensor) -> Tensor:
-        wide = x.float()
-        normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.eps)
-        if self.weight is not None:
-            normed = normed * for_each_image(self.weight, x)
-        return normed.to(x.dtype)
+        return rms_norm(x, self.weight, self.eps)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -26,7 +22,7 @@ class LayerNorm(nn.LayerNorm):
         super().__init__(width, eps, elementwise_affine=affine)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).to(x.dtype)
+        return layer_norm(x, self.weight, self.bias, self.eps)
 
 
 class GroupNorm(nn.GroupNorm):
@@ -56,6 +52,16 @@ class CosineQueries(nn.Module):
     def forward(self, q: Tensor) -> Tensor:
         length = self.scale[:, None, None] * q.shape[-1] ** 0.5  # attention divides by the root
         return (_unit(q) * length).to(q.dtype)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    wide = x.float()
+    normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
+    return (normed if weight is None else normed * for_each_image(weight, x)).to(x.dtype)
+
+
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps).to(x.dtype)
 
 
 def _unit(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
@@ -24,7 +24,7 @@ class DropPath(nn.Dropout):
 
 def glu(x: Tensor, activation: str) -> Tensor:
     gate, value = x.chunk(2, dim=-1)
-    return _ACTIVATIONS[activation](gate) * value
+    return ACTIVATIONS[activation](gate) * value
 
 
 def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:

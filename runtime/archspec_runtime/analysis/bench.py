@@ -10,6 +10,7 @@ from statistics import median
 import torch
 
 from archspec import Spec, build
+from archspec.estimate.training import training_flops
 from archspec.graph.summary import sampling_cost
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import Slot
@@ -19,23 +20,24 @@ from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.devices import explaining_memory
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.ranks import Ranks
-from archspec_runtime.training.memory import check_memory
+from archspec_runtime.training.memory import checked_layout, estimated
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.start import new_model
 from archspec_runtime.training.trainer import Trainer
 
-_LONG_RUN = 10**12  # passes: `auto` then compiles wherever it can
+_LONG_RUN = 10**12  # steps
 _SIDE = {"cpu": 1024, "mps": 2048, "cuda": 8192}  # of the matrices whose product sets the mark
 
 
 def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]:
     """On random images, with each of the three timings taking about `seconds`."""
     size, execution = spec.train.batch_size, for_long_run(spec, device)
-    check_memory(spec, execution, Ranks(device))
+    checked_layout(estimated(spec, execution, 1))
     with explaining_memory("lower --batch-size"):
         batch, trainer = random_batch(spec, device), ready_trainer(spec, execution)
         step = _seconds(partial(trainer.advance, batch), device, seconds)
     peak = _peak_bytes(device)
+    parts = trainer.layout.accumulation
     del trainer
     # Two solver steps give the time of one pass, and the recipe says how many an image takes.
     short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
@@ -46,9 +48,10 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
     return {
         "execution": str(execution),
         "batch_size": size,
+        "accumulation": parts,
         "step_seconds": step,
         "training_images_per_second": size / step,
-        "training_share": 3 * spec.graph.cost.macs * size / step / rate,
+        "training_share": training_flops(spec) / 2 * size / step / rate,
         "peak_bytes": peak,
         "sampling_images_per_second": 1 / (one_pass * sampler.passes(spec.sample.steps)),
         "sampling_share": sampling_cost(spec).macs / one_pass / rate,
@@ -57,7 +60,7 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
 
 
 def for_long_run(spec: Spec, device: torch.device) -> Execution:
-    return Execution.choose(spec.graph, device, spec.train, _LONG_RUN)
+    return Execution.choose(spec.graph, device, spec.train)
 
 
 def random_batch(spec: Spec, device: torch.device) -> Batch:
@@ -89,7 +92,7 @@ def ready_trainer(spec: Spec, execution: Execution) -> Trainer:
 
 def _product_rate(execution: Execution, seconds: float) -> float:
     side, device = _SIDE[execution.device.type], execution.device
-    dtype = torch.bfloat16 if execution.precision == "bf16" else torch.float32
+    dtype = torch.float32 if execution.precision == "fp32" else torch.bfloat16
     a, b = torch.randn(2, side, side, device=device, dtype=dtype)
     return side**3 / _seconds(lambda: a @ b.T, device, seconds)
 

@@ -157,7 +157,8 @@ class Examples:
         x = self._images(pixels, flips)
         undropped = self._conditions(loaded, x, flips)
         conditions = nulled(undropped, self.slots, is_null)
-        noise = recipe.noise_scale * gaussian(bits[:, 3].tolist(), x.shape[1:], device)
+        unit = gaussian(bits[:, 3].tolist(), x.shape[1:], device, recipe.kernels)
+        noise = unit.mul_(recipe.noise_scale)
         return Batch(x, draws.pop("t"), noise, conditions, is_null, undropped, draws, host)
 
     def _images(self, pixels: Tensor, flips: Tensor) -> Tensor:

@@ -1,13 +1,18 @@
 """Guided sampling from a model."""
 
+import gc
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary, finalize
 
 import torch
 from torch import Tensor, nn
 
 from archspec import InputError, Spec, load
+from archspec.estimate.sampling import Sampling
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.texts import text_encoder
 from archspec_runtime.diffusion.conditions import Conditions, Slot, for_samples, given_conditions
@@ -16,14 +21,22 @@ from archspec_runtime.diffusion.registry import process_of, signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.labels import checked_labels, named_classes, null_label
 from archspec_runtime.store.model_file import spec_of
-from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.devices import explaining_memory, is_out_of_memory, what_is_free
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import Stream, gaussian, word
 
-# The least and most values in the widest activation of a batch. A CPU's should stay in its cache,
-# unless the weights do not: each batch then reads them anew, and a larger one shares that cost.
-_BATCH_VALUES = {"cpu": (2**22, 2**24), "mps": (2**24, 2**24), "cuda": (2**27, 2**27)}
+
+@dataclass
+class _History:
+    """What this process has drawn from a model, by precision and batch size."""
+
+    passes: Counter[tuple[Execution, int]] = field(default_factory=Counter)
+    compiled: set[tuple[Execution, int]] = field(default_factory=set)
+
+
+# By the model's class, which is what compiled code belongs to.
+_HISTORIES: WeakKeyDictionary[type, _History] = WeakKeyDictionary()
 
 
 def sample(
@@ -103,22 +116,62 @@ class Sampler:
         batch_size: int | None = None,
     ) -> None:
         self.spec, self.recipe = spec_of(model), recipe
-        graph, learned = self.spec.graph, self.spec.train.max_guidance
+        learned, self.is_size_free = self.spec.train.max_guidance, batch_size is None
         if self.spec.learns_guidance and recipe.cfg > 1.1 * learned:  # pMF's own goes a little past
             say(f"This model has learned guidance up to {learned:g}, and not {recipe.cfg:g}.")
-        low, high = _BATCH_VALUES[device.type]
-        most = batch_size or max(1, min(max(graph.cost.params // 4, low), high) // graph.widest)
-        self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
         self.guided = Guided(model, process_of(self.spec), recipe)
-        passes = count * self.passes(recipe.steps)
-        self.execution = Execution.choose(graph, device, recipe, passes)
-        self.guided.model = self.execution.for_inference(model, graph)
+        self.free = what_is_free(device)
+        self.execution = self._settled(type(model), device, count, batch_size)
+        is_replayed = self._estimate(self.execution).is_replayed(self.batch_size)
+        self.guided.model = self.execution.for_inference(model, self.spec.graph, is_replayed)
+        finalize(self.guided, _untie, self.guided.model)
+
+    def _settled(
+        self, kind: type, device: torch.device, count: int, batch_size: int | None
+    ) -> Execution:
+        """Compile once the time lost without it, in this call and earlier ones, would have paid."""
+        spec, recipe = self.spec, self.recipe
+        eager = Execution.choose(spec.graph, device, recipe.model_copy(update={"compile": False}))
+        most = batch_size or self._estimate(eager).batch_size()
+        size = self.batch_size = math.ceil(count / math.ceil(count / most))  # as even as can be
+        history, key = _HISTORIES.setdefault(kind, _History()), (eager, size)
+        history.passes[key] += count * self.passes(recipe.steps)
+
+        def seconds(way: Execution) -> float:
+            return history.passes[key] / size * self._estimate(way).pass_seconds(size)
+
+        is_ready = key in history.compiled
+        execution = Execution.choose(spec.graph, device, recipe, None if is_ready else seconds)
+        if execution.compiled:
+            history.compiled.add(key)
+        return execution
+
+    def _estimate(self, way: Execution) -> Sampling:
+        spec = replace(self.spec, sample=self.recipe)
+        return Sampling(spec, self.free, way.mode(is_training=False))
 
     @torch.no_grad()
     def __call__(self, conditions: Conditions, noise: Tensor) -> Tensor:
-        parts = [slice(n, n + self.batch_size) for n in range(0, len(noise), self.batch_size)]
-        with explaining_memory(f"draw fewer than {self.batch_size} at a time, with --batch-size"):
-            return torch.cat([self._solve(conditions, noise, part) for part in parts])
+        images: list[Tensor] = []
+        with explaining_memory(self._remedy):
+            while (done := sum(map(len, images))) < len(noise):
+                try:
+                    images.append(
+                        self._solve(conditions, noise, slice(done, done + self.batch_size))
+                    )
+                    continue
+                except (MemoryError, RuntimeError) as error:
+                    if not (is_out_of_memory(error) and self.is_size_free and self.batch_size > 1):
+                        raise
+                self.batch_size = math.ceil(self.batch_size / 2)
+                say(f"Memory ran out, so images are drawn {self.batch_size} at a time.")
+                gc.collect()  # a traceback may still hold the activations
+            return torch.cat(images)
+
+    def _remedy(self) -> str:
+        if self.batch_size == 1:
+            return "use a device with more memory"
+        return f"draw fewer than {self.batch_size} at a time, with --batch-size"
 
     def _solve(self, conditions: Conditions, noise: Tensor, part: slice) -> Tensor:
         count, execution = len(noise[part]), self.execution
@@ -147,3 +200,10 @@ class Sampler:
         times = self.guided.process.times(self.recipe.model_copy(update={"steps": steps}))
         SOLVERS[self.recipe.solver](velocity, torch.zeros(1, *signature.shape), times)
         return sum(counts)
+
+
+def _untie(model: nn.Module) -> None:
+    """A method that is set on its own layer makes a cycle, which would keep the weights alive."""
+    for layer in model.modules():
+        for name in [name for name in vars(layer) if callable(getattr(type(layer), name, None))]:
+            delattr(layer, name)

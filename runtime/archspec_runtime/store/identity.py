@@ -18,6 +18,7 @@ from archspec.graph.idle import unused_fields
 from archspec.graph.ir import Graph
 from archspec.graph.stored import architecture, digest
 from archspec.graph.ties import every_use
+from archspec.plugins import is_plugin
 from archspec.spec.processes import SHIPPED_PROCESSES
 from archspec.spec.recipe import Role, fields_with
 from archspec.spec.values import Checked
@@ -25,7 +26,7 @@ from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.hashes import encoder_hashes, file_hash
-from archspec_runtime.store.plugin_sources import is_plugin, source_of
+from archspec_runtime.store.plugin_sources import source_of
 from archspec_runtime.store.schedule import Schedule
 lazy from archspec_runtime.diffusion.registry import PROCESSES
 lazy from archspec_runtime.store.model_file import open_model

@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from archspec import InputError, Spec, build
+from archspec.estimate.devices import main_memory
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
 from archspec_runtime.data.hashes import encoder_hashes
 from archspec_runtime.store.checkpoints import newest_checkpoint
 from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
-from archspec_runtime.system.devices import main_memory
 
 
 def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> Any:

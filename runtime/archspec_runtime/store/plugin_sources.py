@@ -16,14 +16,10 @@ from symtable import SymbolTable, symtable
 from typing import Any
 
 from archspec.graph.stored import digest
+from archspec.plugins import OUR_PACKAGES
 
-_OURS = ("archspec", "archspec_runtime")
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 _EVERYTHING = "*"
-
-
-def is_plugin(definition: Any) -> bool:
-    return definition.__module__.partition(".")[0] not in _OURS
 
 
 @cache  # by the object, so that it stays the hash of the code that was loaded
@@ -61,7 +57,7 @@ def _is_users(module: str, package: str) -> bool:
     top = module.partition(".")[0]
     file = _file_of(top)
     is_library = (
-        top in _OURS
+        top in OUR_PACKAGES
         or top in sys.stdlib_module_names
         or any(map(Path(file or "").is_relative_to, _LIBRARIES))
     )

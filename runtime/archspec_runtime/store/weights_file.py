@@ -19,10 +19,10 @@ from torch import Tensor
 
 from archspec import InputError, Spec, build
 from archspec.api import load_stored
+from archspec.estimate.devices import main_memory
 from archspec.files import atomic, refuse_newer
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.store.checksums import checksum
-from archspec_runtime.system.devices import main_memory
 
 FORMAT = 1
 ONLY_SET = ""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from archspec import Spec
 from archspec.api import load_with
+from archspec.estimate.training import training_flops
 from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
 from archspec_runtime.data.of_spec import has_free_classes
@@ -85,8 +86,11 @@ class Plan:
         protocol = spec.score.model_dump(), spec.train.val_data, spec.train.val_images
         return score_identity(spec, self.trials(row)[0].task, protocol)
 
-    def training_flops(self, row: Row) -> float | None:
-        """For one seed, with a backward pass as two forward ones. Teachers are not counted."""
+    def steps(self, row: Row) -> float | None:
+        """For one seed, if the size of an epoch is known or not needed."""
         recipe = row.spec.train
-        seen = (recipe.steps or 0) * recipe.batch_size or (recipe.epochs or 0) * (self.images or 0)
-        return 6 * row.spec.graph.cost.macs * seen or None
+        return recipe.steps or (recipe.epochs or 0) * (self.images or 0) / recipe.batch_size or None
+
+    def training_flops(self, row: Row) -> float | None:
+        steps = self.steps(row)
+        return steps and steps * row.spec.train.batch_size * training_flops(row.spec)

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
-from archspec import InputError
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
 from archspec_runtime.data.of_spec import training_data
@@ -67,9 +66,9 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
             except Stopped:
                 raise
             except Exception as error:
-                if ranks.is_first:
+                if ranks.reports(error):
                     ledger.fail(trial, explained(error) or repr(error))
-                if ranks.size > 1 and not isinstance(error, InputError):
+                if not ranks.is_shared(error):
                     raise  # the other ranks do not know of it
                 errors.append(error)
     if errors:

@@ -1,17 +1,15 @@
 """The hardware: which device to use, what it can do, and its memory."""
 
 import ctypes
-import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
 from archspec import InputError
-
-_PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989}
-_PEAK_TFLOPS |= {"A100": 312, "L40S": 362}
+from archspec.estimate.devices import CARDS, GIB, Device, card_called, this_cpu
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -25,16 +23,21 @@ def pick_device(name: str = "auto") -> torch.device:
     return torch.device(kinds[0] if name == "auto" else name)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    texts = "can't allocate memory", "out of memory"  # the CPU's and MPS's are plain errors
+    is_plain = isinstance(error, RuntimeError) and any(text in str(error) for text in texts)
+    return is_plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 @contextmanager
-def explaining_memory(hint: str) -> Iterator[None]:
+def explaining_memory(hint: str | Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        texts = "can't allocate memory", "out of memory"  # the CPU's and MPS's are plain errors
-        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not is_memory and not any(text in str(error) for text in texts):
+        if not is_out_of_memory(error):
             raise
-        raise InputError(f"the device ran out of memory\n  hint: {hint}") from None
+        text = hint if isinstance(hint, str) else hint()
+        raise InputError(f"the device ran out of memory\n  hint: {text}") from None
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -45,15 +48,24 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def peak_flops(device: torch.device) -> float | None:
-    """The dense bf16 rate as the device's maker gives it, if that is known."""
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
-    return next((1e12 * peak for model, peak in _PEAK_TFLOPS.items() if model in name), None)
+def known_card(device: torch.device) -> Device | None:
+    return card_called(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
 
 
-def main_memory() -> int:
-    """In bytes."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def described(device: torch.device) -> Device:
+    """For the estimate. A card that it does not know gets the rates of a modest one."""
+    if device.type != "cuda":
+        return this_cpu(has_bf16(device))
+    memory = torch.cuda.get_device_properties(device).total_memory / GIB
+    return replace(known_card(device) or CARDS["rtx3090"], memory=memory)
+
+
+def what_is_free(device: torch.device) -> Device:
+    """The device without the memory that is in use, as by a run that stops to draw samples."""
+    if device.type != "cuda":
+        return described(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return replace(described(device), memory=(torch.cuda.mem_get_info(device)[0] + cached) / GIB)
 
 
 def keep_freed_memory() -> None:

@@ -1,69 +1,84 @@
 """Running a plain model fast: precision, marks, kernels and compilation, applied from outside."""
 
 import copy
-import os
-import platform
-import shutil
-import sysconfig
-import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-lazy from tqdm import tqdm
 
 from archspec import InputError
 from archspec.codegen.source import define, generate
+from archspec.estimate.timing import COMPILE_SECONDS
 from archspec.graph.checked import Spec
+from archspec.graph.footprint import Mode
 from archspec.graph.ir import Graph, Node
 from archspec.graph.passes import marks
 from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
-from archspec.spec.recipe import Kernels, Sample, Train
-from archspec_runtime.system.devices import has_bf16, keep_freed_memory, peak_flops
-lazy from archspec.nn.head_kernels import use_head_kernels
-lazy from archspec.nn.kernels import use_kernels
-
-# What compiling saves for each value that a block's ops write in one forward pass, in seconds.
-# The CPU's is measured on small transformers; the GPU's is an estimate from memory bandwidth.
-_SECONDS_SAVED = {"cpu": 2e-10, "cuda": 4e-12}
-_SECONDS_TO_COMPILE = 8.0  # for one kind of block, with a cold cache
+from archspec.spec.recipe import Sample, Train
+from archspec_runtime.system.compiling import can_compile, check_float8, compile_parts, has_triton
+from archspec_runtime.system.devices import has_bf16, keep_freed_memory, known_card
+from archspec_runtime.system.replay import Replayed
+from archspec_runtime.system.sparse_attention import attend_with, by_size
+lazy from archspec_runtime.system.kernels.heads import use_head_kernels
+lazy from archspec_runtime.system.kernels.sparse import sparse
 
 
 @dataclass(frozen=True)
 class Execution:
     device: torch.device
-    precision: Literal["fp32", "bf16"]
+    precision: Literal["fp32", "bf16", "fp8"]
     compiled: bool
-    kernels: Kernels = "torch"
+    kernels: Literal["torch", "triton"] = "torch"
 
     @classmethod
     def choose(
-        cls, graph: Graph, device: torch.device, recipe: Train | Sample, passes: int
+        cls,
+        graph: Graph,
+        device: torch.device,
+        recipe: Train | Sample,
+        seconds: Callable[[Execution], float] | None = None,
     ) -> Execution:
-        """Settle each "auto", for this many forward passes of one image; a backward pass is two."""
+        """Settle each "auto". `seconds` estimates the work in hand, which otherwise has no end."""
         precision, compile = recipe.precision, recipe.compile
         if recipe.kernels == "triton" and device.type != "cuda":
             raise InputError("`kernels: triton` needs a CUDA device\n  hint: set it to torch")
         if precision == "auto":
             precision = "bf16" if has_bf16(device) else "fp32"
-        if compile == "auto":
-            blocks = _worth_compiling(graph, device, is_training=isinstance(recipe, Train))
-            compile = can_compile(device) and _repays(blocks, device, passes)
-        elif compile and not can_compile(device):
+        if precision == "fp8":
+            check_float8(device, is_compiled=bool(compile))
+            compile = True
+        if compile is True and not can_compile(device):
             raise InputError(
                 "torch.compile needs a C++ compiler, Python's headers, and a CPU or a CUDA device\n"
                 "  hint: install g++ and python3-dev, or leave `compile` at auto"
             )
-        return cls(device, precision, compile, recipe.kernels)
+
+        def way(is_compiled: bool) -> Execution:
+            is_gain = recipe.kernels == "auto" and is_compiled and has_triton(device)
+            kernels: Any = "triton" if is_gain or recipe.kernels == "triton" else "torch"
+            return cls(device, precision, is_compiled, kernels)
+
+        chosen = way(bool(compile) and can_compile(device))
+        if compile == "auto" and chosen.compiled and seconds:
+            nodes = _worth_compiling(graph, device, is_training=isinstance(recipe, Train))
+            eager = way(is_compiled=False)
+            if seconds(eager) <= seconds(chosen) + COMPILE_SECONDS * (1 + _kinds(nodes)):
+                return eager
+        return chosen
+
+    def mode(self, is_training: bool) -> Mode:
+        """For the estimate."""
+        itemsize, is_gpu = 4 if self.precision == "fp32" else 2, self.device.type == "cuda"
+        return Mode(itemsize, self.compiled, is_training, is_gpu, self.kernels == "triton")
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision != "fp32")
 
     def eagerly(self) -> AbstractContextManager[Any]:
         """For a few passes in another mode, which would not repay compiling again."""
@@ -76,30 +91,22 @@ class Execution:
         model.to(self.device)
         for key, name, value in marks(graph) if is_as_built else ():
             setattr(model.get_submodule(key), name, value)
-        if self.kernels == "triton":
-            use_kernels(model)
-            if is_as_built:  # it would pass over a hook on a norm
-                use_head_kernels(model)
+        attend_with(model, sparse if self.kernels == "triton" else by_size)
+        if self.kernels == "triton" and is_as_built:  # it would pass over a hook on a norm
+            use_head_kernels(model)
         if self.device.type == "cpu":
             keep_freed_memory()
         if self.compiled:
-            tqdm.set_lock(threading.RLock())  # or the compiler's bars start a process for theirs
-            # All blocks of a class share one function, which has a variant for each kind of block.
-            config = torch._dynamo.config
             nodes = _worth_compiling(graph, self.device, model.training)
-            config.recompile_limit = max(config.recompile_limit, 8 * _kinds(nodes))
-            # A CPU's tanh from exp is much faster, and its error is far below bf16's.
-            options: dict[str, Any] = {"cpp.use_decompose_tanh": self.precision == "bf16"}
-            for module in (model.get_submodule(node.key) for node in nodes):
-                module.forward = torch.compile(module.forward, dynamic=False, options=options)
+            compile_parts(model, nodes, self.device, self.precision, self.kernels == "triton")
         if recompute:
             for module in (model.get_submodule(block.key) for block in graph.blocks):
                 module.forward = partial(checkpoint, module.forward, use_reentrant=False)
         return model
 
-    def for_inference(self, model: nn.Module, graph: Graph) -> nn.Module:
+    def for_inference(self, model: nn.Module, graph: Graph, is_replayed: bool = False) -> nn.Module:
         """A twin of `model` in eval mode, with the weights that autocast would cast cast once."""
-        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        dtype = torch.float32 if self.precision == "fp32" else torch.bfloat16
         weights: dict[int, Any] = {}
         for module in model.modules():
             kind = dtype if isinstance(module, nn.Linear | nn.Conv2d) else torch.float32
@@ -110,20 +117,16 @@ class Execution:
         for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
                 module.hold_weights()
-        return twin
+        return Replayed(twin, self.device) if is_replayed and is_as_built else twin
 
     @property
     def peak_flops(self) -> float | None:
-        return peak_flops(self.device) if self.precision == "bf16" else None
+        """The maker's rate, for a card that is known."""
+        card = known_card(self.device)
+        return card.peak_flops(self.mode(is_training=True).itemsize) if card else None
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}, {'compiled' if self.compiled else 'eager'}"
-
-
-def can_compile(device: torch.device) -> bool:
-    compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
-    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    return device.type in _SECONDS_SAVED and has_headers and shutil.which(compiler) is not None
 
 
 def _is_as_built(model: Any) -> bool:
@@ -158,8 +161,3 @@ def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> l
 def _written(node: Node) -> int:
     """The values that its ops write for one image."""
     return sum(values(kind) for inner, _ in node.primitives() for kind in inner.outputs.values())
-
-
-def _repays(blocks: list[Node], device: torch.device, passes: int) -> bool:
-    saved = passes * sum(map(_written, blocks)) * _SECONDS_SAVED[device.type]
-    return saved > _SECONDS_TO_COMPILE * (1 + _kinds(blocks))

@@ -1,10 +1,15 @@
 """The processes that work together, one for each device. A single process is a job of one."""
 
+import atexit
 import os
+import signal
+import socket
 import subprocess
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -13,15 +18,22 @@ import torch.distributed as dist
 from torch import Tensor
 
 from archspec import InputError
-from archspec.launch import place_in_job
+from archspec.launch import STOPPED, place_in_job
 from archspec.spec.diagnostics import Told, explained
 from archspec_runtime.system.devices import pick_device
 from archspec_runtime.system.progress import console
 from archspec_runtime.system.stopping import Stopped
+from archspec_runtime.system.watchdog import GRACE_SECONDS, Failure, Watchdog, connected, exit_now
 
 # Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
 # drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.
 _PATIENCE = timedelta(days=30)
+_SECONDS_TO_JOIN = 300  # nodes that read Python's files from a cold disk start minutes apart
+_SHOW_ALL_GPUS = "give srun --gpus-per-node in place of --gpus-per-task, or add --gpu-bind=none"
+
+
+class JobError(InputError):
+    """An error that all ranks raise together, on the rank that reports it."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,9 @@ class Ranks:
     size: int = 1
     group: Any = None  # on gloo
     around_tasks: Callable[[], AbstractContextManager[None]] = nullcontext
+    outlives_errors: bool = False  # the job goes on after one, so a failed rank waits for the rest
+    is_gpu_isolated: bool = False  # this rank cannot see the GPUs of the others on its node
+    watchdog: Watchdog | None = None
 
     @property
     def is_first(self) -> bool:
@@ -59,20 +74,48 @@ class Ranks:
 
     def error(self, message: str) -> InputError:
         """For every rank to raise, and the first to report."""
-        return (InputError if self.is_first else Told)(message)
+        return (JobError if self.is_first else Told)(message)
+
+    def is_shared(self, error: BaseException) -> bool:
+        """Whether all ranks have it, and so are still in step."""
+        return self.size == 1 or isinstance(error, JobError | Told)
+
+    def reports(self, error: Exception) -> bool:
+        """Whether it is for this rank to record, and no mere result of another's failure."""
+        if self.is_shared(error):
+            return self.is_first
+        return not (self.watchdog and self.watchdog.cause(error))
 
     def agree(self, error: Exception | None) -> None:
         """If any rank has an error or has stopped, all do. A fault of ours keeps its traceback."""
-        if self.size == 1 and error:
-            raise error
+        if self.size == 1:
+            if error:
+                raise error
+            return
+        count = torch.tensor(int(error is not None))
+        counting = dist.all_reduce(count, group=self.group, async_op=True)
+        if error and not isinstance(error, Stopped) and not self.outlives_errors:
+            deadline = time.monotonic() + GRACE_SECONDS
+            while not counting.is_completed():
+                if time.monotonic() > deadline:  # the others may have hours of their task left
+                    raise error
+                time.sleep(0.005)
+        counting.wait()
+        if not count:
+            return
         report = (isinstance(error, Stopped), explained(error) or repr(error)) if error else None
         reports = list(filter(None, self.gathered(report)))
         if any(is_stop for is_stop, _ in reports):
             raise Stopped
         if error and not isinstance(error, InputError | OSError):
             raise error
-        if reports:
-            raise self.error(reports[0][1])
+        raise self.error(reports[0][1])
+
+    def check_gpus_connect(self) -> None:
+        """Before NCCL's first use, which fails between GPUs that are hidden from each other."""
+        if self.any(self.is_gpu_isolated):
+            problem = "each task sees only one GPU, so NCCL cannot reach the others on its node"
+            raise self.error(f"{problem}\n  hint: {_SHOW_ALL_GPUS}")
 
     def each[T](self, task: Callable[[], T]) -> T:
         """Run `task` on every rank. If it fails on one, it fails on all."""
@@ -101,27 +144,66 @@ class Ranks:
 @contextmanager
 def joined(device: str = "auto") -> Iterator[Ranks]:
     """Join the job that `--devices`, torchrun or srun started, if there is one."""
-    chosen, place = pick_device(device), place_in_job()
-    if not place:
+    if not (place := place_in_job()):
+        chosen = pick_device(device)
         if chosen.index is not None:
             torch.cuda.set_device(chosen)
         yield Ranks(chosen)
         return
     rank, size, local = place
-    chosen = _own_device(chosen, local)
     is_ours, console.quiet = not dist.is_initialized(), rank > 0
-    if is_ours:
-        _find_first_rank()
-        backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
-        dist.init_process_group(backend, rank=rank, world_size=size)
+    atexit.unregister(exit_now)  # a script may try again after a failure
+    with _in_time_to_join():
+        if is_ours:
+            _find_first_rank()
+            has_gpus = device != "cpu" and torch.cuda.is_available()
+            backend = "cpu:gloo,cuda:nccl" if has_gpus else "gloo"
+            dist.init_process_group(backend, rank=rank, world_size=size)
+        group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        ranks = Ranks(torch.device("cpu"), rank, size, group)
+        peers = connected(rank, size, lambda value: ranks.gathered(value)[0])
+    watchdog = Watchdog(rank, peers, is_first_on_node=local == 0)
     try:
-        yield Ranks(chosen, rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
-    except RuntimeError, MemoryError:
-        is_ours = False  # this rank is alone in failing, and leaving in good order would wait
-        raise
+        chosen = ranks.each(lambda: _own_device(pick_device(device), local))
+        is_isolated = chosen.index not in (None, local)
+        yield replace(ranks, device=chosen, is_gpu_isolated=is_isolated, watchdog=watchdog)
+    except BaseException as error:
+        if ranks.is_shared(error):
+            raise
+        cause = watchdog.cause(error)
+        watchdog.report(failure := cause or _failure(rank, error))
+        if cause or not isinstance(error, Stopped):
+            is_ours = False  # leaving in good order would wait for the others
+            atexit.register(exit_now, failure.status)
+        if not cause:
+            raise
+        if cause.status == STOPPED:
+            raise Stopped from None
+        raise (InputError if watchdog.tells(cause) else Told)(cause.message) from None
     finally:
         if is_ours:
             dist.destroy_process_group()
+        watchdog.leave()
+
+
+@contextmanager
+def _in_time_to_join() -> Iterator[None]:
+    """A rank that fails before it joins can tell no one."""
+    message = f"not all ranks have joined in {_SECONDS_TO_JOIN} s: see the logs of the other nodes"
+    timer = threading.Timer(_SECONDS_TO_JOIN, exit_now, (1, message))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _failure(rank: int, error: BaseException) -> Failure:
+    text = explained(error) if isinstance(error, InputError | OSError) else repr(error)
+    code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        code = error.code or 1
+    return Failure(rank, f"rank {rank}, on {socket.gethostname()}, failed: {text}", code)
 
 
 def _own_device(device: torch.device, local: int) -> torch.device:
@@ -129,11 +211,12 @@ def _own_device(device: torch.device, local: int) -> torch.device:
         raise InputError(f"several ranks cannot share {device}\n  hint: use --device cuda or cpu")
     if device.type == "cpu":
         return device
-    count = torch.cuda.device_count()
-    if count == 1 and "LOCAL_RANK" not in os.environ:  # srun shows each task its own GPU only
+    count, is_srun = torch.cuda.device_count(), "LOCAL_RANK" not in os.environ
+    if count == 1 and is_srun:  # it may show each task its own GPU only
         local = 0
     if local >= count:
-        raise InputError(f"rank {local} of this node has no GPU: there are {count}")
+        hint = f"\n  hint: {_SHOW_ALL_GPUS}" if is_srun else ""
+        raise InputError(f"rank {local} of this node has no GPU: there are {count}{hint}")
     torch.cuda.set_device(local)
     return torch.device("cuda", local)
 

@@ -7,6 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from archspec.spec.recipe import Kernels
+from archspec_runtime.system.compiling import has_triton
+lazy from archspec_runtime.system.kernels.noise import fill_normal
+
 
 class Stream(IntEnum):
     """What numbers are drawn for. Stored runs resume on these values."""
@@ -43,9 +47,16 @@ def uniforms(seed: int, stream: Stream, positions: range, count: int) -> Tensor:
     return torch.tensor(uniform(bits.reshape(len(positions), 4 * each)[:, :count]))
 
 
-def gaussian(seeds: list[int], shape: tuple[int, ...], device: torch.device) -> Tensor:
+def gaussian(
+    seeds: list[int], shape: tuple[int, ...], device: torch.device, kernels: Kernels = "auto"
+) -> Tensor:
     """A standard normal array for each seed."""
-    noise, generator = torch.empty(len(seeds), *shape, device=device), torch.Generator(device)
+    noise = torch.empty(len(seeds), *shape, device=device)
+    if kernels != "torch" and has_triton(device):
+        sent = torch.tensor(seeds, dtype=torch.uint64).view(torch.int64).pin_memory()
+        fill_normal(noise, sent.to(device, non_blocking=True))
+        return noise
+    generator = torch.Generator(device)
     for array, seed in zip(noise, seeds, strict=True):
         array.normal_(generator=generator.manual_seed(seed))
     return noise

@@ -44,7 +44,9 @@ class Evaluation:
         return self._is_previewed(step) or self._is_scored(step)
 
     def catch_up(self, stop: StopRequest) -> None:
-        ranks = self.scores.ranks = replace(self.ranks, around_tasks=stop.at_once)
+        ranks = self.scores.ranks = replace(
+            self.ranks, around_tasks=stop.at_once, outlives_errors=True
+        )
         for step, path in sorted(self.waiting.items()):
             if self._is_previewed(step):
                 _attempt(f"sample step {step}", partial(ranks.first, partial(self._preview, path)))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from archspec import InputError
+from archspec.estimate.training import training_flops
 from archspec.launch import cores, ranks_on_node
 from archspec_runtime.data.batches import Examples, Unreadable
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.checkpoints import checkpoint_path
+from archspec_runtime.store.record import amend_start
 from archspec_runtime.system.progress import progress
 from archspec_runtime.system.stopping import Stopped, StopRequest
 from archspec_runtime.training.evaluation import Evaluation
@@ -44,6 +46,7 @@ class Loop:
                 batch = self._next(batches, stop.is_due())
                 self.meter.count("data_wait", time.monotonic() - started)
                 self._advance(batch, stop)
+                del batch  # or two would be on the device while the next is made
                 is_validated = recipe.val_every > 0 and self._is_due(recipe.val_every)
                 if is_logged := is_validated or self._is_due(recipe.log_every):
                     self.meter.progress()  # which waits for the device, and so belongs to the step
@@ -54,7 +57,7 @@ class Loop:
                 update(trainer.step, self.status)
 
     def _advance(self, batch: Batch, stop: StopRequest) -> None:
-        is_saved = self.saved_step == self.trainer.step
+        is_saved, layout = self.saved_step == self.trainer.step, self.trainer.layout
         try:
             self.meter.add(self.trainer.advance(batch))
         except Exception:
@@ -62,6 +65,8 @@ class Loop:
             if stop.signal is None or not is_saved:
                 raise
             raise Stopped from None
+        if self.trainer.layout != layout and self.ranks.is_first:
+            amend_start(self.run.folder, vars(self.trainer.layout))
 
     def _checkpoint(self, stop: StopRequest) -> None:
         """Grids and scores are made from a checkpoint, so each brings one about."""
@@ -69,6 +74,7 @@ class Loop:
         if evaluation.is_due(step):
             evaluation.waiting[step] = checkpoint_path(self.run.folder, step)
             self._save(wait=True)
+            self.trainer.optimizer.zero_grad()  # for their memory
             evaluation.catch_up(stop)
         elif self._is_due(self.recipe.checkpoint_every):
             self._save(wait=False)
@@ -104,8 +110,8 @@ class Loop:
             return self._end(error)
         row = self.meter.row(self.recipe.batch_size)
         row["lr"] = self.trainer.schedule.lr(self.trainer.step)
-        if peak := self.trainer.execution.peak_flops:  # a backward pass costs two forward ones
-            flops = 6 * self.run.spec.graph.cost.macs * row["images_per_second"]
+        if peak := self.trainer.execution.peak_flops:
+            flops = training_flops(self.run.spec) * row["images_per_second"]
             row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
         self.ranks.first(lambda: self.log.write(row | validated))
         self.status = f"loss {row['loss']:.4f}  {row['images_per_second']:,.0f} images/s"

@@ -9,7 +9,9 @@ from archspec import InputError, Spec
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.diffusion.registry import process_of
-from archspec_runtime.training.terms import Term, loss_term
+from archspec_runtime.system.compiling import compiled
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.training.terms import Term, is_pointwise, loss_term
 
 
 class Objective:
@@ -24,21 +26,34 @@ class Objective:
         self.process = process_of(spec)
         self.weights = torch.tensor([loss.weight for loss in self.losses.values()], device=device)
         self.terms = {name: _term(name, spec, device) for name in self.losses}
+        self.on_image = dict.fromkeys(self.losses, self._on_image)
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each term for each image, unweighted, as (terms, images)."""
-        process, t, rows = self.process, batch.t, []
-        z, divisor = noised(batch.x, batch.noise, t), process.divisor(t)
-        outputs, targets = process.predict(model, z, batch, self.outputs, self.images)
+        z = noised(batch.x, batch.noise, batch.t)
+        outputs, targets = self.process.predict(model, z, batch, self.outputs, self.images)
+        rows = []
         for name, loss in self.losses.items():
             output, term = outputs[loss.output], self.terms[name]
             if loss.reads == "image":
-                aimed = replace(batch, target=targets[loss.output], divisor=divisor)
-                values = term(process.clean(output, z, t), aimed)
-                rows.append(process.reduce(values.float().reshape(len(z), -1)))
+                rows.append(self.on_image[name](term, output, targets[loss.output], z, batch))
             else:
                 rows.append(term(output, batch).float().reshape(len(z), -1).mean(1))
         return torch.stack(rows)
+
+    def compile(self, execution: Execution) -> None:
+        """A term that goes pixel by pixel then takes a GPU one pass in each direction."""
+        if execution.compiled and execution.device.type == "cuda":
+            fast = compiled(self._on_image, execution.device, execution.precision)
+            self.on_image |= {name: fast for name in self.losses if is_pointwise(self.losses[name])}
+
+    def _on_image(
+        self, term: Term, output: Tensor, target: Tensor, z: Tensor, batch: Batch
+    ) -> Tensor:
+        process = self.process
+        aimed = replace(batch, target=target, divisor=process.divisor(batch.t))
+        values = term(process.clean(output, z, batch.t), aimed)
+        return process.reduce(values.float().reshape(len(z), -1))
 
     def total(self, terms: Tensor) -> Tensor:
         """Each image's loss."""

@@ -10,6 +10,7 @@ from torch.optim.adamw import adamw
 from archspec import Spec
 from archspec.graph.ties import stored_keys
 from archspec_runtime.store.weights_file import Weights
+from archspec_runtime.training.parallel import placed_like, whole
 
 _STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer",)}
 
@@ -27,16 +28,14 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.parts: dict[str, AdamW | torch.optim.Muon] = {"adamw": AdamW(groups, recipe.betas)}
-        if matrices:  # with updates as large as AdamW's, so that one rate serves both
-            self.parts["muon"] = torch.optim.Muon(
-                matrices.values(), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
-            )
+        self.parts: dict[str, AdamW | Muon] = {"adamw": AdamW(groups, recipe.betas)}
+        if matrices:
+            self.parts["muon"] = Muon(list(matrices.values()), recipe.weight_decay)
 
     def zero_grad(self) -> None:
         """Not the model's own: after a validation, FSDP shows it copies of the weights."""
-        for part in self.parts.values():
-            part.zero_grad()
+        for param in self.params.values():
+            param.grad = None
 
     def step(self, lr: float) -> None:
         for part in self.parts.values():
@@ -66,11 +65,6 @@ class AdamW:
         self.param_groups, self.betas = param_groups, betas
         self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
-    def zero_grad(self) -> None:
-        for group in self.param_groups:
-            for param in group["params"]:
-                param.grad = None
-
     @torch.no_grad()
     def step(self) -> None:
         for group in self.param_groups:
@@ -98,6 +92,40 @@ class AdamW:
             state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(param), torch.zeros_like(param)
             state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
         return state
+
+
+class Muon:
+    """torch's update, at its defaults. On shards, its own class communicates for each product."""
+
+    momentum, dtype = 0.95, torch.bfloat16
+
+    def __init__(self, matrices: list[Tensor], weight_decay: float) -> None:
+        self.param_groups: list[dict[str, Any]] = [{"params": matrices}]
+        self.weight_decay = weight_decay
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        [group] = self.param_groups
+        for param in (p for p in group["params"] if p.grad is not None):
+            if not (state := self.state[param]):
+                state["momentum_buffer"] = torch.zeros_like(param)
+            average = state["momentum_buffer"].lerp_(param.grad, 1 - self.momentum)
+            update = _orthogonalised(whole(param.grad.lerp(average, self.momentum).to(self.dtype)))
+            scale = 0.2 * max(param.shape) ** 0.5  # as large as AdamW's, so one rate serves both
+            param.mul_(1 - group["lr"] * self.weight_decay)
+            param.add_(placed_like(update, param), alpha=-group["lr"] * scale)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps X <- aX + (bG + cG^2)X, where G = XX^T is the smaller square."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.T if is_tall else matrix
+    x = x / x.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if is_tall else x
 
 
 def _as_stored[T](weights: dict[str, T], spec: Spec) -> dict[str, T]:

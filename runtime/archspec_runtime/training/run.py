@@ -110,7 +110,6 @@ class Run:
             "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
             "system": platform.platform(),
             "hardware": _hardware(device),
-            "ranks": trainer.ranks.size,
             "threads": torch.get_num_threads(),
             **_choices(trainer),
             "kernels": {
@@ -174,7 +173,12 @@ class Run:
 def _choices(trainer: Trainer) -> dict[str, Any]:
     execution = trainer.execution
     kind, precision, compiled = execution.device.type, execution.precision, execution.compiled
-    return {"device": kind, "precision": precision, "compiled": compiled}
+    devices = {
+        "device": kind,
+        "ranks": trainer.ranks.size,
+        "memory": trainer.estimate.device.memory,
+    }
+    return {**devices, "precision": precision, "compiled": compiled, **vars(trainer.layout)}
 
 
 def _hardware(device: torch.device) -> str:

@@ -4,11 +4,15 @@ import importlib
 import os
 import time
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from archspec import InputError, Spec
+from archspec import Spec
 from archspec.api import SpecLike, load
+from archspec.estimate.devices import GIB
+from archspec.estimate.training import Layout, Step
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.summary import brief
@@ -17,15 +21,16 @@ from archspec_runtime.store.identity import Inputs
 from archspec_runtime.store.record import last_start
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import WeightsFile, check_path
+from archspec_runtime.system.compiling import can_compile
 from archspec_runtime.system.devices import explaining_memory
-from archspec_runtime.system.execution import Execution, can_compile
+from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped, stop_requests
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.finding import in_default_folder, in_folder, readings
 from archspec_runtime.training.loop import Loop
-from archspec_runtime.training.memory import check_memory, remedies
+from archspec_runtime.training.memory import checked_layout, estimated, run_seconds
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
@@ -70,8 +75,9 @@ def _run(spec: Spec, out: str | os.PathLike[str] | None, is_its_own: bool) -> Ru
 def carry_out(run: Run, ranks: Ranks, started: float) -> None:
     """`train.max_minutes` counts from `started`, on the monotonic clock."""
     check_path(run.folder)
-    with explaining_memory(remedies(run.spec)), ExitStack() as held:
-        schedule = ranks.each(lambda: _schedule(run, ranks))
+    hint = "use a smaller batch or model, or more devices with --set train.parallel=fsdp"
+    with explaining_memory(hint), ExitStack() as held:
+        schedule = ranks.each(lambda: _schedule(run))
         checkpoint, loop = _resumed_from(run, ranks, held), None
         evaluation = Evaluation(run, schedule, ranks)
         if checkpoint and checkpoint.step >= schedule.steps:
@@ -116,10 +122,12 @@ def _prepared(
         evaluation.scores.check()
     ranks.each(lambda: Examples(run.dataset, spec).try_some(ranks.device))
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
+    step = estimated(spec, execution, ranks.size)
+    layout = ranks.first(lambda: _layout(step, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
     model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))
-    trainer = Trainer(model, objective, schedule, execution, ranks)
+    trainer = Trainer(model, objective, schedule, execution, ranks, layout)
     if checkpoint:
         ranks.each(lambda: trainer.restore(checkpoint))
     else:
@@ -129,11 +137,8 @@ def _prepared(
     return Loop(run, trainer, validation, meter, evaluation)
 
 
-def _schedule(run: Run, ranks: Ranks) -> Schedule:
+def _schedule(run: Run) -> Schedule:
     recipe = run.spec.train
-    if recipe.batch_size < ranks.size * recipe.accumulation:
-        parts = f"{recipe.accumulation} part(s) on each of {ranks.size} devices"
-        raise InputError(f"cannot cut a batch of {recipe.batch_size} into {parts}")
     if recipe.tensorboard:
         importlib.import_module("tensorboard")
     return Schedule.of(recipe, len(run.dataset))
@@ -143,8 +148,11 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     spec, size = run.spec, trainer.ranks.size
     trained, params = sum(p.numel() for p in trainer.params.values()), spec.graph.cost.params
     share = f" ({trained:,} trained)" if trained < params else ""
-    devices = f", {spec.train.parallel} on {size} ranks" if size > 1 else ""
+    devices = f", {trainer.layout.parallel} on {size} ranks" if size > 1 else ""
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
+    if (layout := trainer.layout) != Layout(parallel=layout.parallel):
+        peak, memory = trainer.estimate.peak_bytes(layout) / GIB, trainer.estimate.device.memory
+        say(f"  each step in {layout}: about {peak:,.1f} of a device's {memory:,.0f} GiB")
     say(brief(str(spec.train.data), run.dataset, [o.column for o in spec.graph.origins.values()]))
     images = run.dataset.images
     if not images.needs_decoding and (own := images.size(0))[0] < spec.image.height:
@@ -166,7 +174,14 @@ def _execution(
         stays = recipe.compile == "auto" and before["compiled"] and can_compile(device)
         kept = {"precision": before["precision"], "compile": stays or recipe.compile}
         recipe = recipe.model_copy(update=kept)
-    passes = 3 * schedule.steps * recipe.batch_size // ranks.size
-    execution = Execution.choose(spec.graph, device, recipe, passes)
-    check_memory(spec, execution, ranks)
-    return execution
+    seconds = partial(run_seconds, spec, ranks.size, schedule.steps)
+    return Execution.choose(spec.graph, device, recipe, seconds)
+
+
+def _layout(step: Step, checkpoint: WeightsFile | None) -> Layout:
+    """On like devices a resumed run keeps its parts, which may be more than the estimate's."""
+    layout, before = checked_layout(step), checkpoint.header.progress if checkpoint else {}
+    is_alike = (before.get("ranks"), before.get("memory")) == (step.devices, step.device.memory)
+    if is_alike and step.spec.train.accumulation == "auto":
+        return replace(layout, accumulation=max(layout.accumulation, before["accumulation"]))
+    return layout

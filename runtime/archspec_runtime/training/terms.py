@@ -27,6 +27,10 @@ def loss_term(loss: Loss, spec: Spec, device: torch.device) -> Term:
     raise InputError(f"no function is registered with `loss_term` for the kind `{loss.name}`")
 
 
+def is_pointwise(loss: Loss) -> bool:
+    return type(loss) in (Mse, PseudoHuber)
+
+
 @loss_term.register
 def _mse(loss: Mse, spec: Spec, device: torch.device) -> Term:
     return lambda x, batch: batch.error(x).square()

@@ -1,18 +1,27 @@
 """A model with its optimiser and averages, and the step that updates them."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from archspec import Spec
+from archspec.estimate.training import Layout, even_parts
+from archspec.plugins import is_plugin
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.schedule import Schedule, ema_decay
 from archspec_runtime.store.weights_file import Weights, WeightsFile
+from archspec_runtime.system.devices import explaining_memory, is_out_of_memory
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
+from archspec_runtime.system.replay import Replays
 from archspec_runtime.system.seeds import Stream, word
+from archspec_runtime.training.memory import estimated, remedies
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
@@ -30,12 +39,20 @@ class Trainer:
         schedule: Schedule,
         execution: Execution,
         ranks: Ranks,
+        layout: Layout | None = None,
     ) -> None:
         self.spec: Spec = objective.spec
         self.recipe, self.objective, self.schedule = self.spec.train, objective, schedule
         self.execution, self.ranks, self.step = execution, ranks, 0
-        self.model = execution.prepare(model, self.spec.graph, self.recipe.activation_checkpointing)
-        self.caller = distributed(self.model, self.spec, ranks)
+        self.estimate = estimated(self.spec, execution, ranks.size)
+        self.layout = layout or self.estimate.layout()
+        settled = replace(self.spec, train=self.recipe.model_copy(update=vars(self.layout)))
+        self.model = execution.prepare(model, self.spec.graph, self.layout.activation_checkpointing)
+        objective.compile(execution)
+        self.caller = distributed(self.model, settled, ranks, execution.precision)
+        self._is_exchanging = False
+        if isinstance(self.caller, nn.parallel.DistributedDataParallel):
+            self.caller.register_forward_hook(self._note_exchange, always_call=True)
         self.weights: Weights = self.model.state_dict(keep_vars=True)
         self.buffers = [key for key, _ in self.model.named_buffers() if key in self.weights]
         self.frozen = {k: self.weights[k].clone() for k in self.buffers if is_frozen(k, self.spec)}
@@ -46,6 +63,10 @@ class Trainer:
             decay: {key: param.detach().clone() for key, param in self.params.items()}
             for decay in self.recipe.ema
         }
+        has_plugin = any(map(is_plugin, objective.terms.values()))
+        is_replayed = self.estimate.is_replayed(self.layout) and not has_plugin
+        self.replays = Replays(execution.device) if is_replayed else None
+        self._recorded_gradients: dict[str, Tensor | None] = {}
 
     def spans(self) -> Iterator[range]:
         """The positions of this rank's examples, for each of the remaining steps."""
@@ -55,24 +76,77 @@ class Trainer:
 
     def advance(self, batch: Batch) -> dict[str, Tensor]:
         """Take one step. Gives figures which, summed over the ranks, are those of the step."""
-        self.step += 1
+        self.step, self._is_exchanging = self.step + 1, False
+        with explaining_memory(lambda: remedies(self.estimate, self.layout)):
+            while (terms := self._gradients(batch)) is None:
+                self._take_smaller_parts()
+            return self._figures(terms, batch.t) | {"grad_norm": self._update() / self.ranks.size}
+
+    def _gradients(self, batch: Batch) -> Tensor | None:
+        """Gives the loss terms, or None if memory ran out and the step can be tried again."""
         place = self.step * _MAX_RANKS + self.ranks.rank
         torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
+        try:
+            if not self.replays:
+                return self._passes(**vars(batch))
+            terms = self.replays.run(self._recorded_passes, **vars(replace(batch, host={})))
+            for key, gradient in self._recorded_gradients.items():
+                self.params[key].grad = gradient
+            return terms
+        except (MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error) and self._can_retry():
+                return None
+            raise
+
+    def _recorded_passes(self, **batch: Any) -> Tensor:
+        """A replay writes into the gradients that its recording made, whoever has let them go."""
+        terms = self._passes(**batch)
+        self._recorded_gradients = {key: param.grad for key, param in self.params.items()}
+        return terms
+
+    def _passes(self, **batch: Any) -> Tensor:
+        """Forward and backward."""
         self.optimizer.zero_grad()
-        parts = []
-        for number, part in enumerate(batch.parts(self.recipe.accumulation), 1):
-            with accumulating(self.caller, is_last=number == self.recipe.accumulation):
-                with self.execution.autocast():
-                    terms = self.objective(self.caller, part)
-                loss = self.objective.total(terms).sum() / self.recipe.batch_size
-                (loss * self.ranks.size).backward()
+        parts, count = [], self.layout.accumulation
+        for number, part in enumerate(Batch(**batch).parts(count), 1):
+            try:
+                with accumulating(self.caller, is_last=number == count):
+                    with self.execution.autocast():
+                        terms = self.objective(self.caller, part)
+                    loss = self.objective.total(terms).sum() / self.recipe.batch_size
+                    (loss * self.ranks.size).backward()
+            finally:
+                self._hold_frozen()
             parts.append(terms.detach())
-            self._hold_frozen()
-        figures = self._figures(torch.cat(parts, dim=1), batch.t)
-        return figures | {"grad_norm": self._update() / self.ranks.size}
+        return torch.cat(parts, dim=1)
+
+    def _note_exchange(self, ddp: Any, inputs: object, outputs: object) -> None:
+        """DDP is bound to exchange gradients from the end of the last part's forward pass."""
+        if outputs is None:  # it failed, after sending this step's buffers
+            ddp.require_forward_param_sync = False
+        else:
+            self._is_exchanging = ddp.require_backward_grad_sync and torch.is_grad_enabled()
+
+    def _can_retry(self) -> bool:
+        """Not where other ranks wait in an exchange, as under FSDP they do in every part."""
+        is_alone = self.ranks.size == 1 or (
+            self.layout.parallel == "ddp" and not self._is_exchanging
+        )
+        is_free = self.recipe.accumulation == "auto"
+        return is_alone and is_free and self.layout.accumulation < self.estimate.most_parts
+
+    def _take_smaller_parts(self) -> None:
+        parts = even_parts(self.estimate.share, 2 * self.layout.accumulation)
+        self.layout = replace(self.layout, accumulation=min(parts, self.estimate.most_parts))
+        self.replays, self._recorded_gradients = None, {}
+        say(f"Memory ran out at step {self.step}, which is taken again in {self.layout}.")
+        gc.collect()  # a traceback may still hold the activations
+        if self.execution.compiled:  # or the sizes that failed would count towards its limit
+            torch.compiler.reset()
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
+        self.optimizer.zero_grad()  # for their memory
         self.model.eval()
         with self.execution.autocast(), self.execution.eagerly():
             yield

@@ -49,11 +49,11 @@ class Validation:
     @torch.no_grad()
     def loss(self, trainer: Trainer) -> float:
         """Of the trained weights, not of an average. Each rank makes the same number of passes."""
-        ranks, recipe = trainer.ranks, trainer.recipe
+        ranks, step, layout = trainer.ranks, trainer.estimate, trainer.layout
         count = max(self.count, ranks.size)
-        passes = min(
-            math.ceil(count * recipe.accumulation / recipe.batch_size), count // ranks.size
-        )
+        own = math.ceil(count / ranks.size)
+        most = min(step.share / layout.accumulation, step.validation_images(layout, own))
+        passes = min(max(ranks.gathered(math.ceil(count / ranks.size / most))), count // ranks.size)
         spans = [range(count * i // passes, count * (i + 1) // passes) for i in range(passes)]
         batches = ranks.each(
             lambda: list(self.examples.batches(map(ranks.share, spans), ranks.device))
@@ -75,9 +75,9 @@ def common_loss(model: nn.Module, spec: Spec, training: Dataset, device: torch.d
         own.dataset, spec, own.recipe.model_copy(update=times | {"process": "flow"})
     )
     scale = spec.train.noise_scale / max(1, min(spec.image.shape[1:]) / 256)
-    execution = Execution.choose(
-        spec.graph, device, spec.train.model_copy(update={"compile": False}), 0
-    )
+    precision = "auto" if spec.train.precision == "fp8" else spec.train.precision
+    eager = spec.train.model_copy(update={"compile": False, "precision": precision})
+    execution = Execution.choose(spec.graph, device, eager)
     model, count, total = model.to(device), spec.train.val_images or _MOST_IMAGES, 0.0
     spans = (range(part[0], part[-1] + 1) for part in batched(range(count), 16, strict=False))
     for batch in examples.batches(spans, device):

@@ -10,27 +10,23 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
-from torch import Tensor, nn
+from torch import Tensor
 from triton.language import constexpr, tensor
 
-from archspec.nn.attention import SparseHeads
+from archspec_runtime.system.kernels.launching import has_tangent
+from archspec_runtime.system.sparse_attention import after_prefix, by_size
 
 _TILE = 4096  # values in a program's (queries, keys, channels) tile
 _KEYS = 16  # at a time
 
 
-def use_kernels(model: nn.Module) -> None:
-    for layer in model.modules():
-        if isinstance(layer, SparseHeads):
-            layer.attend = sparse
-
-
 def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """No gradient flows back from the logits, which only rank the keys."""
+    if has_tangent(q):
+        return by_size(q, k, v, keys)
     if prefix := k.shape[2] - q.shape[2]:
         # The kernels take a query for each token, so the prefix gets idle ones.
-        shared = torch.arange(prefix, device=keys.device).expand(*keys.shape[:-1], -1)
-        keys = F.pad(torch.cat([shared, keys + prefix], dim=-1), (0, 0, prefix, 0))
+        keys = F.pad(after_prefix(keys, prefix), (0, 0, prefix, 0))
         mixed, logits = sparse(F.pad(q, (0, 0, prefix, 0)), k, v, keys)
         return mixed[:, :, prefix:], logits[:, :, prefix:, prefix:]
     q, k, v = (x.contiguous() for x in (q, k, v))
