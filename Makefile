@@ -1,7 +1,7 @@
 PYTHON ?= python3.15
 BIN := .venv/bin
 
-.PHONY: demo test test-slow gpu-check lint generated
+.PHONY: demo test test-slow test-long gpu-check lint generated
 
 demo: .venv/installed
 	$(BIN)/archspec compile
@@ -12,12 +12,16 @@ test: .venv/installed
 
 # These train on Debian's dataset-fashion-mnist, and download a small DINOv2 and a small T5.
 test-slow: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'slow and not long'
 
-# Each CUDA path against the CPU's result, then the GPU's ratios.
+# Each further family learns. Run it after a change to a family, to a layer or to the step.
+test-long: .venv/installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m long
+
+# Each CUDA path against the CPU's result, then the GPU's ratios, which a failure does not hold up.
 gpu-check: .venv/installed
-	$(BIN)/pytest -q -n 4 -m gpu
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m gpu; status=$$?; \
+		$(BIN)/python -m benchmarks.gpu && exit $$status
 
 lint: .venv/installed
 	$(BIN)/ruff check

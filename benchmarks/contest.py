@@ -58,7 +58,7 @@ class Contest:
 
     def run(self, sampled: int = 2) -> None:
         """Sampling is timed at the first `sampled` of two batch sizes: the full one, and 1."""
-        spec, execution = self._setting()
+        spec, execution = self.setting()
         print(f"{self.name}: {execution}, {torch.get_num_threads()} threads", flush=True)
         batch = random_batch(spec, execution.device)
         sides = {"peer": self.peer(spec, execution), "archspec": Ours(spec, execution)}
@@ -81,7 +81,7 @@ class Contest:
         report(f"{self.name}, peak memory of training", peaks, "MiB", 2**-20)
 
     def _peak_bytes(self, side: Callable[[Spec, Execution], Any]) -> int:
-        spec, execution = self._setting()
+        spec, execution = self.setting()
         step, batch = side(spec, execution).step, random_batch(spec, execution.device)
         for _ in range(4):
             step(batch)
@@ -90,7 +90,7 @@ class Contest:
         status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
-    def _setting(self) -> tuple[Spec, Execution]:
+    def setting(self) -> tuple[Spec, Execution]:
         train = {"batch_size": self.batch_size, "ema": [0.9999, 0.9996]}
         sample = {"solver": "heun", "steps": SOLVER_STEPS, "cfg": 2.9}
         spec = archspec.load(self.spec, **self.params, train=train, sample=sample)

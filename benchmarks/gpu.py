@@ -1,4 +1,4 @@
-"""The ratios that `make gpu-check` prints: JiT-B/16's step and memory, and sparse attention.
+"""The ratios that `make gpu-check` prints: JiT-B/16's step, sampling and memory; sparse attention.
 
 python -m benchmarks.gpu
 """
@@ -7,5 +7,5 @@ from benchmarks import jit, sparse
 
 if __name__ == "__main__":
     sparse.run()
-    jit.B16.run(sampled=0)
+    jit.B16.run()
     jit.B16.weigh()

@@ -57,8 +57,11 @@ def optimizers(folder: Path) -> None:
 
 
 def precision(folder: Path) -> None:
-    for name in ("fp32", "bf16"):
-        losses = [loss(folder, precision=name, seed=seed, steps=800) for seed in range(3)]
+    """The plain model in float32, against all that the runtime does to it."""
+    ways = {"fp32": False, "bf16": True} | ({"fp8": True} if pick_device().type == "cuda" else {})
+    for name, compile in ways.items():
+        recipe = {"precision": name, "compile": compile, "steps": 800}
+        losses = [loss(folder, **recipe, seed=seed) for seed in range(3)]
         print(f"{name}: {mean(losses):.5f} ± {stdev(losses):.5f}")
 
 

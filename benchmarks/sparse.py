@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from archspec.nn import ChildKeys
-from archspec.nn.attention import sparse
-from archspec_runtime.system.devices import pick_device
+from archspec_runtime.system.devices import keep_freed_memory, pick_device
+from archspec_runtime.system.sparse_attention import by_size
 from benchmarks.timing import interleaved, report
-lazy from archspec.nn import kernels
+lazy from archspec_runtime.system.kernels import sparse as kernels
 
 HEADS, WIDTH = 12, 16  # of pixsgr_b16
 
@@ -26,10 +26,11 @@ def both_ways(attend: Callable[..., Sequence[Tensor]], qkv: Tensor, keys: Tensor
 
 def run() -> None:
     device = pick_device()
-    ways = {"dense": lambda q, k, v, _: [F.scaled_dot_product_attention(q, k, v)], "torch": sparse}
+    keep_freed_memory()  # as in any run
+    ways = {"dense": lambda q, k, v, _: [F.scaled_dot_product_attention(q, k, v)], "torch": by_size}
     if device.type == "cuda":
         ways["triton"] = kernels.sparse
-    for side in (16, 32):  # of the coarse grid
+    for side in (8, 16, 32):  # of the coarse grid
         batch = (2**15 if device.type == "cuda" else 2**10) // side**2 // 2 or 1
         scores = torch.randn(batch, HEADS, side**2, side**2, device=device)
         keys = ChildKeys((side, side), whole=12, single=16).to(device)(scores)

@@ -120,7 +120,7 @@ def assert_same_attention(attend, device, dtype, tokens, width, count, is_shared
 
 def assert_same_heads(device, dtype, width, heads, grid, prefix):
     """The kernel for q and k against the plain layer in float32 on the CPU, both ways."""
-    from archspec.nn import head_kernels
+    from archspec_runtime.system.kernels import heads as head_kernels
 
     options = {"heads": heads, "grid": grid, "prefix": prefix, "qk_norm": "rms", "rope": "axial"}
     layer, generator = randomised(Attend(heads * width, **options)), torch.Generator()

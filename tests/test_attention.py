@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from archspec.nn import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys
+from archspec.nn import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys, attention
+from archspec_runtime.system.sparse_attention import among_all
 
 GRID, HEADS = (4, 8), 2
 SHAPE = {"heads": HEADS, "grid": GRID}
@@ -128,3 +129,13 @@ def test_cosine_logits_with_frequencies_for_each_head(kv_heads):
         a, b = (torch.complex(y[:, :4], y[:, 4:8]) * turns for y in (q, k))
         cosines = (a @ b.conj().T).real + q[:, 8:] @ k[:, 8:].T
         torch.testing.assert_close(layer(x)[1][0, head], scale * cosines)
+
+
+@pytest.mark.parametrize("prefix", [0, 3])
+@pytest.mark.parametrize("leading", [(3, HEADS), ()], ids=["keys for each head", "shared keys"])
+def test_both_methods_of_sparse_attention_agree(prefix, leading):
+    x, keys = torch.randn(3, 3, HEADS, prefix + 32, 8), torch.rand(*leading, 32, 32).argsort()
+    x.requires_grad_()
+    ways = among_all, attention.sparse
+    found = (torch.cat(way(x[0, :, :, prefix:], *x[1:], keys[..., :5]), -1) for way in ways)
+    assert_same_both_ways(*found, x)

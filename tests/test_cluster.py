@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from captions import shapes
+from forks import Forks, free_port
 from small_runs import RECIPE, column, photos, run, state
 from support import MICRO, MICRO_FLAGS, flags, randomised
 
@@ -26,6 +26,7 @@ from archspec_runtime.store.checkpoints import checkpoints
 
 ARCHSPEC = [sys.executable, "-m", "archspec"]
 EXACT = {"precision": "fp32", "batch_size": 7}  # which two ranks cannot share evenly
+EXACT |= {"compile": False}  # which a run of 100,000 steps would otherwise wait for
 
 
 def training(out, *flags, **recipe):
@@ -50,26 +51,28 @@ def start():
         process.communicate()
 
 
+@pytest.fixture
+def forks():
+    """The same for commands, without the seconds that importing torch takes."""
+    with Forks() as forks:
+        yield forks
+
+
 def finished(process, status=0):
     out, err = process.communicate(timeout=900)  # a cold compile on a busy machine takes minutes
     assert process.returncode == status, err
     return out, err
 
 
-def wait_for(condition, process):
+def wait_for(condition, process, pause=0.01):
     while not condition():
         assert process.poll() is None, process.communicate()[1]
-        time.sleep(0.0005)
+        time.sleep(pause)
 
 
 def rows_in(folder):
     path = Path(folder, "metrics.jsonl")
     return path.read_text().count("\n") if path.exists() else 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def assert_like_one_rank(folder, **recipe):
@@ -137,11 +140,8 @@ def test_two_nodes_under_torchrun(start, parallel):
 
 
 @pytest.mark.slow
-def test_ranks_that_srun_starts_stop_together_when_one_is_signalled(start):
-    job = {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    places = [{"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
-    command = *ARCHSPEC, *training("run", steps=100_000)
-    ranks = [start(*command, env=os.environ | job | place) for place in places]
+def test_ranks_that_srun_starts_stop_together_when_one_is_signalled(forks):
+    ranks = forks.srun("archspec", *training("run", steps=100_000))
     wait_for(lambda: rows_in("run") > 3, ranks[1])
     ranks[1].send_signal(signal.SIGUSR1)
     err, _ = (finished(rank, 75)[1] for rank in ranks)
@@ -206,13 +206,13 @@ def assert_no_process_is_left():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, signal.SIGKILL])
-def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(start, write, number):
+def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(forks, write, number):
     recipe = {"data": photos("photos", "ab"), "workers": 2, "steps": 100_000, "val_every": 0}
     plugin = f"--plugin={write(SLOW_DISK, 'slow_disk.py')}"
     rng, is_kill, firsts = random.Random(number), number == signal.SIGKILL, set()
     for turn in range(4 if is_kill else 20):
         command = training("run", plugin, *["--devices=2"] * (turn % 10 == 1), **recipe)
-        process, rows = start(*ARCHSPEC, *command), rows_in("run")
+        process, rows = forks.start("archspec", *command), rows_in("run")
         firsts.add(1 if is_kill else rows + 1)  # a process's first step also warms up
         wait_for(lambda rows=rows: rows_in("run") > rows, process)
         time.sleep(rng.uniform(0, 0.4))
@@ -236,7 +236,7 @@ def test_a_signal_to_the_group_while_the_first_step_compiles(start, tmp_path):
         command = "pgrep", "--session", str(process.pid), "cc1plus"
         return Path("run").exists() and subprocess.run(command, capture_output=True).stdout
 
-    wait_for(is_compiling, process)
+    wait_for(is_compiling, process, pause=0.1)
     os.killpg(process.pid, signal.SIGTERM)
     assert "Traceback" not in finished(process, 75)[1]
     assert_no_process_is_left()
@@ -244,6 +244,7 @@ def test_a_signal_to_the_group_while_the_first_step_compiles(start, tmp_path):
 
 def test_a_script_with_no_guard_runs_once_and_needs_no_other_process(start, write):
     recipe = {"data": photos("photos", "ab"), "steps": 100_000, "log_every": 1, "workers": 2}
+    recipe |= {"compile": False}
     script = f"""
         import archspec_runtime
         print("ran")
@@ -294,7 +295,7 @@ def test_all_ranks_stop_at_a_loss_that_is_not_finite(start):
 
 
 @pytest.mark.slow
-def test_twenty_kills_change_no_bit(start):
+def test_twenty_kills_change_no_bit(forks):
     recipe = {"steps": 100_000, "checkpoint_every": 3, "precision": "auto", "val_every": 50}
     dropout, rng = ("--set=dropout=0.2", "--set=dropped=1"), random.Random(0)
 
@@ -305,22 +306,24 @@ def test_twenty_kills_change_no_bit(start):
         """A save may well end between seeing it and sending a signal."""
         if not is_saving():
             return False
-        process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        process.halt()
         if not (is_inside := is_saving()):
             process.send_signal(signal.SIGCONT)
         return is_inside
 
     for kill in range(20):
         rows = rows_in("run") + rng.randrange(1, 10)
-        process = start(*ARCHSPEC, *training("run", *dropout, **recipe))
+        process = forks.start("archspec", *training("run", *dropout, **recipe))
         wait_for(lambda rows=rows: rows_in("run") >= rows, process)
-        wait_for(is_halted_in_a_save, process) if kill % 2 else time.sleep(rng.uniform(0, 0.05))
+        if kill % 2:
+            wait_for(is_halted_in_a_save, process, pause=0.0005)
+        else:
+            time.sleep(rng.uniform(0, 0.05))
         process.kill()
         process.wait()
         assert is_saving() or not kill % 2
     recipe["steps"] = steps = rows_in("run") + 10  # however far this machine has got
-    finished(start(*ARCHSPEC, *training("run", *dropout, **recipe)))
+    finished(forks.start("archspec", *training("run", *dropout, **recipe)))
     run("whole", params={"dropout": 0.2, "dropped": [1]}, **EXACT | recipe)
     assert not is_saving()
     torch.testing.assert_close(state("run"), state("whole"), rtol=0, atol=0)

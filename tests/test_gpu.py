@@ -1,7 +1,6 @@
 """Each CUDA path against the CPU's result. Without a GPU these fail, and are not skipped."""
 
 import copy
-import itertools
 
 import pytest
 import torch
@@ -21,7 +20,9 @@ from archspec_runtime import load_model, sample, score, train
 from archspec_runtime.analysis.bench import bench, random_batch, ready_trainer
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.seeds import gaussian
 
 pytestmark = pytest.mark.gpu
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
@@ -66,7 +67,8 @@ def test_local_attention(attention):
 
 
 @pytest.mark.parametrize(
-    ("name", "kernels"), [*itertools.product(["jit_tiny", "pixsgr_tiny"], ["torch", "triton"])]
+    ("name", "kernels"),
+    [("jit_tiny", "torch"), ("pixsgr_tiny", "torch"), *((name, "triton") for name in TINY)],
 )
 def test_compiled(name, kernels):
     assert_like_the_cpu(archspec.load(name), Execution(GPU, "fp32", True, kernels), 2e-3)
@@ -75,7 +77,7 @@ def test_compiled(name, kernels):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("sizes", [(1024, 16, 64, False), (35, 20, 17, True)])
 def test_the_sparse_kernel(dtype, sizes):
-    from archspec.nn import kernels
+    from archspec_runtime.system.kernels import sparse as kernels
 
     assert_same_attention(kernels.sparse, GPU, dtype, *sizes)
     assert_same_attention(sparse, GPU, torch.float32, *sizes)
@@ -85,6 +87,53 @@ def test_the_sparse_kernel(dtype, sizes):
 @pytest.mark.parametrize("sizes", [(64, 3, (5, 5), 2), (80, 2, (3, 7), 0)])
 def test_the_head_kernel(dtype, sizes):
     assert_same_heads(GPU, dtype, *sizes)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 5), (3, 256, 256), (3, 512, 512), (3, 700, 700)])
+def test_the_noise_is_torchs_own(shape):
+    """Which stored runs were trained on."""
+    seeds = [0, 12345, 2**64 - 3]
+    generators = (torch.Generator(GPU).manual_seed(seed) for seed in seeds)
+    expected = torch.stack([torch.randn(shape, device=GPU, generator=g) for g in generators])
+    assert expected.std() > 0.5
+    torch.testing.assert_close(gaussian(seeds, shape, GPU), expected, atol=1e-4, rtol=0)
+
+
+def test_replayed_steps_are_the_plain_ones():
+    """With dropout, and with a validation's mode between two of them."""
+    recipe = {"batch_size": 8, "warmup_steps": 0}
+    spec = archspec.load("pixelu_tiny", **MICRO, dropout=0.3, train=recipe)
+    replayed, plain = (ready_trainer(spec, Execution(GPU, "bf16", False)) for _ in range(2))
+    plain.replays, batches = None, [random_batch(spec, GPU) for _ in range(5)]
+
+    def figures(trainer):
+        for batch in batches:
+            yield trainer.advance(batch)
+            with trainer.evaluating():
+                pass
+
+    found, expected = list(figures(replayed)), list(figures(plain))
+    assert len(replayed.replays.recorded) == 1
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(replayed.state(), plain.state(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_replayed_samples_are_the_plain_ones(name):
+    """With and without guidance, and with a shorter last batch."""
+    spec = archspec.load(name, sample={"steps": 6, "cfg_interval": [0.4, 1]})
+    sampler = Sampler(randomised(archspec.build(spec)), spec.sample, GPU, 8, 3)
+    batch = random_batch(archspec.load(spec, train={"batch_size": 8}), GPU)
+    found, replayed = sampler(batch.conditions, batch.noise), sampler.guided.model
+    sampler.guided.model = replayed.model
+    assert len(replayed.replays.recorded) >= 2
+    assert found.isfinite().all() and torch.equal(found, sampler(batch.conditions, batch.noise))
+
+
+def test_float8_when_compiled():
+    if torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this card has no float8")
+    assert_like_the_cpu(archspec.load("jit_tiny"), Execution(GPU, "fp8", True, "triton"), 0.3)
 
 
 def test_batches_arrive_whole_behind_other_work():
@@ -101,7 +150,8 @@ def test_batches_arrive_whole_behind_other_work():
 def test_the_host_never_waits_inside_a_step(optimizer):
     spec = archspec.load("pixsgr_tiny", train={"optimizer": optimizer})
     trainer, batch = ready_trainer(spec, Execution(GPU, "bf16", False)), random_batch(spec, GPU)
-    trainer.advance(batch)
+    for _ in range(2):  # the second is recorded
+        trainer.advance(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
         figures = trainer.advance(batch)

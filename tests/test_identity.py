@@ -9,7 +9,6 @@ import sys
 import tempfile
 from array import array
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,6 +30,7 @@ from archspec_runtime.sampling.shards import Job
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.plugin_sources import source_of
 from archspec_runtime.training.finding import readings
+from archspec_runtime.training.optimizer import Muon
 
 BASE = {"data": "photos", "steps": 5, "batch_size": 6, "schedule": "constant", "warmup_steps": 2}
 BASE |= {"precision": "fp32", "val_every": 0, "ema": [0.1], "lr": 0.02, "grad_clip": 0}
@@ -143,8 +143,7 @@ def test_every_field_and_parameter_is_tried():
 @pytest.fixture
 def lab(write, monkeypatch):
     # Muon works in bf16, which would turn accumulation's rounding into a change of the weights.
-    in_float32 = SimpleNamespace(**vars(torch) | {"bfloat16": torch.float32})
-    monkeypatch.setattr("torch.optim._muon.torch", in_float32)
+    monkeypatch.setattr(Muon, "dtype", torch.float32)
     photos("photos", "ab")
     for name in ("copy", "repainted", "relabelled", "renamed"):
         shutil.copytree("photos", name)

@@ -26,7 +26,7 @@ def test_in_the_interpreter():
 def test_compiled_for_an_h100(name, dtype, width, count, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
 
-    from archspec.nn import kernels
+    from archspec_runtime.system.kernels import sparse as kernels
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     kernel, tile = getattr(kernels, name), kernels.tiling(width, count)
@@ -35,6 +35,11 @@ def test_compiled_for_an_h100(name, dtype, width, count, monkeypatch, tmp_path):
     source = triton.compiler.ASTSource(kernel, signature, tile)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in compiled.asm["ptx"] and compiled.asm["cubin"]
+
+
+def test_float8_is_refused_without_cuda(cli):
+    status, _, err = cli("train", "--set=train.precision=fp8", "--device=cpu")
+    assert status == 1 and "`precision: fp8` needs a card with float8" in err
 
 
 def test_they_are_refused_without_cuda(cli):

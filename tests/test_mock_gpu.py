@@ -12,15 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA 
 
 
 def on_the_mock(*arguments):
-    command = (
-        ROOT / "tests/mock_gpu/run",
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-pcounters",
-        *arguments,
-    )
+    command = ROOT / "tests/mock_gpu/run", sys.executable, "-m", "pytest", "-q", *arguments
     environment = os.environ | {
         "COLUMNS": "400",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -41,7 +33,7 @@ def test_compiled(name):
 
 
 @pytest.mark.slow
-def test_the_head_kernel_when_compiled():
+def test_counts_and_float8():
     done = on_the_mock("tests/on_mock_gpu.py", "-k", "when_compiled")
     assert done.returncode == 0, done.stdout + done.stderr
 

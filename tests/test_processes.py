@@ -255,7 +255,6 @@ def test_a_one_step_run_does_not_depend_on_stops_or_parts(write):
     [
         ("pmf_tiny", "sample.solver=heun", "`mean_flow` cannot use the solver `heun`"),
         ("pmf_tiny", "sample.cfg=0.5", "scales from 1 up"),
-        ("pmf_tiny", "train.kernels=triton", "needs a derivative"),
         ("jit_tiny", "train.process=emd", "did you mean `edm`"),
         ("jit_tiny", "train.weighting=snr", "it needs `train.process: edm`"),
         ("jit_tiny", "train.max_guidance=3", "a `guidance` input"),

@@ -90,11 +90,14 @@ def test_activation_checkpointing_changes_no_bit():
 
 
 def test_running_out_of_memory_names_the_setting(cli, monkeypatch):
-    status, _, err = cli("train", "jit_g16", "--data=digits", "--batch-size=1000000")
+    large = "train", "jit_g16", "--data=digits", "--batch-size=1000000"
+    status, _, err = cli(*large, "--set=train.accumulation=1")
     assert status == 1 and "--set train.accumulation=" in err and not Path("runs").exists()
     monkeypatch.setattr(Objective, "__call__", lambda *_: torch.empty(2**60))
-    status, _, err = cli("train", *MICRO_FLAGS)
+    status, _, err = cli("train", *MICRO_FLAGS, "--set=train.accumulation=1")
     assert status == 1 and "ran out of memory" in err and "train.accumulation=2" in err
+    status, _, err = cli("train", *MICRO_FLAGS)
+    assert status == 1 and "again in 32 parts" in err and "train.accumulation=" not in err
 
 
 def test_fine_tuning_across_a_spec_edit_with_frozen_nodes(capsys):

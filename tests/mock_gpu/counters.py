@@ -1,5 +1,6 @@
-"""What the mock H100 has been asked to do. Import this first, in a process started by `run`."""
+"""What the mock H100 has been asked to do."""
 
+import ast
 import ctypes
 from collections import Counter
 
@@ -34,6 +35,20 @@ _count_traffic(JITFunction)
 
 
 def calls() -> Counter[str]:
-    """Since the last call: `k:` a kernel, `gemm:` a product, `copy:` a transfer, `sync:` a wait."""
+    """Since the last call: `k:` a kernel, `gemm:` a product, `copy:` a transfer, `sync:` a wait.
+
+    `graph:` is the launch of a CUDA graph, and all that it holds is counted too.
+    """
     rows = (line.split("\t") for line in _mock.mock_counts().decode().splitlines())
     return Counter({name: int(count) for name, count in rows})
+
+
+def _parse(kernel: JITFunction, parse=JITFunction.parse) -> ast.Module:
+    """Inductor's own kernels lose their bodies, which never run and take half of a compilation."""
+    tree = parse(kernel)
+    if kernel.__name__.startswith("triton_"):
+        tree.body[0].body = ast.parse("pass").body
+    return tree
+
+
+JITFunction.parse = _parse
