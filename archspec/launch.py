@@ -4,6 +4,7 @@ torchrun itself would kill a rank that takes long to save, and hide the ranks' e
 """
 
 import ctypes
+import math
 import os
 import signal
 import socket
@@ -12,8 +13,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
@@ -36,35 +37,67 @@ def place_in_job() -> tuple[int, int, int] | None:
     return None
 
 
-def launch(arguments: list[str], count: int) -> int:
-    """Run `archspec ARGUMENTS` as `count` ranks, pass signals on, and give their exit status."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    shared = {"OMP_NUM_THREADS": str(max(1, cores() // count)), **os.environ}
-    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), LAUNCHED: "1"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", "archspec", *arguments],
-            env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
-            start_new_session=True,  # or Ctrl-C would reach it twice
-            preexec_fn=_die_with_parent,
-        )
-        for rank in range(count)
-    ]
+class Launched:
+    """`archspec ARGUMENTS` as `count` ranks. With a `label`, that begins each line they write."""
 
-    def pass_on(number: int, frame: object) -> None:
-        passed.append(number)
-        for rank in ranks:
+    def __init__(
+        self, arguments: list[str], count: int, environment: dict[str, str], label: str = ""
+    ) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        shared = {"OMP_NUM_THREADS": str(max(1, cores() // count)), **os.environ, **environment}
+        shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+        shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), LAUNCHED: "1"}
+        self.ranks = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "archspec", *arguments],
+                env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+                stderr=subprocess.PIPE if label else None,
+                start_new_session=True,  # or Ctrl-C would reach it twice
+                preexec_fn=_die_with_parent,
+            )
+            for rank in range(count)
+        ]
+        self.readers = [
+            threading.Thread(target=_copy_lines, args=(rank.stderr, label), daemon=True)
+            for rank in self.ranks
+            if label
+        ]
+        for reader in self.readers:
+            reader.start()
+        self.passed: set[int] = set()
+        self.failure, self.deadline = 0, math.inf
+
+    def send_signal(self, number: int, frame: object = None) -> None:
+        self.passed.add(number)
+        for rank in self.ranks:
             rank.send_signal(number)
 
-    passed: list[int] = []
-    with handling(STOP_SIGNALS, pass_on):
-        status = _outcome(ranks)
-    if status < 0 and -status not in passed:
-        print(f"a process was killed by signal {-status}", file=sys.stderr)
-    status = 128 - status if status < 0 else status
-    return STOPPED if status - 128 in passed else status  # whatever it ended resumes
+    def poll(self) -> int | None:
+        """The exit status of all, once they have ended."""
+        codes = [rank.poll() for rank in self.ranks]
+        if not self.failure and (failed := [c for c in codes if c and c != STOPPED]):
+            self.failure, self.deadline = failed[0], time.monotonic() + _SECONDS_TO_FOLLOW
+        if None in codes and time.monotonic() < self.deadline:
+            return None
+        for rank in self.ranks:
+            rank.kill()
+        for reader in self.readers:
+            reader.join(1)  # a helper that outlives its rank may hold the pipe
+        status = self.failure or self.ranks[0].wait()
+        if status < 0 and -status not in self.passed:
+            print(f"a process was killed by signal {-status}", file=sys.stderr)
+        status = 128 - status if status < 0 else status
+        return STOPPED if status - 128 in self.passed else status  # whatever it ended resumes
+
+
+def launch(arguments: list[str], count: int) -> int:
+    """Run `archspec ARGUMENTS` as `count` ranks, pass signals on, and give their exit status."""
+    job = Launched(arguments, count, {})
+    with handling(STOP_SIGNALS, job.send_signal):
+        while (status := job.poll()) is None:
+            time.sleep(0.05)
+    return status
 
 
 @contextmanager
@@ -80,18 +113,11 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> I
             signal.signal(number, earlier)
 
 
-def _outcome(ranks: list[subprocess.Popen[bytes]]) -> int:
-    status, deadline = 0, float("inf")
-    while time.monotonic() < deadline:
-        codes = [rank.poll() for rank in ranks]
-        if status in (0, STOPPED) and (failed := [c for c in codes if c not in (None, 0, STOPPED)]):
-            status, deadline = failed[0], time.monotonic() + _SECONDS_TO_FOLLOW
-        if None not in codes:
-            break
-        time.sleep(0.05)
-    for rank in ranks:
-        rank.kill()
-    return status or ranks[0].wait()
+def _copy_lines(source: IO[bytes], label: str) -> None:
+    with source:
+        for line in source:
+            with suppress(OSError):  # the work goes on without its reader
+                sys.stderr.write(f"[{label}] {line.decode(errors='backslashreplace')}")
 
 
 def ranks_on_node() -> int:

@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import signal
 import textwrap
@@ -9,10 +10,11 @@ import torch
 from captions import shapes, write_encoder
 from hypothesis import HealthCheck, settings
 from safetensors.torch import save_file
-from support import TEACHER
+from support import MICRO_FLAGS, TEACHER, flags
 
 import archspec
-from archspec.cli import main
+from archspec.cli import app, main
+from archspec_runtime.studies import runner
 from archspec_runtime.training.trainer import Trainer
 
 settings.register_profile(
@@ -114,3 +116,41 @@ def trainable(request):
         return archspec.load(spec, **request.getfixturevalue("encoder"), train={"data": data})
 
     return load
+
+
+@pytest.fixture
+def small(scoring):
+    """What shrinks any study of PixelU to a second's work."""
+    short = {"steps": 4, "batch_size": 4, "val_images": 4, "val_every": 2, "log_every": 1}
+    settings = *MICRO_FLAGS, *flags("train", short), *flags("score", scoring)
+    return *settings, "--set=sample.steps=1", "--data=digits"
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Run tasks in this process, and count the steps that they take."""
+    steps, advance = [], Trainer.advance
+
+    class Launched:
+        def __init__(self, arguments, *_):
+            try:
+                self.status = app(arguments, standalone_mode=False, obj=arguments) or 0
+            except archspec.InputError:
+                self.status = 1
+
+        def poll(self):
+            return self.status
+
+    monkeypatch.setattr(runner, "Launched", Launched)
+    monkeypatch.setattr(Trainer, "advance", lambda *a: steps.append(1) or advance(*a))
+    return steps
+
+
+@pytest.fixture
+def plan(cli):
+    def plan(*arguments):
+        status, out, err = cli("study", "plan", *arguments, "--json")
+        assert status == 0, err
+        return {row["name"]: row for row in json.loads(out)}
+
+    return plan

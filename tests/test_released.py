@@ -74,7 +74,7 @@ runtime.train("mixer.yaml", train={{"steps": 7}})
 
 
 def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
-    monkeypatch.setattr(runner, "launch", None)
+    monkeypatch.setattr(runner, "Launched", None)
     status, out, err = cli("study", "run", "study.yaml")
     assert status == 0 and out.count("done") == 3 and "sample.floor=0.05" in err, err
     assert cli("study", "report", "study.yaml")[0] == 0

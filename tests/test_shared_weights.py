@@ -34,8 +34,8 @@ from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.analysis.features import features
 from archspec_runtime.analysis.trace import trace_differences
 from archspec_runtime.diffusion.conditions import LABEL
+from archspec_runtime.store.ema import ema_decay
 from archspec_runtime.store.identity import Inputs, run_identity
-from archspec_runtime.store.schedule import ema_decay
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.start import new_model, starting_model

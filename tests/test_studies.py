@@ -12,53 +12,16 @@ from pathlib import Path
 import pytest
 from PIL import Image as Pillow
 from small_runs import photos, run
-from support import MICRO_FLAGS, flags
+from support import flags
 
 import archspec
-from archspec.cli import app
 from archspec.files import read_rows
 from archspec.spec.loader import SHIPPED, specs_in
 from archspec_runtime import load_model, save_model
-from archspec_runtime.studies import runner
 from archspec_runtime.studies.file import in_units
-from archspec_runtime.training.trainer import Trainer
 
 STUDIES = specs_in(SHIPPED / "studies")
-SHORT = {"steps": 4, "batch_size": 4, "val_images": 4, "val_every": 2, "log_every": 1}
 HOSTILE = "=1 <b>&amp; a|b $x^{$ \\input{f} 50% _[l](u)_"
-
-
-@pytest.fixture
-def small(scoring):
-    """What shrinks any study of PixelU to a second's work."""
-    settings = *MICRO_FLAGS, *flags("train", SHORT), *flags("score", scoring)
-    return *settings, "--set=sample.steps=1", "--data=digits"
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """Run tasks in this process, and count the steps that they take."""
-    steps, advance = [], Trainer.advance
-
-    def launch(arguments, devices):
-        try:
-            return app(arguments, standalone_mode=False, obj=arguments) or 0
-        except archspec.InputError:
-            return 1
-
-    monkeypatch.setattr(runner, "launch", launch)
-    monkeypatch.setattr(Trainer, "advance", lambda *a: steps.append(1) or advance(*a))
-    return steps
-
-
-@pytest.fixture
-def plan(cli):
-    def plan(*arguments):
-        status, out, err = cli("study", "plan", *arguments, "--json")
-        assert status == 0, err
-        return {row["name"]: row for row in json.loads(out)}
-
-    return plan
 
 
 @pytest.mark.parametrize(
@@ -228,7 +191,7 @@ def test_a_report_with_a_failed_row_two_protocols_and_a_hostile_name(cli, small,
 
     page = Page("reports/mine/report.html")
     assert HOSTILE in page.texts and "b" not in page.tags
-    assert len(page.sources) == 7 and all(
+    assert len(page.sources) == 8 and all(
         source.startswith("data:image/") for source in page.sources
     )
     markdown, latex = (Path(f"reports/mine/table.{suffix}").read_text() for suffix in ("md", "tex"))

@@ -15,7 +15,8 @@ from support import MICRO, MICRO_FLAGS, TINY
 import archspec
 from archspec_runtime import load_model, train
 from archspec_runtime.store.checkpoints import checkpoints, newest_checkpoint
-from archspec_runtime.store.schedule import Schedule, ema_decay
+from archspec_runtime.store.ema import ema_decay
+from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.optimizer import Optimizer
 

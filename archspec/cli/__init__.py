@@ -73,7 +73,7 @@ app.add_typer(study, name="study")
 gc.freeze()  # all made so far lives to the end, and looking through it is a twentieth of `info`
 
 
-_OPTIONAL = ("tensorboard", "torchao", "triton")
+_OPTIONAL = ("tensorboard", "torchao", "triton", "wandb")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -11,7 +11,10 @@ from archspec.cli.options import (
     Device,
     Devices,
     Ema,
+    EmaWidth,
     Force,
+    Guide,
+    GuideStep,
     Json,
     ModelPath,
     Plugins,
@@ -29,6 +32,7 @@ lazy from archspec_runtime.analysis import bench as timing
 lazy from archspec_runtime.analysis import figures
 lazy from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
 lazy from archspec_runtime.scoring.sweep import score_with
+lazy from archspec_runtime.store.ema import width_name
 lazy from archspec_runtime.system.devices import pick_device
 lazy from archspec_runtime.system.ranks import joined
 
@@ -52,7 +56,14 @@ def score(
     ] = None,
     protocol: Annotated[str | None, Option(help="jit (even labels) or adm (random ones).")] = None,
     ema: Annotated[str, Option(help="EMAs to try, with commas between, or `all`.")] = "",
+    ema_width: Annotated[str, Option(help="Post-hoc EMAs to try, as in 0.05,0.07,0.1.")] = "",
     cfg: Annotated[str, Option(help="Guidance scales to try, with commas between.")] = "",
+    autoguidance: Annotated[str, Option(help="Its scales to try. It needs a guide.")] = "",
+    guide: Guide = None,
+    guide_step: GuideStep = None,
+    search: Annotated[
+        str | None, Option(metavar="cfg|autoguidance", help="Find this scale's best value.")
+    ] = None,
     solver: Annotated[str | None, Option(help="As for `sample`.")] = None,
     steps: Annotated[int | None, Option(help="Solver steps.")] = None,
     seed: Annotated[int | None, Option(help="For the noise and the labels.")] = None,
@@ -73,19 +84,19 @@ def score(
     Example: archspec score runs/first --reference photos --n 10000 --ema all --cfg 1,2,3
     """
     changes = model_overrides(settings, "sample", solver=solver, steps=steps)
+    changes += overrides(None, "sample", guide=guide, guide_step=guide_step)
     changes += overrides(
-        None, "score", reference=reference, samples=n, protocol=protocol, seed=seed
+        None, "score", reference=reference, samples=n, protocol=protocol, seed=seed, search=search
     )
     changes += overrides(
         None, "score", metrics=_listed(metrics) or None, inception_weights=inception_weights
     )
-    try:
-        scales = [float(text) for text in _listed(cfg)]
-    except ValueError:
-        raise BadParameter("write it as 2.5, or as 1,2,3", param_hint="--cfg") from None
+    scales = {"cfg": _numbers(cfg, "cfg"), "autoguidance": _numbers(autoguidance, "autoguidance")}
+    widths = _numbers(ema_width, "ema-width")
     spread(context, devices)
     with joined(device) as ranks:
-        results = score_with(source, changes, ranks, _listed(ema), scales, save_reference)
+        emas = [*_listed(ema), *map(width_name, widths)]
+        results = score_with(source, changes, ranks, emas, scales, save_reference)
     shown = results if len(results) > 1 else results[0]
     result(json.dumps(shown, indent=2) if as_json else _scores_text(results))
 
@@ -105,6 +116,7 @@ def analyze(
     t: Annotated[float, Option("--t", min=0, max=1, help="Their time: 0 is noise, 1 clean.")] = 0.5,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise and the images.")] = 0,
     ema: Ema = None,
+    ema_width: EmaWidth = None,
     settings: Settings = None,
     plugins: Plugins = None,
     device: Device = "auto",
@@ -118,7 +130,7 @@ def analyze(
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise BadParameter("name a .png, .pdf or .svg file", param_hint="--out")
     refuse_existing(out, force)
-    loaded = load_model(model, ema).to(pick_device(device))
+    loaded = load_model(model, ema, ema_width).to(pick_device(device))
     loaded.spec = load_with(loaded.spec, changes)
     if figure == "trajectory":
         figures.trajectory(loaded, out, node or [], n or 6, seed, data)
@@ -154,14 +166,25 @@ def _listed(text: str | None) -> list[str]:
     return (text or "").replace(",", " ").split()
 
 
+def _numbers(text: str, flag: str) -> list[float]:
+    try:
+        return [float(number) for number in _listed(text)]
+    except ValueError:
+        raise BadParameter("give numbers, with commas between", param_hint=f"--{flag}") from None
+
+
 def _scores_text(results: list[dict[str, Any]]) -> str:
     protocol = results[0]["protocol"]
     metrics = [metric for metric in NAMES if metric in results[0]]
+    usual = {"autoguidance": 1.0}  # which a score leaves out
     swept = [
-        key for key in ("step", "ema", "cfg") if results[0].get("sampled", {}).get(key) is not None
+        key
+        for key in ("step", "ema", "cfg", "autoguidance")
+        if any(r.get("sampled", {}).get(key) is not None for r in results)
     ]
     rows = [
-        [*(str(r["sampled"][k]) for k in swept), *(number(r[m]) for m in metrics)] for r in results
+        [*(str((usual | r["sampled"])[k]) for k in swept), *(number(r[m]) for m in metrics)]
+        for r in results
     ]
     headings = [*swept, *(heading(metric, [protocol]) for metric in metrics)]
     return f"{table([headings, *rows], '>' * len(headings))}\n\n{protocol_text(protocol)}"

@@ -11,7 +11,10 @@ from archspec.cli.options import (
     Device,
     Devices,
     Ema,
+    EmaWidth,
     Force,
+    Guide,
+    GuideStep,
     ModelPath,
     Plugins,
     Settings,
@@ -96,8 +99,12 @@ def sample(
     solver: Annotated[str | None, Option(help="adams, dpmpp_2m, euler or heun.")] = None,
     steps: Annotated[int | None, Option(help="Solver steps.")] = None,
     cfg: Annotated[float | None, Option(help="The guidance scale; 1 is none.")] = None,
+    autoguidance: Annotated[float | None, Option(help="Its scale; it needs a guide.")] = None,
+    guide: Guide = None,
+    guide_step: GuideStep = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise.")] = 0,
     ema: Ema = None,
+    ema_width: EmaWidth = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images drawn at a time.")] = None,
     settings: Settings = None,
     plugins: Plugins = None,
@@ -110,10 +117,13 @@ def sample(
     Example: archspec sample runs/first --out grid.png --cfg 3 --set sample.cfg_interval=0,1
     """
     changes = model_overrides(settings, "sample", solver=solver, steps=steps, cfg=cfg)
+    changes += overrides(
+        None, "sample", autoguidance=autoguidance, guide=guide, guide_step=guide_step
+    )
     files = _input_files(inputs or [])
     spread(context, devices)
     with joined(device) as ranks:
-        loaded = ranks.each(lambda: load_model(model, ema))
+        loaded = ranks.each(lambda: load_model(model, ema, ema_width))
         recipe = ranks.each(lambda: load_with(loaded.spec, changes).sample)
 
         def job() -> Job:
@@ -152,6 +162,7 @@ def export(
         ),
     ],
     ema: Ema = None,
+    ema_width: EmaWidth = None,
     settings: Settings = None,
     plugins: Plugins = None,
     force: Force = False,
@@ -161,6 +172,6 @@ def export(
     Example: archspec export runs/first --out first.safetensors
     """
     changes = model_overrides(settings)
-    loaded = load_model(model, ema)
+    loaded = load_model(model, ema, ema_width)
     loaded.spec = load_with(loaded.spec, changes)
     print(*export_model(loaded, out, force), sep="\n")

@@ -70,6 +70,15 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .s
 Ema = Annotated[
     str | None, Option(help="One of the run's `train.ema`, or `raw`. [default: the first]")
 ]
+EmaWidth = Annotated[
+    float | None, Option(metavar="W", help="A post-hoc EMA of any width, such as 0.07.")
+]
+Guide = Annotated[
+    str | None, Option(metavar="MODEL", help="For autoguidance: a smaller or less trained model.")
+]
+GuideStep = Annotated[
+    int | None, Option(metavar="N", help="For autoguidance: this earlier step of the run.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Replace the output file if it exists.")]
 

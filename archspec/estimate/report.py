@@ -23,6 +23,7 @@ def estimate(spec: Spec, device: Device, devices: int = 1) -> dict[str, Any]:
         "step_seconds": step.seconds(layout),
         **vars(layout),
         "fits": step.fits(layout),
+        "waits_for_host": step.waits_for_host(layout),
         "sample_batch_size": images,
         "sample_bytes": sampling.peak_bytes(images),
         "sample_pass_seconds": sampling.pass_seconds(images),

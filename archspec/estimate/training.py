@@ -45,6 +45,12 @@ def training_flops(spec: Spec) -> float:
     return 2 * spec.graph.cost.macs * (1 + BACKWARD + plain + 2 * dual)
 
 
+def snapshot_bytes(spec: Spec, steps: float) -> int:
+    """What post-hoc EMA keeps on the disk in a run of so many steps."""
+    every, widths = spec.train.snapshot_interval, spec.train.tracked_widths
+    return every and int(steps // every) * len(widths) * FLOAT * spec.graph.cost.params
+
+
 def even_parts(images: int, least: int) -> int:
     """At least so many parts; equal ones if that is near, since each size is compiled anew."""
     least = min(least, images)
@@ -165,9 +171,13 @@ class Step:
         return (
             is_fixed
             and is_whole
-            and self._work(layout).waits_for_host(self.device, self.mode.itemsize)
+            and self.waits_for_host(layout)
             and can_replay(self.spec.graph, self.spec.train, self.device, self.peak_bytes(layout))
         )
+
+    def waits_for_host(self, layout: Layout) -> bool:
+        """Whether it is too small to keep a GPU busy."""
+        return self._work(layout).waits_for_host(self.device, self.mode.itemsize)
 
     def _work(self, layout: Layout) -> Work:
         found, (plain, dual) = self._profile(layout), extra_passes(self.spec)
@@ -178,7 +188,7 @@ class Step:
             part += self._inference(self._dual).work.on(dual * images) * 2
         part += Work(traffic=5 * FLOAT * params)  # casts of the weights, and sums of gradients
         shards = self.devices if self._is_sharded(layout) else 1
-        moved = FLOAT * found.trained * (8 + 3 * len(self.spec.train.ema)) / shards
+        moved = FLOAT * found.trained * (8 + 3 * self._emas) / shards
         return part * layout.accumulation + Work(traffic=moved, launches=50)
 
     def _is_sharded(self, layout: Layout) -> bool:
@@ -190,7 +200,7 @@ class Step:
         blocks = [block.cost.params for block in graph.blocks]
         in_blocks = sum(graph.cost_at(block.path, block).params for block in graph.blocks)
         moments = 2 * trained - (min(in_blocks, trained) if recipe.optimizer == "muon" else 0)
-        own = graph.cost.params + moments + len(recipe.ema) * trained
+        own = graph.cost.params + moments + self._emas * trained
         if self._is_sharded(layout):  # whole: what is outside the blocks, and those in flight
             own = own // self.devices + 2 * (graph.cost.params - in_blocks)
             own += 3 * max(blocks, default=0)
@@ -213,6 +223,10 @@ class Step:
 
     def _inference(self, mode: Mode) -> Profile:
         return profile(self.spec.graph, self._outputs, replace(mode, is_training=False))
+
+    @property
+    def _emas(self) -> int:
+        return len(self.spec.train.ema) + len(self.spec.train.tracked_widths)
 
     @property
     def _dual(self) -> Mode:

@@ -63,6 +63,11 @@ class Spec:
         return is_mean and "guidance" in self.scalars.values()
 
     @property
+    def needs_guide(self) -> bool:
+        """For autoguidance."""
+        return self.sample.autoguidance != 1 or self.score.search == "autoguidance"
+
+    @property
     def recipe(self) -> dict[str, dict[str, Any]]:
         """Every field of each section that has a value."""
         return {name: getattr(self, name).model_dump(exclude_none=True) for name in SECTIONS}
@@ -145,7 +150,7 @@ def _attempt(document: Document) -> tuple[Spec | None, list[Problem]]:
         hint = "write each node and parameter below the ones that it reads"
         return None, [Problem(document.place, "too long a chain of forward references", hint)]
     spec = _with_usable_defaults(Spec(document, graph, **recipe))
-    for fault, place in (*_recipe_faults(spec), *_process_faults(spec)):
+    for fault, place in (*_recipe_faults(spec), *_sweep_faults(spec), *_process_faults(spec)):
         site.report(fault, place)
     return spec, site.problems
 
@@ -203,6 +208,26 @@ def _recipe_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
         message = f"internal guidance needs an image output `{early}` that a loss trains"
         hint = "name one in `sample.internal_output`, or set `sample.internal` to 0"
         yield Fault(message, hint), document.recipe["sample"].where("internal")
+
+
+def _sweep_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:
+    """Where a score would ask for weights or for guidance that the run will not have."""
+    train, sample, score, recipe = spec.train, spec.sample, spec.score, spec.document.recipe
+    if score.ema_width and not train.tracked_widths:
+        fault = Fault("this run tracks no post-hoc EMA", "train with `train.snapshot_every` set")
+        yield fault, recipe["score"].where("ema_width")
+    if score.ema not in (None, "raw", *train.ema):
+        fault = Fault(f"{score.ema} is not one of `train.ema`", "add it there")
+        yield fault, recipe["score"].where("ema")
+    if spec.needs_guide and not (sample.guide or sample.guide_step):
+        hint = "name a model with `sample.guide`, or an earlier step with `sample.guide_step`"
+        section, field = (
+            ("score", "search") if sample.autoguidance == 1 else ("sample", "autoguidance")
+        )
+        yield Fault("autoguidance needs a guide", hint), recipe[section].where(field)
+    if score.search == "cfg" and not (spec.is_droppable and train.label_dropout):
+        fault = Fault("CFG needs a model that was trained with a condition and its dropout")
+        yield fault, recipe["score"].where("search")
 
 
 def _process_faults(spec: Spec) -> Iterator[tuple[Fault, Place]]:

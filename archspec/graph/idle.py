@@ -9,7 +9,7 @@ from archspec.graph.stored import architecture
 from archspec.spec.diagnostics import Place, Problem, shown
 from archspec.spec.document import Document
 from archspec.spec.processes import SHIPPED_PROCESSES
-from archspec.spec.recipe import SECTIONS
+from archspec.spec.recipe import GUIDE_FIELDS, SECTIONS
 from archspec.spec.source import Table
 
 Setting = tuple[str, ...]  # ("width",) or ("train", "losses", "repa", "weight")
@@ -30,9 +30,23 @@ def _for_process(names: list[str], *settings: Setting) -> dict[Setting, Need]:
 _NEEDS: dict[Setting, Need] = {
     ("train", "min_lr"): (
         ("train", "schedule"),
-        lambda spec: spec.train.schedule == "cosine",
+        lambda spec: spec.train.schedule != "constant",
         "`train.schedule: cosine`",
     ),
+    ("train", "cooldown"): (
+        ("train", "schedule"),
+        lambda spec: spec.train.schedule == "cooldown",
+        "`train.schedule: cooldown`",
+    ),
+    **dict.fromkeys(
+        [("sample", name) for name in sorted(GUIDE_FIELDS - {"autoguidance"})],
+        (
+            ("sample", "autoguidance"),
+            lambda spec: spec.needs_guide,
+            "a scale, such as `sample.autoguidance: 2`",
+        ),
+    ),
+    ("score", "search_range"): (("score", "search"), lambda s: s.score.search, "`score.search`"),
     ("sample", "cfg"): (
         (),
         lambda spec: spec.is_droppable or spec.learns_guidance,

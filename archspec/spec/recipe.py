@@ -37,7 +37,9 @@ Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2", "psnr"
 Precision = Literal["auto", "fp32", "bf16"]
 Kernels = Literal["auto", "torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
+Scale = Annotated[Real, Field(ge=0, le=100)]
 Floor = Annotated[Real, Field(gt=0, le=1)]
+Width = Annotated[Real, Field(ge=0.005, le=0.28)]  # an even mean of the whole run has 0.289
 
 
 def _ordered(interval: tuple[float, float]) -> tuple[float, float]:
@@ -159,10 +161,12 @@ class Train(Checked):
     """`muon` takes the linear layers' matrices inside blocks, and leaves the rest to AdamW."""
     lr: Positive = 2e-4
     """The rate after the warm-up."""
-    schedule: Literal["constant", "cosine"] = "constant"
-    """`cosine` falls to `min_lr` at the last step, so its run cannot change its length later."""
+    schedule: Literal["constant", "cosine", "cooldown"] = "constant"
+    """`cosine` falls over the whole run. `cooldown` is constant, and falls linearly at the end."""
+    cooldown: Annotated[Real, Field(gt=0, le=1)] = 0.1
+    """The share of the run that the cool-down takes."""
     min_lr: NonNegative = 0.0
-    """Where the cosine ends."""
+    """Where the cosine or the cool-down ends."""
     warmup_steps: Annotated[Natural | None, Role.LENGTH] = None
     """The rate rises linearly over these."""
     warmup_epochs: Annotated[NonNegative | None, Role.LENGTH] = None
@@ -175,6 +179,10 @@ class Train(Checked):
     """The largest norm of the whole gradient. 0 is off."""
     ema: Several[Decay] = (0.9999,)
     """A moving average of the weights is kept for each decay. Sampling uses the first."""
+    ema_widths: Several[Width] = ()
+    """Post-hoc EMA: the widths to track. With only `snapshot_every` set, they are 0.05 and 0.1."""
+    snapshot_every: Count | None = None
+    """Steps between snapshots of those. With only `ema_widths` set, it is 5,000."""
 
     precision: Literal[Precision, "fp8"] = "auto"
     """`auto` is bf16 where the hardware has it. `fp8` also has the blocks' products in float8."""
@@ -193,6 +201,8 @@ class Train(Checked):
     """Steps for each row of metrics.jsonl."""
     tensorboard: Annotated[bool, Role.NONE] = False
     """Also log to the run's `tensorboard` folder."""
+    wandb: Annotated[str | None, Field(pattern=r"^([^/]+/)?[^/]+$"), Role.NONE] = None
+    """Also log to this project of Weights & Biases: `PROJECT` or `TEAM/PROJECT`."""
     val_every: Annotated[Natural, Role.NONE] = 1_000
     """Steps between validation losses. The last step has one too, unless this is 0."""
     val_images: Annotated[Count | None, Role.NONE] = None
@@ -205,6 +215,15 @@ class Train(Checked):
     """Steps between checkpoints."""
     keep_checkpoints: Annotated[Count, Role.NONE] = 3
     """How many of the newest are kept."""
+
+    @property
+    def tracked_widths(self) -> tuple[float, ...]:
+        return tuple(dict.fromkeys(self.ema_widths or (0.05, 0.1) * bool(self.snapshot_every)))
+
+    @property
+    def snapshot_interval(self) -> int:
+        """0 for a run without post-hoc EMA."""
+        return self.snapshot_every or 5_000 * bool(self.ema_widths)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -235,6 +254,16 @@ class Sample(Checked):
     """As `cfg_interval`, for internal guidance."""
     internal_output: Name = "early"
     """The output that holds the early prediction."""
+    autoguidance: NonNegative = 1.0
+    """The scale w of autoguidance, guide + w (model - guide). 1 is none."""
+    autoguidance_interval: Interval = (0.0, 1.0)
+    """As `cfg_interval`, for autoguidance."""
+    guide: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
+    """A smaller or less trained model, as a run or a file. Without it, the model's own run."""
+    guide_step: Count | None = None
+    """Which checkpoint or snapshot of that run is the guide. Without it, the newest."""
+    guide_ema_width: Width | None = None
+    """The guide's post-hoc EMA. Without it, its first EMA."""
     floor: Share = 0.0
     """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"
@@ -243,6 +272,9 @@ class Sample(Checked):
     """As for training."""
     kernels: Annotated[Kernels, Role.NONE] = "auto"
     """As for training."""
+
+
+GUIDE_FIELDS = {name for name in Sample.model_fields if name.startswith(("guide", "autoguidance"))}
 
 
 class Score(Checked):
@@ -266,6 +298,20 @@ class Score(Checked):
     """Its weights. Without it they come from the Hugging Face Hub, or its cache."""
     dinov2_grid: Count = 16
     """It sees images at this many patches a side: 224 pixels for 16."""
+    ema: Decay | Literal["raw"] | None = None
+    """Which of `train.ema` to score, or `raw`. Without it, the first."""
+    ema_width: Width | None = None
+    """Score the post-hoc EMA of this width instead."""
+    search: Literal["cfg", "autoguidance"] | None = None
+    """Find this scale's best value by the first metric, and then score it on other noise."""
+    search_range: Annotated[tuple[Scale, Scale], AfterValidator(_ordered)] = (1.0, 5.0)
+    """Where to look, in steps of 0.1."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.ema is not None and self.ema_width:
+            raise ValueError("set `ema` or `ema_width`, not both")
+        return self
 
 
 SECTIONS: dict[str, type[Checked]] = {

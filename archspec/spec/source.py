@@ -18,7 +18,7 @@ MAX_DEPTH = 50
 
 # Keys whose text is taken as written, even with a `$` in it or if it looks like a number.
 PATHS = {"data", "val_data", "init", "weights_file", "reference"}
-PATHS |= {"inception_weights", "dinov2_weights"}
+PATHS |= {"inception_weights", "dinov2_weights", "guide"}
 THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # stays text, which a whole number then refuses
 
 _QUOTE_HINT = 'inside { } and [ ], quote a value that holds a comma or a bracket: "min($a, $b[0])"'

@@ -19,10 +19,9 @@ from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
 from archspec_runtime.diffusion.flow import noised
-from archspec_runtime.diffusion.guidance import Guided
-from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.given import GivenRows
+from archspec_runtime.sampling.guide import guided_by, load_guide
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.sampler import seeded_noise
 from archspec_runtime.sampling.shards import to_pixels
@@ -89,7 +88,8 @@ def trajectory(
         raise InputError(
             f"a trajectory shows one image output\n  hint: choose from {', '.join(images)}"
         )
-    guided, conditions = Guided(model, process_of(spec), recipe), _conditions(model, count, data)
+    guide, conditions = load_guide(model, recipe), _conditions(model, count, data)
+    guided = guided_by(model, recipe, guide if guide is None else guide.to(device))
     velocity, frames = guided.velocity(conditions), dict[float, Tensor]()
     unwatched = velocity.at
 

@@ -10,12 +10,13 @@ from typing import Any
 import jinja2
 from safetensors.torch import save_file
 
+from archspec import InputError
 from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
 from archspec.graph.stored import digest
 from archspec.outputs import is_folder_name, refuse_existing
 from archspec.spec.processes import PROCESS_RULES
-from archspec.spec.recipe import Role, Sample, Train, fields_with
+from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, Train, fields_with
 from archspec_runtime.convert.inline import Inlined
 from archspec_runtime.data.encoder import TextEncoder
 from archspec_runtime.diffusion.conditions import Slot, for_samples, given_conditions
@@ -34,11 +35,15 @@ _TEMPLATES = jinja2.Environment(
 # What the templates import and define, which no class of the model may be called.
 _OURS = ["Path", "SimpleNamespace", "Denoiser", "ModelMixin", "ConfigMixin", "SHAPE", "CLASSES"]
 _OURS += ["PROCESS", "SIGNATURE"]
+_NOT_EXPORTED = {"precision", *GUIDE_FIELDS}
 
 
 def export_model(model: Any, out: Path, force: bool = False) -> list[Path]:
     """The suffix of `out` chooses the form. Gives what was written."""
     suffix = out.suffix.lower()
+    if spec_of(model).sample.autoguidance != 1:
+        message = "an export holds one model, and autoguidance needs two"
+        raise InputError(f"{message}\n  hint: add --set sample.autoguidance=1")
     if is_folder_name(out, (".safetensors", ".py")):
         refuse_existing(out, force, is_folder=True)
         _write_diffusers(model, out)
@@ -108,7 +113,7 @@ def _source(model: Any, template: str) -> str:
         model="\n".join(source.text.splitlines()[first_class.lineno - 1 :]),
         class_name=source.class_name,
         solvers=solvers,
-        sample=ascii(recipe.model_dump(exclude=fields_with(Sample, Role.NONE) | {"precision"})),
+        sample=ascii(recipe.model_dump(exclude=fields_with(Sample, Role.NONE) | _NOT_EXPORTED)),
         train=ascii(spec.train.model_dump(exclude=fields_with(Train, *Role) | {"losses"})),
         process=type(process).__name__,
         signature=ascii(process.signature),

@@ -12,6 +12,8 @@ RHO = 7
 class Edm(Flow):
     """The preconditioning of its table 1, multiplied through by t so that t = 0 is no pole."""
 
+    in_sigma = True
+
     def parts(self, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The standard deviations of the data in z, of the noise in z, and of z."""
         data = per_image(t) * self.train.sigma_data

@@ -34,6 +34,7 @@ class Flow:
     """
 
     uniforms = 1  # how many random numbers `draw` takes for each example
+    in_sigma = False  # whether Heun's method takes z / t along sigma, and not z along t
 
     def __init__(self, train: Any, signature: Signature) -> None:
         self.train, self.signature = train, signature

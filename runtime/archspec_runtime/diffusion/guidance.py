@@ -19,8 +19,9 @@ class Velocity:
         at: Callable[[Tensor, float], Tensor],
         floor: float = 0,
         switches: Sequence[float] = (),
+        in_sigma: bool = False,
     ) -> None:
-        self.at, self.floor, self.switches = at, floor, switches
+        self.at, self.floor, self.switches, self.in_sigma = at, floor, switches, in_sigma
         self._last: Tensor | None = None
 
     def __call__(self, z: Tensor, t: float) -> Tensor:
@@ -31,10 +32,14 @@ class Velocity:
 
 
 class Guided:
-    """A model under its process. `sample` has the fields of a spec's section of that name."""
+    """A model under its process. `sample` has the fields of a spec's section of that name.
 
-    def __init__(self, model: nn.Module, process: Flow, sample: Any) -> None:
+    `guide` is the weaker model of autoguidance (Karras et al., arXiv 2406.02507).
+    """
+
+    def __init__(self, model: nn.Module, process: Flow, sample: Any, guide: Any = None) -> None:
         self.model, self.process, self.sample = model, process, sample
+        self.guide: Guided | None = guide
         self.slots, self.times = process.signature.slots, process.times(sample)
         guides_itself = "guidance" in process.sampling_scalars(sample, 0)
         can_drop = any(slot.droppable for slot in self.slots)
@@ -55,16 +60,22 @@ class Guided:
             ends += sample.cfg_interval
         if sample.internal:
             ends += sample.internal_interval
+        if self.guide:
+            ends += sample.autoguidance_interval
         both = beside_null(conditions, self.slots) if self.has_cfg else {}
         switches = sorted({end for end in ends if self.times[0] < end < 1})
-        return Velocity(partial(self._at, conditions, both), sample.floor, switches)
+        at = partial(self._at, conditions, both)
+        return Velocity(at, sample.floor, switches, self.process.in_sigma)
 
     def _at(self, conditions: Conditions, both: Conditions, z: Tensor, t: float) -> Tensor:
         if self.uses_cfg(t):
             conditional, null = self.predicted(both, torch.cat([z, z]), t).chunk(2)
             x = null + self.sample.cfg * (conditional - null)
         else:
-            x = self.predicted(conditions, z, t)
+            x = conditional = self.predicted(conditions, z, t)
+        if self.guide and within(t, self.sample.autoguidance_interval):
+            [weaker] = self.guide.images(conditions, z, t, ["prediction"])
+            x = x + (self.sample.autoguidance - 1) * (conditional - weaker)
         return (with_known(x, conditions, self.slots) - z) / max(1 - t, self.sample.floor)
 
     def uses_cfg(self, t: float) -> bool:

@@ -33,11 +33,15 @@ def euler(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
 
 @solver
 def heun(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
-    """The last step is Euler's, since the velocity at t = 1 divides by zero."""
+    """The last step is Euler's, since the velocity at t = 1 divides by zero.
+
+    Heun's steps in sigma, which are EDM's, have the same correction times t_next / t.
+    """
     for t, t_next in pairwise(times[:-1]):
         v = velocity(z, t)
         v_next = velocity(z + (t_next - t) * v, t_next)
-        z = z + (t_next - t) * (v + v_next) / 2
+        twice = 2 * v + t_next / t * (v_next - v) if velocity.in_sigma else v + v_next
+        z = z + (t_next - t) * twice / 2
     return euler(velocity, z, times[-2:])
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,9 +17,9 @@ from archspec.estimate.sampling import Sampling
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.texts import text_encoder
 from archspec_runtime.diffusion.conditions import Conditions, Slot, for_samples, given_conditions
-from archspec_runtime.diffusion.guidance import Guided
-from archspec_runtime.diffusion.registry import process_of, signature_of
+from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
+from archspec_runtime.sampling.guide import guided_by, load_guide
 from archspec_runtime.sampling.labels import checked_labels, named_classes, null_label
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.devices import explaining_memory, is_out_of_memory, what_is_free
@@ -47,6 +48,7 @@ def sample(
     *,
     seed: int | None = None,
     batch_size: int | None = None,
+    guide: nn.Module | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Tensor:
     """An image for each label, in float32 on the model's device, about [-1, 1] and not clamped.
@@ -57,8 +59,13 @@ def sample(
     `noise` is the starting point as it is. Without it, image i starts from noise that follows from
     `seed` and i, or from torch's global generator. `settings` replace fields of the spec's
     `sample:` section, such as solver, steps, cfg, cfg_interval, internal and precision.
+    `guide` is a model or its path, for `autoguidance`.
     """
     spec, device = spec_of(model), next(model.parameters()).device
+    weaker = guide if isinstance(guide, nn.Module) else None
+    if guide is not None:  # which replaces all that the spec says of its guide
+        named = {"guide": guide if weaker is None else "a model"}
+        settings = named | {"guide_step": None, "guide_ema_width": None} | settings
     recipe = load(spec, sample=settings).sample
     if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
         labels = named_classes(model, labels)
@@ -74,7 +81,7 @@ def sample(
         noise = seeded_noise(spec, seed or 0, range(count))
     if noise.shape != shape:
         raise InputError(f"the noise has shape {tuple(noise.shape)}, but these images need {shape}")
-    return Sampler(model, recipe, device, count, batch_size)(conditions, noise)
+    return Sampler(model, recipe, device, count, batch_size, weaker)(conditions, noise)
 
 
 def _conditions(
@@ -114,17 +121,22 @@ class Sampler:
         device: torch.device,
         count: int,
         batch_size: int | None = None,
+        guide: nn.Module | None = None,
     ) -> None:
         self.spec, self.recipe = spec_of(model), recipe
         learned, self.is_size_free = self.spec.train.max_guidance, batch_size is None
         if self.spec.learns_guidance and recipe.cfg > 1.1 * learned:  # pMF's own goes a little past
             say(f"This model has learned guidance up to {learned:g}, and not {recipe.cfg:g}.")
-        self.guided = Guided(model, process_of(self.spec), recipe)
+        self.guided = guided_by(
+            model, recipe, load_guide(model, recipe) if guide is None else guide
+        )
         self.free = what_is_free(device)
         self.execution = self._settled(type(model), device, count, batch_size)
         is_replayed = self._estimate(self.execution).is_replayed(self.batch_size)
-        self.guided.model = self.execution.for_inference(model, self.spec.graph, is_replayed)
-        finalize(self.guided, _untie, self.guided.model)
+        for each in filter(None, (self.guided, self.guided.guide)):
+            graph = spec_of(each.model).graph
+            each.model = self.execution.for_inference(each.model, graph, is_replayed)
+            finalize(each, _untie, each.model)
 
     def _settled(
         self, kind: type, device: torch.device, count: int, batch_size: int | None

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -19,11 +20,12 @@ from torch import Tensor, nn
 
 from archspec import InputError
 from archspec.files import atomic
-from archspec.spec.recipe import Sample
+from archspec.spec.recipe import Sample, Score
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.sampling.given import Given
+from archspec_runtime.sampling.guide import load_guide
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 from archspec_runtime.store.identity import sampling_inputs, score_identity
 from archspec_runtime.store.model_file import spec_of
@@ -56,18 +58,24 @@ class Job:
     batch_size: int | None = None
     given: Given | None = None
 
+    @cached_property
+    def guide(self) -> nn.Module | None:
+        return load_guide(self.model, self.recipe)
+
     def identity(self, protocol: object = None) -> str:
         """A hash of all that the images follow from, and their score under `protocol`."""
-        spec, weights = replace(spec_of(self.model), sample=self.recipe), hashlib.sha256()
-        for tensor in self.model.state_dict().values():
-            weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        spec = replace(spec_of(self.model), sample=self.recipe, score=Score())
         how = {"labels": list(self.labels), "seed": self.seed, **sampling_inputs(spec).hashes}
         how |= {"given": self.given.content()} if self.given else {}
+        if self.guide is not None:
+            how["guide"] = Job(self.guide, Sample(), [], 0).identity()
+        weights = hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
         return score_identity(spec, weights.hexdigest(), [how, protocol])
 
     def in_memory(self, device: torch.device) -> Pixels:
-        sampler = Sampler(self.model, self.recipe, device, len(self.labels), self.batch_size)
-        return self._draw(sampler, range(len(self.labels)))
+        return self._draw(self._sampler(device, len(self.labels)), range(len(self.labels)))
 
     def on_disk(self, folder: Path, ranks: Ranks) -> Images:
         """Draw what `folder` lacks. Only the first rank is sure to see every image."""
@@ -89,7 +97,7 @@ class Job:
     def _write(self, folder: Path, indices: list[int], ranks: Ranks) -> None:
         if not indices:
             return
-        sampler = Sampler(self.model, self.recipe, ranks.device, len(indices), self.batch_size)
+        sampler = self._sampler(ranks.device, len(indices))
         with progress("sampling", len(indices)) as update:
             finished = 0
             for span in _runs(indices, sampler.batch_size):
@@ -99,6 +107,9 @@ class Job:
                 ) as partial:
                     np.save(partial, pixels)
                 update(finished := finished + len(span), "")
+
+    def _sampler(self, device: torch.device, count: int) -> Sampler:
+        return Sampler(self.model, self.recipe, device, count, self.batch_size, self.guide)
 
     def _draw(self, sampler: Sampler, span: range) -> Pixels:
         conditions = self.given.conditions(span, sampler.execution.device) if self.given else {}

@@ -1,12 +1,24 @@
 """Scores for people. One from unofficial Inception weights says so wherever it is shown."""
 
+from collections.abc import Collection
 from typing import Any
 
-from archspec.spec.recipe import Role, Sample, fields_with
+from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, fields_with
 
 OFFICIAL = "official"
 NAMES = {"fid": "FID", "sfid": "sFID", "is": "IS", "precision": "precision", "recall": "recall"}
 NAMES |= {"fd_dinov2": "FD-DINOv2", "psnr": "PSNR"}
+HIGHER_IS_BETTER = {"is", "precision", "recall", "psnr"}
+
+
+def as_loss(metric: str, value: float) -> float:
+    """So that less is better."""
+    return -value if metric in HIGHER_IS_BETTER else value
+
+
+def leading(metrics: Collection[str]) -> str:
+    """The one to judge by, where none is named."""
+    return next(name for name in ("fid", "fd_dinov2", *metrics) if name in metrics)
 
 
 def heading(metric: str, protocols: list[dict[str, Any]]) -> str:
@@ -31,6 +43,7 @@ def protocol_text(protocol: dict[str, Any]) -> str:
 def sampler_of(recipe: Sample) -> dict[str, Any]:
     """As a score says how its images were drawn."""
     usual = {"sigmas"} if recipe.sigmas == Sample().sigmas else set()  # few processes read them
+    usual |= GUIDE_FIELDS if recipe.autoguidance == 1 else set()
     return recipe.model_dump(mode="json", exclude=fields_with(Sample, Role.NONE) | usual)
 
 

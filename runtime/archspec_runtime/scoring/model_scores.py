@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from archspec import InputError, Spec
-from archspec.api import load_with
+from archspec.api import changed
 from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.given import GivenRows
+from archspec_runtime.sampling.guide import guide_file
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
-from archspec_runtime.scoring.display import sampler_of
+from archspec_runtime.scoring.display import NAMES, as_loss, leading, sampler_of, summary_line
 from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
+from archspec_runtime.scoring.search import best_scale
 from archspec_runtime.scoring.statistics import enough
+from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import sampling_inputs
-from archspec_runtime.store.model_file import load_model
+from archspec_runtime.store.model_file import load_model, weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
@@ -71,29 +74,54 @@ class ModelScores:
 
     def check(self, with_statistics: bool = False) -> None:
         """Fail now, and not after the training or the sampling."""
+        if self.spec.needs_guide and self.spec.sample.guide:
+            self.ranks.first(lambda: guide_file(self.spec.sample))
         self.ranks.first(lambda: bool(self.scorer.real if with_statistics else self.scorer))
 
     def of(self, file: WeightsFile, ema: str | None, changes: Sequence[Override] = ()) -> Result:
+        """With `score.search`, at the best scale, which is chosen on other noise than is scored."""
+        settings, tried = self.spec.score, {}
+        if not (field := settings.search):
+            return self._of(file, ema, changes, settings.seed)
+
+        def at(scale: float, seed: int) -> Result:
+            return self._of(file, ema, [*changes, Override.of(f"sample.{field}", scale)], seed)
+
+        def loss(scale: float) -> float:
+            result = at(scale, settings.seed + 1)
+            metric = leading([*settings.metrics[:1]] or [m for m in NAMES if m in result])
+            say(f"Trying {field} {scale:g}: {summary_line(result)}")
+            tried[scale] = result[metric]
+            return as_loss(metric, result[metric])
+
+        best = best_scale(loss, *settings.search_range)
+        if best in settings.search_range and best != 1:
+            say(f"{best:g} is the best, at an end of `score.search_range`. Try a wider one.")
+        search = {"field": field, "best": best, "tried": sorted(map(list, tried.items()))}
+        return at(best, settings.seed) | {"search": search}
+
+    def as_stated(self, file: WeightsFile) -> Result:
+        """Of the weights that the `score:` section names."""
+        return self.of(file, weight_sets(file, scored_ema(self.spec.score))[0])
+
+    def _of(
+        self, file: WeightsFile, ema: str | None, changes: Sequence[Override], seed: int
+    ) -> Result:
         ranks, settings = self.ranks, self.spec.score
         model = ranks.each(lambda: load_model(file.path, ema))
         is_even = ranks.first(lambda: self.scorer.name == "jit")
-        draw = even_labels if is_even else partial(random_labels, seed=settings.seed)
+        draw = even_labels if is_even else partial(random_labels, seed=seed)
         given, count = ranks.each(lambda: self.given), settings.samples
         labels = ranks.each(
             lambda: given.labels(count) if given else draw(named_classes(model), count)
         )
-        job = Job(model, load_with(self.spec, changes).sample, labels, settings.seed, given=given)
+        job = Job(model, changed(self.spec, changes).sample, labels, seed, given=given)
         kind = "given" if given else "even" if is_even else "random"
         protocol = ranks.first(lambda: self.scorer.protocol(count, kind))
         protocol |= {"inputs": ranks.first(given.content)[:12]} if given else {}
         measures = ranks.first(lambda: self.scorer.metrics + ["psnr"] * bool(self.scorer.answers))
         key = ranks.first(lambda: job.identity([protocol, measures]))
-        how = {
-            "step": file.header.step,
-            "ema": ema,
-            **sampler_of(job.recipe),
-            "seed": settings.seed,
-        }
+        how = {"step": file.header.step, "ema": ema, **sampler_of(job.recipe), "seed": seed}
         work = self.folder / f".shards-{key}"
         with ranks.holding(locked(work / ".lock")):
             if not (

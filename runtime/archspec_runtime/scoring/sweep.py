@@ -1,8 +1,9 @@
 """Scoring a set of images, or a model at each of several EMAs and guidance scales."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
 from archspec_runtime.store.checkpoints import is_run
+from archspec_runtime.store.ema import scored_ema, width_name
 from archspec_runtime.store.identity import IMAGES, Inputs
 from archspec_runtime.store.model_file import open_model, weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
@@ -31,7 +33,9 @@ def score(
     reference: str | os.PathLike[str] | None = None,
     *,
     emas: Sequence[float | str] = (),
+    ema_widths: Sequence[float] = (),
     cfgs: Sequence[float] = (),
+    autoguidances: Sequence[float] = (),
     device: str = "auto",
     **sections: dict[str, Any],
 ) -> list[Result]:
@@ -40,34 +44,44 @@ def score(
     if reference is not None:
         changes.append(Override.of("score.reference", reference))
     with joined(device) as ranks:
-        return score_with(os.fspath(source), changes, ranks, list(map(str, emas)), cfgs)
+        names = [*map(str, emas), *map(width_name, ema_widths)]
+        scales = {"cfg": cfgs, "autoguidance": autoguidances}
+        return score_with(os.fspath(source), changes, ranks, names, scales)
 
 
 def score_with(
     source: str,
     changes: list[Override],
     ranks: Ranks,
-    emas: Sequence[str] = (),
-    cfgs: Sequence[float] = (),
+    emas: Sequence[str],
+    scales: Mapping[str, Sequence[float]],
     save_reference: Path | None = None,
 ) -> list[Result]:
-    path = Path(source).expanduser()
+    """`scales` has the values to try for fields of `sample:`."""
+    path, scales = Path(source).expanduser(), {name: own for name, own in scales.items() if own}
     if save_reference:
         ranks.first(lambda: refuse_existing(save_reference, force=False, can_force=False))
     if path.suffix != ".safetensors" and not is_run(path):
         if (
             emas
-            or cfgs
+            or scales
             or any(not change.name.startswith(("score.", "data.")) for change in changes)
         ):
             raise ranks.error(f"{source} is not a model, so it takes no settings for sampling")
         return [ranks.first(lambda: _score_images(source, changes, ranks, save_reference))]
     file = ranks.first(lambda: open_model(path))
-    spec = ranks.each(lambda: changed(file.spec(), changes))
-    sets = ranks.each(lambda: weight_sets(file, emas))
-    sweeps = [[*changes, Override.of("sample.cfg", cfg)] for cfg in cfgs] or [changes]
+    axes = [[Override.of(f"sample.{name}", v) for v in values] for name, values in scales.items()]
+    strongest = [max(axis, key=lambda change: abs(change.value - 1)) for axis in axes]
+    spec = ranks.each(lambda: load_with(file.spec(), [*changes, *strongest]))
+    if spec.score.search in scales or f"sample.{spec.score.search}" in spec.document.changed:
+        hint = "leave its value out, or set `score.search` to null"
+        raise ranks.error(f"the search chooses `{spec.score.search}`\n  hint: {hint}")
+    # A model file has one set of weights, whichever its run's spec would have scored.
+    is_stated = file.header.step or any(c.name.startswith("score.ema") for c in changes)
+    sets = ranks.each(lambda: weight_sets(file, emas or scored_ema(spec.score) * bool(is_stated)))
+    sweeps = list(product(*axes))
     for sweep in sweeps:
-        ranks.each(partial(load_with, spec, sweep))
+        ranks.each(partial(changed, spec, sweep))
     folder = path if path.is_dir() else cache_folder("scores")
     scores = ModelScores(spec, ranks, folder, file.header.class_names)
     if not spec.score.reference and file.header.progress:
@@ -96,6 +110,8 @@ def _score_images(
         section_with(Score, _of("score", changes)),
         section_with(Data, _of("data", changes)),
     )
+    if settings.search or scored_ema(settings):
+        raise InputError(f"{source} is not a model, so it has no EMA and no guidance")
     images = open_data(source, reading, is_strict=False)
     reference = needed_reference(settings.reference)
     if "samples" in settings.model_fields_set and settings.samples != len(images):

@@ -33,6 +33,10 @@ lazy from archspec_runtime.store.model_file import open_model
 
 IMAGES, LABELS = "the images", "the labels"
 PLUGIN = "the code of "  # begins the name of each input that is a plugin's
+_WHY_FIXED = {
+    "cosine": "a cosine's length is fixed; only a run begun with a constant rate can grow",
+    "cooldown": "another length is a branch: `archspec train RUN --steps N --out NEW` makes it",
+}
 
 
 class Inputs(BaseModel):
@@ -119,6 +123,8 @@ def run_identity(spec: Spec, inputs: Inputs) -> dict[str, Any]:
         )
     is_settled = recipe.flip == "auto" and inputs.may_flip is not None
     train["flip"] = inputs.may_flip if is_settled else recipe.flip
+    if recipe.tracked_widths:
+        train |= {"ema_widths": recipe.tracked_widths, "snapshot_every": recipe.snapshot_interval}
     if recipe.init is not None:
         train["init"] = "train.init" in inputs.hashes or recipe.init
     train["losses"] = {
@@ -149,6 +155,7 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
     sample, recipe = _that_matters(spec.sample), spec.sample
     unused = unused_fields(spec, "sample")
     is_guided = spec.learns_guidance or (recipe.cfg != 1 and spec.is_droppable)
+    is_guided |= spec.score.search == "cfg"
     unused |= set() if is_guided else {"cfg_interval"}
     unused |= set() if recipe.internal else {"internal_output"}
     sampler = {name: value for name, value in sample.items() if name not in unused}
@@ -186,8 +193,9 @@ def run_changes(old: Spec, then: Inputs, new: Spec, now: Inputs, step: int) -> l
         fields |= {"epochs"} if "steps" in fields else set()
         written = [{section: getattr(s, section).model_dump(include=fields)} for s in (old, new)]
         changes += _in_words(*written) or [f"{section}.{name}" for name in sorted(fields)]
-    if before["train"].get("steps") != after["train"].get("steps"):
-        changes.append("a cosine's length is fixed; only a run begun with a constant rate can grow")
+    is_resized = before["train"].get("steps") != after["train"].get("steps")
+    if is_resized and old.train.schedule == new.train.schedule:
+        changes.append(_WHY_FIXED[new.train.schedule])
     return changes + [changed_text(name, now) for name in now.changed_since(then)]
 
 

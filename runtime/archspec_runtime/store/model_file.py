@@ -11,19 +11,30 @@ from archspec import InputError, Spec, build
 from archspec.estimate.devices import main_memory
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
+from archspec.spec.diagnostics import listing
+from archspec.spec.overrides import Override, section_with
+from archspec.spec.recipe import Score
 from archspec_runtime.data.hashes import encoder_hashes
-from archspec_runtime.store.checkpoints import newest_checkpoint
+from archspec_runtime.store.checkpoints import by_step, is_run, newest_checkpoint, step_of
+from archspec_runtime.store.ema import WIDTH, width_name
+from archspec_runtime.store.snapshots import reconstructed, tracked_widths
 from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
 
 
-def load_model(path: str | os.PathLike[str], ema: float | str | None = None) -> Any:
+def load_model(
+    path: str | os.PathLike[str], ema: float | str | None = None, ema_width: float | None = None
+) -> Any:
     """The model in a `.safetensors` file, or in a run's newest checkpoint.
 
     It is in float32 and eval mode, on the CPU, with `.spec` and `.class_names`. From a run it has
-    the first of `train.ema`, unless `ema` is another of them, or "raw" for the trained weights.
+    the first of `train.ema`, unless `ema` is another of them, or "raw" for the trained weights, or
+    `ema_width` asks for a post-hoc EMA.
     """
-    file = open_model(Path(path))
-    model = with_weights(file.spec(), sampled_weights(file, ema), str(file.path))
+    if ema is not None and ema_width is not None:
+        raise InputError("choose an EMA by its decay or by its width, not by both")
+    file, chosen = open_model(Path(path)), ema if ema_width is None else width_name(ema_width)
+    model = with_weights(file.spec(), sampled_weights(file, chosen), str(file.path))
+    model._file = file.path.absolute() if file.step else None  # for `sample.guide_step`
     for name, content in encoder_hashes(model.spec).items():
         if file.header.encoders.get(name, content) != content:
             message = f"{name} is not the encoder that {file.path} was trained with"
@@ -55,6 +66,19 @@ def open_model(path: Path) -> WeightsFile:
     raise InputError(f"{path} {problem}\n  hint: a model is a run folder or a .safetensors file")
 
 
+def open_at_step(path: Path, step: int) -> WeightsFile:
+    """A checkpoint or a snapshot of the run that `path` is, or lies in."""
+    run = next(filter(is_run, (path, *path.parents[:2])), None)
+    if not run:
+        raise InputError(f"{path} is not in a run, so it has no step {step}")
+    snapshots = {own: step_of(own) for own in (run / "snapshots").glob("step-*.safetensors")}
+    paths = {own: place for place, own in (snapshots | by_step(run)).items()}
+    if step not in paths:
+        hint = f"it has {listing([str(own) for own in sorted(paths)])}"
+        raise InputError(f"{run} has no checkpoint or snapshot of step {step}\n  hint: {hint}")
+    return WeightsFile.open(paths[step])
+
+
 def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
     """The model of `spec` in eval mode, with exactly these weights."""
     held, needed = sum(tensor.numel() for tensor in weights.values()), spec.graph.cost.params
@@ -76,14 +100,22 @@ def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[s
     name, *others = weight_sets(file, [] if ema is None else [str(ema)])
     if others:
         raise InputError(f"only `score` takes all EMAs\n  hint: choose one, such as {name}")
+    if name and name.startswith(WIDTH) and f"ema {name}" not in file.header.sets:
+        return reconstructed(file, float(name.removeprefix(WIDTH)))
     return file.read(ONLY_SET if name is None else name if name == "raw" else f"ema {name}")
 
 
 def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
     """The EMAs that `wanted` names: by default the first, and None if the file has just one set."""
     held = [name.removeprefix("ema ") for name in file.header.sets if name[:4] in ("ema ", "raw")]
-    if missing := [name for name in wanted if name not in (*held, "all")]:
+    widths = [name for name in wanted if name.startswith(WIDTH)]
+    for name in widths:
+        section_with(Score, [Override.of("score.ema_width", name.removeprefix(WIDTH))])
+        if not tracked_widths(file):
+            hint = "a run has one if it was trained with `train.snapshot_every`"
+            raise InputError(f"{file.path} has no post-hoc EMA\n  hint: {hint}")
+    if missing := [name for name in wanted if name not in (*held, *widths, "all")]:
         hint = f"it holds {', '.join(held) or 'one set of weights only'}"
         raise InputError(f"{file.path} has no EMA `{missing[0]}`\n  hint: {hint}")
-    chosen: list[str | None] = [*(held if "all" in wanted else wanted or held[:1])]
-    return chosen or [None]
+    names = [*held, *widths] if "all" in wanted else wanted or held[:1]
+    return [*dict.fromkeys(names)] or [None]

@@ -1,4 +1,4 @@
-"""What depends on the step: the learning rate, and the decay of an average. Steps count from 1."""
+"""What depends on the step: the learning rate, and what is due. Steps count from 1."""
 
 import math
 from dataclasses import dataclass
@@ -26,24 +26,26 @@ class Schedule:
         """At each multiple of `every`, and at the last step."""
         return step == self.steps or (every > 0 and step % every == 0)
 
+    @property
+    def last_shared_step(self) -> float:
+        """Up to this step, a longer run has the same rates."""
+        if self.recipe.schedule == "cooldown":
+            cooling = max(1, round(self.recipe.cooldown * self.steps))
+            return max(self.warmup_steps, self.steps - cooling)
+        return self.warmup_steps + 1 if self.recipe.schedule == "cosine" else math.inf
+
     def continues(self, other: Schedule, step: int) -> bool:
         """Whether the first steps of `other` had our rates, though its length may differ."""
-        is_early = self.recipe.schedule == "constant" or step <= self.warmup_steps + 1
+        is_early = step <= min(self.last_shared_step, other.last_shared_step)
         return is_early or self.steps == other.steps
 
     def lr(self, step: int) -> float:
         peak, least = self.recipe.lr, self.recipe.min_lr
         if step <= self.warmup_steps:
             return peak * step / self.warmup_steps
-        if self.recipe.schedule == "constant":
-            return peak
+        if self.recipe.schedule != "cosine":
+            if step <= (start := self.last_shared_step):
+                return peak
+            return least + (peak - least) * (self.steps + 1 - step) / (self.steps + 1 - start)
         share = (step - self.warmup_steps - 1) / (self.steps - self.warmup_steps)
         return least + (peak - least) * (1 + math.cos(math.pi * share)) / 2
-
-
-def ema_decay(decay: float, step: int) -> float:
-    """Until it reaches `decay`, the average leans on the last tenth or so of the run.
-
-    It is 0 at the first step, so the initial weights never count. 0.9999 is reached at step 90,000.
-    """
-    return min(decay, (step - 1) / (step + 8))

@@ -43,6 +43,9 @@ class Header(BaseModel):
     encoders: dict[str, str] = {}  # the hash of each that is a folder
     step: int | None = None
     progress: dict[str, Any] = {}  # what else a run needs in order to resume
+    is_kept: bool = False  # a checkpoint that newer ones do not replace
+    snapshots: dict[int, list[int]] = {}  # the checksums of the run's earlier ones, by step
+    buffers: list[str] = []  # the keys that an EMA copies
 
 
 @dataclass(frozen=True)

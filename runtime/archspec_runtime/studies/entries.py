@@ -11,8 +11,10 @@ from archspec.graph.stored import digest
 from archspec.spec.recipe import Data, Role, Score, fields_with
 from archspec_runtime.data.columns import examples_content, has_conditions
 from archspec_runtime.data.dataset import Dataset
+from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.scoring.display import NAMES, protocol_text
 from archspec_runtime.store.identity import (
     IMAGES,
     Inputs,
@@ -20,6 +22,7 @@ from archspec_runtime.store.identity import (
     sampling_inputs,
     score_identity,
 )
+lazy from archspec_runtime.sampling.guide import guide_file
 
 FORMAT = 2
 _UNREADABLE = "there, but refused"
@@ -34,6 +37,7 @@ class Entry(BaseModel):
     steps: int = 0
     classes: int = 0
     spec: str = ""  # as it was trained and scored
+    pause: str = ""  # for a round of halving before the last
     macs_and_seed: tuple[int, int] = (0, 0)  # which spare loading most other specs
     inputs: Inputs = Inputs()
     score: dict[str, Any] | None = None
@@ -43,6 +47,21 @@ class Entry(BaseModel):
     keeps_floor: bool = False  # whether its sampler has the floor of such results
     error: str = ""
     stale: str = ""  # why a stored result no longer counts
+
+    @property
+    def measures(self) -> dict[str, float]:
+        found = {name: value for name, value in (self.score or {}).items() if name in NAMES}
+        return found | ({} if self.val_loss is None else {"val_loss": self.val_loss})
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.measures)
+
+    def terms(self, measure: str) -> str:
+        """Equal for entries whose values of this measure can be compared."""
+        if self.score and measure != "val_loss":
+            return protocol_text(self.score["protocol"])
+        return self.yardstick
 
 
 class Sources:
@@ -75,6 +94,9 @@ class Sources:
         inputs.places |= sampling.places
         for field in ("inception_weights", "dinov2_weights"):
             inputs.add_file(f"score.{field}", getattr(score, field))
+        if spec.needs_guide and spec.sample.guide:
+            with suppress(InputError, OSError):  # which its score will report
+                inputs.add("the guide", file_hash(guide_file(spec.sample).path), spec.sample.guide)
         if str(score.reference).lower().endswith(".npz"):
             inputs.add_file("the reference", score.reference)
         elif reference := self.data(score.reference, spec.data, is_strict=False):
@@ -97,13 +119,15 @@ class Sources:
         return inputs
 
 
-def trial_identity(spec: Spec, inputs: Inputs) -> str:
+def trial_identity(spec: Spec, inputs: Inputs, pause: str) -> str:
     """Of its run at the last step, its score and its validation loss."""
     paths = fields_with(Score, Role.CONTENT)
     settings = spec.score.model_dump(mode="json", exclude=paths, exclude_defaults=True)
     given = sorted(name for name in paths if getattr(spec.score, name) is not None)
+    given += ["guide"] * bool(spec.needs_guide and spec.sample.guide)
     validation = bool(spec.train.val_every) and [spec.train.val_images, bool(spec.train.val_data)]
-    return score_identity(spec, run_identity(spec, inputs), [settings, given, validation])
+    protocol = [settings, given, validation, *filter(None, [pause])]
+    return score_identity(spec, run_identity(spec, inputs), protocol)
 
 
 def yardstick_of(spec: Spec, inputs: Inputs) -> str:

@@ -3,59 +3,66 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 
 from archspec.graph.summary import figures
 from archspec_runtime.scoring.display import protocol_text
 from archspec_runtime.studies.file import in_units
-from archspec_runtime.studies.results import Results, cost_columns
-
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "±": r"$\pm$",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+from archspec_runtime.studies.latex_text import tex
+from archspec_runtime.studies.results import Results
+from archspec_runtime.studies.table import Column, cost_names, result_columns, section_starts
 
 
 def markdown(results: Results) -> str:
     def text(cell: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&$~#!])", r"\\\1", " ".join(cell.split()))
 
-    heading, *rows = ["| " + " | ".join(map(text, row)) + " |" for row in results.table()]
-    rule = "|---|" + "--:|" * (len(results.table()[0]) - 1)
-    return "\n".join([heading, rule, *rows, "", " ".join(map(text, results.notes()))]) + "\n"
+    columns = result_columns(results)
+    heading, *rows = [f"| {' | '.join(row)} |" for row in _set(columns, text, "**%s**")]
+    rule = "|" + "".join("---|" if column.is_words else "--:|" for column in columns)
+    notes = " ".join(map(text, [*results.caption(), *results.details()]))
+    return "\n".join([heading, rule, *rows, "", notes]) + "\n"
 
 
 def latex(results: Results) -> str:
-    """For the booktabs package."""
-
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in " ".join(cell.split()))
-
-    heading, *rows = [" & ".join(map(text, row)) + r" \\" for row in results.table()]
-    columns = "l" + "r" * (len(results.table()[0]) - 1)
-    doc = results.plan.doc and f"{results.plan.doc.rstrip('.')}."
-    caption = text(" ".join([doc, *results.notes()]))
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"
+    """For pdflatex, with booktabs and graphicx. A table that is wider than the text is shrunk."""
+    columns, plan = result_columns(results), results.plan
+    heading, *rows = [" & ".join(row) + r" \\" for row in _set(columns, tex, r"\textbf{%s}")]
+    for start in section_starts(results):
+        rows[start] = f"\\midrule\n{rows[start]}"
+    doc = plan.doc and plan.doc.strip() + "." * (plan.doc.strip()[-1:] not in ".?!")
+    label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.name)
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        *(f"% {tex(note)}" for note in results.details()),
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{tex(' '.join([doc, *results.caption()]))}}}",
+        rf"\label{{tab:{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{''.join('l' if c.is_words else 'r' for c in columns)}}}",
+        *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def comma_separated(results: Results) -> str:
     """Unrounded, with each line's protocol."""
     records = []
     for line in results.lines:
-        costs, name = figures(line.spec.graph.cost), line.row.name
-        is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        record: dict[str, object] = {"row": f"'{name}" if is_formula else name}
-        record |= {cost: costs[cost] for cost in cost_columns(results.plan.rows)}
+        costs, row = figures(line.spec.graph.cost), line.row
+        record: dict[str, object] = {"row": _no_formula(row.name)}
+        record |= {cost: costs[cost] for cost in cost_names(results.plan.rows)}
         record["n"] = len(line.entries)
         for measure in results.measures:
             record |= {measure: line.mean(measure), f"{measure}_std": line.spread(measure)}
         record["protocol"] = line.protocol and protocol_text(line.protocol)
-        records.append(record | {f"paper_{k}": in_units(v) for k, v in line.row.published.items()})
+        record["steps"] = line.steps
+        record["state"] = line.state or ("done" if line.is_whole else "stopped")
+        record |= {f"grid_{axis}": _no_formula(point) for axis, point in row.axes.items()}
+        records.append(record | {f"paper_{k}": in_units(v) for k, v in row.published.items()})
     stream = io.StringIO()
     writer = csv.DictWriter(
         stream, list({key: 0 for record in records for key in record}), lineterminator="\n"
@@ -63,3 +70,16 @@ def comma_separated(results: Results) -> str:
     writer.writeheader()
     writer.writerows(records)
     return stream.getvalue()
+
+
+def _set(columns: list[Column], text: Callable[[str], str], bold: str) -> list[list[str]]:
+    rows = [[text(column.heading) for column in columns]]
+    for index in range(len(columns[0].cells)):
+        rows.append([(bold if index in c.bold else "%s") % text(c.cells[index]) for c in columns])
+    return rows
+
+
+def _no_formula(text: str) -> str:
+    """To a spreadsheet."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", text) else text

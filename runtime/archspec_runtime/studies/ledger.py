@@ -46,6 +46,7 @@ class Ledger:
         return Entry(
             classes=spec.classes,
             spec=stored_text(spec),
+            pause=trial.pause,
             macs_and_seed=own,
             inputs=inputs,
             keeps_floor=trial.row.keeps_floor,
@@ -57,7 +58,7 @@ class Ledger:
 
     def fail(self, trial: Trial, error: str) -> None:
         """A result that the trial already had stays."""
-        if not (entry := self.read(trial)).score:
+        if not (entry := self.read(trial)).is_done:
             kept = entry.model_dump(include={"run", "steps"})
             self.write(trial, self.begun(trial).model_copy(update={**kept, "error": error}))
 
@@ -92,7 +93,7 @@ class Ledger:
 
     def state(self, trial: Trial) -> str:
         entry = self.read(trial)
-        if entry.score:
+        if entry.is_done:
             return "done"
         if entry.error or entry.stale:
             return (
@@ -133,7 +134,7 @@ class Ledger:
         if trial not in self._found:
             own = self._path(trial)
             found = [(stored, own)] if isinstance(stored := self._load(own), Entry) else []
-            if not (found and found[0][0].score):
+            if not (found and found[0][0].is_done):
                 others = (
                     (self._as_entry(other, trial), path)
                     for path, other in self._stored.items()
@@ -143,7 +144,7 @@ class Ledger:
             # A result, or else what is under way, or else the reason why none counts.
             best = min(
                 found,
-                key=lambda item: (not item[0].score, bool(item[0].stale), not item[0].spec),
+                key=lambda item: (not item[0].is_done, bool(item[0].stale), not item[0].spec),
                 default=None,
             )
             self._found[trial] = best or (Entry(), own)
@@ -152,20 +153,21 @@ class Ledger:
     def _as_entry(self, stored: Entry | Released | None, trial: Trial) -> Entry | None:
         """What this stored result is to the trial: its own, a stale one, or nothing."""
         spec, now = self._today(trial)
-        if isinstance(stored, Released):
+        if isinstance(stored, Released) and not trial.pause:
             entries = (other for other in self._stored.values() if isinstance(other, Entry))
             is_adopted = any(other.score == stored.stored["score"] for other in entries)
             return None if is_adopted else stored.entry(trial.spec, self.sources)
         if (
-            not stored
-            or not stored.score
+            not isinstance(stored, Entry)
+            or not stored.is_done
+            or stored.pause != trial.pause
             or stored.macs_and_seed != (spec.graph.cost.macs, trial.seed)
         ):
             return None
         with suppress(InputError):  # such as a result whose plugin is not loaded
             old, then = _spec(stored.spec), stored.inputs
             new = with_classes(trial.spec, stored.classes) if has_free_classes(trial.spec) else spec
-            if trial_identity(new, then) != trial_identity(old, then):
+            if trial_identity(new, then, trial.pause) != trial_identity(old, then, trial.pause):
                 return None
             # What cannot be read now must at least be named as it was.
             unseen, changed = then.hashes.keys() - now.hashes, now.changed_since(then)
@@ -198,7 +200,8 @@ class Ledger:
     def _path(self, trial: Trial) -> Path:
         spec, inputs = self._today(trial)
         unseen = None if IMAGES in inputs.hashes else _paths(spec)
-        return self.runs / "studies" / f"{digest(trial_identity(spec, inputs), unseen)[:16]}.json"
+        name = digest(trial_identity(spec, inputs, trial.pause), unseen)[:16]
+        return self.runs / "studies" / f"{name}.json"
 
 
 @cache
@@ -212,4 +215,4 @@ def _paths(spec: Spec) -> list[object]:
     named = [
         section.model_dump(include=fields_with(type(section), Role.CONTENT)) for section in sections
     ]
-    return [*named, spec.train.val_data, *teachers]
+    return [*named, spec.train.val_data, *teachers, *filter(None, [spec.sample.guide])]

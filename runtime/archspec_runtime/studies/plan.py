@@ -1,19 +1,27 @@
 """A study's plan: its trials, the runs that they share, and their cost."""
 
+import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from archspec import Spec
-from archspec.api import load_with
-from archspec.estimate.training import training_flops
+from archspec.api import changed
+from archspec.estimate.training import snapshot_bytes, training_flops
 from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
 from archspec_runtime.data.of_spec import has_free_classes
-from archspec_runtime.store.identity import Inputs, run_identity, score_identity
+from archspec_runtime.store.identity import Inputs, run_identity, score_identity, without_length
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.studies.file import Halving
+
+WHOLE = Fraction(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +31,28 @@ class Row:
     published: dict[str, str]
     note: str = ""
     keeps_floor: bool = False  # of results that release 0.1.0 stored
+    title: str = ""  # its name without the grid's part
+    axes: dict[str, str] = field(default_factory=dict)  # its point on each of the grid's
 
     @cached_property
     def training(self) -> str:
         """Equal for rows that train alike from the same seed, as far as shows without the data."""
-        identity, data = run_identity(self.spec, Inputs()), self.spec.train.data
+        return self._digest(run_identity(self.spec, Inputs()))
+
+    @cached_property
+    def trunk(self) -> str:
+        """Equal also for rows that differ only in length, unless that sets all their rates."""
+        if self.spec.train.schedule == "cosine":
+            return self.training
+        return self._digest(without_length(run_identity(self.spec, Inputs())))
+
+    @property
+    def length(self) -> tuple[float, int]:
+        """As it is stated: epochs, or steps."""
+        return self.spec.train.epochs or 0, self.spec.train.steps or 0
+
+    def _digest(self, identity: dict[str, Any]) -> str:
+        data = self.spec.train.data
         identity["train"].pop("seed", None)
         source = data and os.path.relpath(Path(data).expanduser()), self.spec.data.model_dump()
         return digest(identity, source, has_free_classes(self.spec))
@@ -35,19 +60,48 @@ class Row:
 
 @dataclass(frozen=True)
 class Trial:
-    """A row with one seed."""
+    """A row with one seed. In a round of halving, it is measured after a share of its length."""
 
     row: Row
     seed: int
+    share: Fraction = WHOLE
+    is_scored: bool = True
 
     @property
     def task(self) -> str:
-        """Equal for trials that one training run serves."""
-        return digest(self.row.training, self.seed)[:12]
+        """Equal for trials that one run serves, with its branches."""
+        return digest(self.row.trunk, self.seed)[:12]
+
+    @property
+    def pause(self) -> str:
+        """What sets its result apart from that of the whole run, as it is stored."""
+        return "" if self.share == WHOLE else f"{self.share}{', unscored' * (not self.is_scored)}"
 
     @cached_property
     def spec(self) -> Spec:
-        return load_with(self.row.spec, [Override.of("train.seed", self.seed)])
+        if self.seed == self.row.spec.train.seed:
+            return self.row.spec
+        return changed(self.row.spec, [Override.of("train.seed", self.seed)])
+
+    def last_step(self, steps: int) -> int:
+        """Of a run of so many steps."""
+        return math.ceil(self.share * steps)
+
+
+def by_task(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """The shortest of each come first, so that the longer ones can branch from them."""
+    tasks = defaultdict(list)
+    for trial in trials:
+        tasks[trial.task].append(trial)
+    return {key: sorted(own, key=lambda trial: trial.row.length) for key, own in tasks.items()}
+
+
+def by_length(rows: Iterable[Row]) -> list[list[Row]]:
+    """The groups within which rows may be ranked."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.length].append(row)
+    return list(groups.values())
 
 
 @dataclass(frozen=True)
@@ -59,16 +113,36 @@ class Plan:
     seeds: Sequence[int]  # empty for each row's own
     images: int | None  # in an epoch
     changes: Sequence[Override]  # from outside the file
+    halving: Halving | None = None
 
-    def trials(self, row: Row) -> list[Trial]:
-        return [Trial(row, seed) for seed in self.seeds or [row.spec.train.seed]]
+    @cached_property
+    def shares(self) -> list[Fraction]:
+        """Of its length, that a row has trained for at the end of each round."""
+        if not (halving := self.halving):
+            return [WHOLE]
+        most = max(map(len, by_length(self.rows)))
+        rounds = halving.rounds or max(2, round(math.log(most, halving.factor)))
+        return [Fraction(1, halving.factor**left) for left in reversed(range(rounds))]
+
+    def trials(self, row: Row, share: Fraction = WHOLE) -> list[Trial]:
+        is_scored = share == WHOLE or not self.halving or self.halving.by != "val_loss"
+        return [Trial(row, s, share, is_scored) for s in self.seeds or [row.spec.train.seed]]
 
     def tasks(self) -> dict[str, list[Trial]]:
-        """The trials, by the training run that they share."""
-        tasks = defaultdict(list)
-        for trial in (trial for row in self.rows for trial in self.trials(row)):
-            tasks[trial.task].append(trial)
-        return dict(tasks)
+        """Those of the full grid."""
+        return by_task(trial for row in self.rows for trial in self.trials(row))
+
+    def rows_in_round(self, number: int) -> int:
+        """If none fails or ties. Rounds count from 0."""
+        factor = self.halving.factor**number if self.halving else 1
+        return sum(math.ceil(len(rows) / factor) for rows in by_length(self.rows))
+
+    def share_of_grid(self) -> float:
+        """Of the full grid's training that halving does, if the rows that go on are typical."""
+        added = (b - a for a, b in pairwise([Fraction(0), *self.shares]))
+        return float(sum(self.rows_in_round(n) * own for n, own in enumerate(added))) / len(
+            self.rows
+        )
 
     def notes(self) -> list[str]:
         """What was solved for, and which rows the settings have made one and the same."""
@@ -84,13 +158,35 @@ class Plan:
     def _result_of(self, row: Row) -> str:
         spec = row.spec
         protocol = spec.score.model_dump(), spec.train.val_data, spec.train.val_images
-        return score_identity(spec, self.trials(row)[0].task, protocol)
+        run = row.training, self.trials(row)[0].seed, spec.needs_guide and spec.sample.guide
+        return score_identity(spec, run, protocol)
 
-    def steps(self, row: Row) -> float | None:
-        """For one seed, if the size of an epoch is known or not needed."""
+    def schedule(self, row: Row) -> Schedule | None:
+        """If the size of an epoch is known or not needed."""
         recipe = row.spec.train
-        return recipe.steps or (recipe.epochs or 0) * (self.images or 0) / recipe.batch_size or None
+        is_known = recipe.steps or (recipe.epochs and self.images)
+        return Schedule.of(recipe, self.images or 0) if is_known else None
 
-    def training_flops(self, row: Row) -> float | None:
-        steps = self.steps(row)
+    def training_flops(self, row: Row, steps: float | None = None) -> float | None:
+        """For one seed, and by default for the whole length."""
+        if steps is None and (schedule := self.schedule(row)):
+            steps = schedule.steps
         return steps and steps * row.spec.train.batch_size * training_flops(row.spec)
+
+    def snapshot_bytes(self, row: Row) -> int | None:
+        """For one seed."""
+        schedule = self.schedule(row)
+        return snapshot_bytes(row.spec, schedule.steps) if schedule else None
+
+    def new_steps(self) -> dict[Trial, float] | None:
+        """For each run of the full grid, those that no shorter one has taken for it."""
+        found = {}
+        for trials in self.tasks().values():
+            shared: float = 0
+            firsts: dict[str, Trial] = {}
+            for trial in (t for t in trials if firsts.setdefault(t.row.training, t) is t):
+                if not (schedule := self.schedule(trial.row)):
+                    return None
+                found[trial] = schedule.steps - shared
+                shared = min(schedule.steps, schedule.last_shared_step)
+        return found

@@ -20,6 +20,7 @@ from archspec.spec.source import PATHS
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.of_spec import has_free_classes, with_classes
 from archspec_runtime.scoring.display import NAMES, sampler_of
+from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import Inputs, run_changes
 from archspec_runtime.store.record import first_start
 from archspec_runtime.store.schedule import Schedule
@@ -86,6 +87,8 @@ class Released:
         return None
 
     def _is_of(self, spec: Spec) -> bool:
+        if scored_ema(spec.score) or spec.score.search:
+            return False
         if not (run := self.spec):
             return _name_of(spec) == self.name
         if (spec.graph.cost.macs, spec.train.seed) != (run.graph.cost.macs, run.train.seed):

@@ -1,20 +1,21 @@
-"""A study's report: its table in three formats, and one page that needs no other file."""
+"""A study's report: its table in three formats, its figures, and a page that stands alone."""
 
 import base64
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from archspec import InputError
 from archspec.files import write_text
 from archspec.graph.drawing import draw
-from archspec.graph.summary import rounded
+from archspec_runtime.studies.charts import against_compute, against_cost, loss_curves
 from archspec_runtime.studies.formats import comma_separated, latex, markdown
 from archspec_runtime.studies.results import Line, Results
-from archspec_runtime.system.plots import new_figure, rendered
+from archspec_runtime.studies.table import result_columns, section_starts
+from archspec_runtime.system.plots import rendered, save_figure
 
 _MOST_PICTURED = 40  # rows with samples and a diagram
+_CHARTS = {"quality_against_cost": against_cost, "quality_against_compute": against_compute}
 
 
 def write_report(results: Results, folder: Path) -> list[Path]:
@@ -39,6 +40,12 @@ def write_report(results: Results, folder: Path) -> list[Path]:
         raise InputError(f"{message}\n  hint: give the settings that `run` had, or another --out")
     for path, text in [(path, writers[path.name](results)) for path in paths]:
         write_text(path, text)
+    for name, chart in _CHARTS.items():
+        if _has_charts(results):
+            paths.append(folder / f"{name}.pdf")
+            save_figure(chart(results), paths[-1])
+        else:  # or they would stand beside a table that they do not show
+            (folder / f"{name}.pdf").unlink(missing_ok=True)
     return paths
 
 
@@ -48,21 +55,20 @@ def page(results: Results) -> str:
         undefined=jinja2.StrictUndefined,
         autoescape=True,
     )
-    plots = [_quality(results), _curves(results)] if results.protocols else []
+    charts = [*_CHARTS.values(), loss_curves] if _has_charts(results) else []
     return environment.get_template("report.html.jinja").render(
         plan=results.plan,
-        table=results.table(),
-        notes=results.notes(),
+        columns=result_columns(results),
+        sections=section_starts(results),
+        notes=[*results.caption(), *results.details()],
         states=results.states(),
-        plots=[_embedded(rendered(figure, "png"), "png") for figure in plots],
+        plots=[_embedded(rendered(chart(results), "png"), "png") for chart in charts],
         cards=[_card(results, line) for line in results.lines[:_MOST_PICTURED]],
     )
 
 
 def _card(results: Results, line: Line) -> dict[str, str]:
-    grids = [
-        path for path in map(results.ledger.samples, results.plan.trials(line.row)) if path.exists()
-    ]
+    grids = [path for path in map(results.ledger.samples, line.trials) if path.exists()]
     return {
         "name": line.row.name,
         "samples": _embedded(grids[0].read_bytes(), "png") if grids and line.entries else "",
@@ -70,61 +76,8 @@ def _card(results: Results, line: Line) -> dict[str, str]:
     }
 
 
-def _quality(results: Results) -> Any:
-    """The leading score against the cost, with a panel for each protocol."""
-    figure = new_figure(6.4 * len(results.protocols), 4.2)
-    panels = figure.subplots(1, len(results.protocols), squeeze=False)[0]
-    for axes, protocol in zip(panels, results.protocols, strict=True):
-        lines = [line for line in results.lines if line.protocol == protocol]
-        name = next(
-            name for name in ("fid", "fd_dinov2", *results.measures) if name in lines[0].values
-        )
-        handles = {}
-        for line in [line for line in lines if name in line.values]:
-            point, colour = (line.spec.graph.cost.macs, line.mean(name)), _colour(results, line)
-            handles[line.row.name[:40]] = axes.errorbar(
-                *point, yerr=line.spread(name), fmt="o", capsize=3, color=colour
-            )
-        axes.xaxis.set_major_formatter(lambda value, _: rounded(value).replace(".000", ""))
-        axes.locator_params("x", nbins=5)
-        axes.set(xlabel="MACs for one image", ylabel=results.measures[name])
-        axes.set_title(f"Protocol {results.mark(lines[0])}" if results.mark(lines[0]) else "")
-        axes.set_xlim(0, 1.15 * max(line.spec.graph.cost.macs for line in lines))
-        _legend(axes, handles)
-        axes.grid(alpha=0.25)
-    return figure
-
-
-def _curves(results: Results) -> Any:
-    """The validation loss of each seed; or the training loss, where there is too little of that."""
-    figure, handles = new_figure(6.4, 4.2), {}
-    axes = figure.subplots()
-    logs = [(line, results.ledger.metrics(e)) for line in results.lines for e in line.entries]
-    is_validated = all(sum("val_loss" in row for row in rows) > 1 for _, rows in logs)
-    name = "val_loss" if is_validated else "loss"
-    for line, rows in logs:
-        points = {row["step"]: row[name] for row in rows if name in row}
-        [handles[line.row.name[:40]]] = axes.plot(
-            list(points),
-            list(points.values()),
-            color=_colour(results, line),
-            lw=1,
-            marker="." if len(points) < 20 else "",
-        )
-    kind = "validation" if is_validated else "training"
-    axes.set(xlabel="step", ylabel=f"{kind} loss, by each row's own objective")
-    axes.grid(alpha=0.25)
-    _legend(axes, handles)
-    return figure
-
-
-def _legend(axes: Any, handles: dict[str, Any]) -> None:
-    if len(handles) <= 20:
-        axes.legend(handles.values(), handles, fontsize=8)
-
-
-def _colour(results: Results, line: Line) -> str:
-    return f"C{results.plan.rows.index(line.row) % 10}"
+def _has_charts(results: Results) -> bool:
+    return any(line.is_whole and line.protocol for line in results.lines)
 
 
 def _embedded(content: bytes, kind: str) -> str:

@@ -1,36 +1,50 @@
-"""A study's table: each row's cost and scores over its seeds, beside the published figures."""
+"""A study's results: each row's measures over its seeds, at the length that it has reached."""
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from archspec import Spec, load
-from archspec.graph.summary import figures, rounded
-from archspec_runtime.scoring.display import NAMES, heading, number, protocol_text
+from archspec_runtime.scoring.display import NAMES, as_loss, heading, protocol_text
 from archspec_runtime.studies.entries import Entry
+from archspec_runtime.studies.halving import rounds
 from archspec_runtime.studies.ledger import Ledger
-from archspec_runtime.studies.plan import Plan, Row
+from archspec_runtime.studies.plan import WHOLE, Plan, Row, Trial
 
-COSTS = {
-    "params": "parameters",
-    "macs": "MACs",
-    "attention_macs": "MACs in attention",
-    "macs_without_attention": "MACs without attention",
-    "flops": "2 x MACs",
-    "flops_without_attention": "2 x MACs without attention",
-}
+FAILED, UNFINISHED = "failed", "unfinished"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
-    """A row's results under one protocol. Scores from different ones are never averaged."""
+    """A row's results at one length, under one protocol. Others are never averaged with them."""
 
-    row: Row
+    trials: list[Trial]
     spec: Spec  # as it was trained, since the data sets the classes
     protocol: dict[str, Any] | None
-    entries: list[Entry]
+    entries: list[Entry]  # those that are done
     values: dict[str, list[float]]  # for each seed
+    state: str  # FAILED or UNFINISHED if any of its seeds is
+
+    @property
+    def row(self) -> Row:
+        return self.trials[0].row
+
+    @property
+    def is_whole(self) -> bool:
+        """Not stopped by halving."""
+        return self.trials[0].share == WHOLE
+
+    @property
+    def steps(self) -> int | None:
+        return self.entries[0].steps if self.entries else None
+
+    @property
+    def terms(self) -> Hashable:
+        """Equal for lines that may be ranked together."""
+        protocol = protocol_text(self.protocol) if self.protocol else ""
+        return self.row.length, self.trials[0].share, protocol
 
     def mean(self, name: str) -> float | None:
         return statistics.mean(self.values[name]) if name in self.values else None
@@ -40,109 +54,108 @@ class Line:
         return statistics.stdev(self.values[name]) if len(self.values.get(name, ())) > 1 else None
 
 
-def cost_columns(rows: list[Row]) -> list[str]:
-    """Parameters and MACs, and whichever other convention the published figures use."""
-    return [c for c in COSTS if c in ("params", "macs") or any(c in row.published for row in rows)]
-
-
-def cost_table(rows: list[Row], specs: list[Spec]) -> list[list[str]]:
-    """With a heading. A published figure stands beside ours."""
-    columns = [["row", *(row.name for row in rows)]]
-    for name in cost_columns(rows):
-        columns.append([COSTS[name], *(rounded(figures(s.graph.cost)[name]) for s in specs)])
-        columns += _published(rows, name, "in the paper")
-    return [list(cells) for cells in zip(*columns, strict=True)]
-
-
-def _published(rows: list[Row], name: str, title: str) -> list[list[str]]:
-    cells = [row.published.get(name, "") for row in rows]
-    return [[title, *cells]] if any(cells) else []
-
-
 class Results:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self.plan, self.ledger = plan, ledger
-        entries = [ledger.read(trial) for row in plan.rows for trial in plan.trials(row)]
-        self.yardsticks = Counter(
-            entry.yardstick for entry in entries if entry.val_loss is not None
-        )
-        self.lines = [line for row in plan.rows for line in self._lines(row)]
-        found = {
-            protocol_text(line.protocol): line.protocol for line in self.lines if line.protocol
-        }
+        self.rounds = list(rounds(plan, ledger))
+        entries = [ledger.read(trial) for trials in self.rounds for trial in trials]
+        self.yardsticks = Counter(e.yardstick for e in entries if e.val_loss is not None)
+        self.history: dict[Row, list[list[Line]]] = defaultdict(list)  # for each of its rounds
+        for trials in self.rounds:
+            for row, share in dict.fromkeys((trial.row, trial.share) for trial in trials):
+                self.history[row].append(self._lines(plan.trials(row, share)))
+        furthest_first = sorted(self.history.values(), key=lambda own: -len(own))
+        self.lines = [*own[-1] for own in furthest_first]
+        found = {protocol_text(x.protocol): x.protocol for x in self.lines if x.protocol}
         self.protocols = list(found.values())
         measured = {name for line in self.lines for name in line.values}
         self.measures = {name: heading(name, self.protocols) for name in NAMES if name in measured}
         self.measures |= {"val_loss": "validation loss"} if "val_loss" in measured else {}
 
-    def _lines(self, row: Row) -> list[Line]:
-        groups: dict[str, list[Entry]] = defaultdict(list)
-        for entry in map(self.ledger.read, self.plan.trials(row)):
-            if entry.score:
-                groups[protocol_text(entry.score["protocol"])].append(entry)
+    def _lines(self, trials: list[Trial]) -> list[Line]:
+        every, spec = list(map(self.ledger.read, trials)), trials[0].row.spec
+        lacking = [entry for entry in every if not entry.is_done]
+        state = FAILED if any(entry.error for entry in lacking) else UNFINISHED * bool(lacking)
+        groups: dict[str | None, list[Entry]] = defaultdict(list)
+        for entry in (entry for entry in every if entry.is_done):
+            groups[protocol_text(entry.score["protocol"]) if entry.score else None].append(entry)
         lines = []
         for entries in groups.values():
             values: dict[str, list[float]] = defaultdict(list)
             for entry in entries:
-                for name in NAMES.keys() & (entry.score or {}):
-                    values[name].append((entry.score or {})[name])
-                if (
-                    entry.val_loss is not None
-                    and entry.yardstick == self.yardsticks.most_common(1)[0][0]
-                ):
-                    values["val_loss"].append(entry.val_loss)
-            trained = (
-                load(row.spec, classes=entry.classes)
-                if entry.classes != row.spec.classes
-                else row.spec
-            )
-            protocol = (entry.score or {})["protocol"]
-            lines.append(Line(row, trained, protocol, entries, dict(values)))
-        return lines or [Line(row, row.spec, None, [], {})]
+                for name, value in entry.measures.items():
+                    if name != "val_loss" or entry.yardstick == self._usual_yardstick:
+                        values[name].append(value)
+            trained = spec if entry.classes == spec.classes else load(spec, classes=entry.classes)
+            protocol = entry.score["protocol"] if entry.score else None
+            lines.append(Line(trials, trained, protocol, entries, dict(values), state))
+        return lines or [Line(trials, spec, None, [], {}, state)]
+
+    @property
+    def _usual_yardstick(self) -> str:
+        return self.yardsticks.most_common(1)[0][0]
+
+    def winners(self, name: str) -> set[Line]:
+        """The best of each set that may be ranked, if its error bar overlaps no other's."""
+        groups, found = defaultdict(list), set()
+        for line in self.lines:
+            if line.is_whole and name in line.values and line.state != FAILED:
+                groups[line.terms].append((as_loss(name, line.mean(name) or 0), line))
+        for group in groups.values():
+            (least, best), *others = sorted(group, key=lambda item: item[0])
+            usual = max(line.spread(name) or 0 for _, line in group)  # for one with a single seed
+            bars = {x: usual if (own := x.spread(name)) is None else own for _, x in group}
+            if others and all(loss - least > bars[best] + bars[x] for loss, x in others):
+                found.add(best)
+        return found
 
     def mark(self, line: Line) -> str:
         """Which protocol a line has, as a number, if there are several."""
         is_marked = line.protocol and len(self.protocols) > 1
         return str(self.protocols.index(line.protocol or {}) + 1) if is_marked else ""
 
-    def table(self) -> list[list[str]]:
-        rows = [line.row for line in self.lines]
-        columns = [["n", *(str(len(line.entries)) for line in self.lines)]]
-        for name in [*NAMES, "val_loss"]:
-            if name in self.measures:
-                columns.append([self.measures[name], *(_with_spread(x, name) for x in self.lines)])
-            columns += _published(rows, name, f"paper's {NAMES.get(name)}")
+    def caption(self) -> list[str]:
+        """What a reader needs in order to read the table."""
+        notes, counts = [], {len(line.entries) for line in self.lines} - {0}
+        if counts == {1}:
+            notes.append("Each figure is from one seed. The best is in bold.")
+        elif counts:
+            seeds = "n" if len(counts) > 1 else max(counts)
+            notes.append(f"Figures are the mean ± the standard deviation over {seeds} seeds.")
+            notes.append("The best is in bold where its range overlaps no other.")
+        if halving := self.plan.halving:
+            by = NAMES.get(halving.by, "validation loss")
+            notes.append(
+                f"After each round, the best 1/{halving.factor} of the rows by {by} went on. "
+                "A row that stopped early is measured there, on its EMA."
+            )
+        if len({(line.row.length, line.trials[0].share) for line in self.lines}) > 1:
+            notes.append("Rows of different lengths are not compared.")
         if len(self.protocols) > 1:
-            columns.append(["protocol", *map(self.mark, self.lines)])
-        costs = cost_table(rows, [line.spec for line in self.lines])
-        return [[*a, *b] for a, b in zip(costs, zip(*columns, strict=True), strict=True)]
-
-    def notes(self) -> list[str]:
-        notes, several = [], len(self.protocols) > 1
-        if self.protocols:
-            notes.append("Scores are the mean ± the standard deviation over n seeds.")
-        for count, protocol in enumerate(self.protocols, 1):
-            notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
-        if several:
             notes.append("Scores under different protocols cannot be compared.")
         if len(self.yardsticks) > 1:
             notes.append("Validation losses that were measured unlike the most are left out.")
         if any(row.published for row in self.plan.rows):
             notes.append("The paper's figures are from its own data, sizes and protocol.")
+        return notes
+
+    def details(self) -> list[str]:
+        """What it takes to make the table again."""
+        notes, several = [], len(self.protocols) > 1
+        for count, protocol in enumerate(self.protocols, 1):
+            notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
         return notes + self.plan.notes()
 
     def states(self) -> list[list[str]]:
-        trials = [trial for row in self.plan.rows for trial in self.plan.trials(row)]
-        rows = [
-            [t.row.name, str(t.seed), self.ledger.read(t).run, self.ledger.state(t)] for t in trials
-        ]
-        return [["row", "seed", "run", "state"], *rows]
-
-
-def _with_spread(line: Line, name: str) -> str:
-    if (mean := line.mean(name)) is None:
-        return ""
-    digits, spread = len(number(mean).partition(".")[2]), line.spread(name)
-    return number(mean) + ("" if spread is None else f" ± {spread:.{digits}f}")
+        rows = [["row", "seed", "run", "state"]]
+        for row in self.plan.rows:
+            line = self.history[row][-1][0]
+            is_out = len(self.history[row]) < len(self.rounds) and line.state != FAILED
+            for trial in line.trials:
+                entry, state = self.ledger.read(trial), self.ledger.state(trial)
+                if entry.is_done and not line.is_whole:
+                    state = f"{'stopped' if is_out else 'paused'} at step {entry.steps:,}"
+                rows.append([row.name, str(trial.seed), entry.run, state])
+        return rows

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -18,9 +18,9 @@ from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
 from archspec.spec.overrides import Override
 from archspec.spec.source import Table
-from archspec_runtime.studies.file import MAX_ROWS, RowDecl, StudyFile, read_study
+from archspec_runtime.studies.file import MAX_ROWS, RowDecl, Solve, StudyFile, read_study
 from archspec_runtime.studies.plan import Plan, Row
-from archspec_runtime.studies.solve import solved
+from archspec_runtime.studies.solve import cost_of, solved
 
 
 def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int] = ()) -> Plan:
@@ -37,27 +37,34 @@ def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int]
     if seeds and any("train.seed" in row.spec.document.changed for row in kept):
         message = "this study has `seeds`, and also sets `train.seed`"
         raise InputError(f"{message}\n  hint: use --seeds 0,1")
-    return Plan(path.stem, file.doc, kept, dropped, seeds, file.images, changes)
+    if file.halving:
+        _check_rankable(kept, file.halving.by, file.where("halving"))
+    return Plan(path.stem, file.doc, kept, dropped, seeds, file.images, changes, file.halving)
 
 
 def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[list[Row], set[str]]:
     """Those that give a model, and the names of those whose settings alone fail `keep`."""
     declared = file.rows or {"": RowDecl.model_validate(Table(file.where()))}
-    if (count := len(declared) * math.prod(map(len, file.grid.values()))) > MAX_ROWS:
+    if (count := len(declared) * math.prod(map(len, file.axes.values()))) > MAX_ROWS:
         message = f"a study may have {MAX_ROWS:,} rows at most, not {count:,}"
         raise SpecError([Problem(file.where("grid"), message)])
     rows, problems, unwanted = [], [], set()
-    for cell in _cells(file):
+    for cell in product(*file.axes.values()):
         made: dict[str, Row | None] = {}
-        for title, row in sorted(declared.items(), key=lambda item: item[1].solve is not None):
-            made[title] = None
-            label = ", ".join(filter(None, [title, *(f"{o.name}={shown(o.value)}" for o in cell)]))
-            settings = [*file.overrides(), *row.overrides(), *cell, *changes]
+        axes = {name: point for name, (point, _) in zip(file.axes, cell, strict=True)}
+        for title, own in sorted(declared.items(), key=lambda item: item[1].solve is not None):
+            made[title], parts = None, [own, *(point for _, point in cell)]
+            label = ", ".join(filter(None, [title, *(f"{k}={v}" for k, v in axes.items())]))
+            settings = [*file.overrides(), *(o for p in parts for o in p.overrides()), *changes]
             with suppress(SpecError):  # the settings alone may tell, also if they give no model
                 if not _is_kept(file, {setting.name: setting.value for setting in settings}):
                     unwanted.add(label)
             try:
-                made[title] = _row(label, row, changed(_base(path, file, row), settings), made)
+                spec = changed(_base(path, file, parts), settings)
+                published = {**part.published for part in parts}
+                row = Row(label, spec, published, title=title, axes=axes)
+                solves = [part.solve for part in parts if part.solve]
+                made[title] = _at_budget(row, solves[-1], made) if solves else row
             except SpecError as error:
                 found = [replace(p, context=_in_row(label, p)) for p in error.problems]
                 problems += [] if label in unwanted else found
@@ -81,36 +88,54 @@ def _refuse_idle_settings(rows: list[Row]) -> None:
         raise SpecError(problems)
 
 
-def _cells(file: StudyFile) -> Iterator[list[Override]]:
-    for values in product(*file.grid.values()):
-        pairs = zip(file.grid, values, strict=True)
-        yield [Override(key, value, file.where("grid", key)) for key, value in pairs]
+def _check_rankable(rows: list[Row], by: str, place: Place) -> None:
+    """Before any training: every row must have the measure, and have it on the same terms."""
+
+    def terms(spec: Spec) -> dict[str, object]:
+        data = {"train.data": spec.train.data, "data": spec.data, "the image size": spec.image}
+        if by == "val_loss":
+            own = spec.train.model_dump(include={"val_data", "val_images"})
+            return data | {f"train.{name}": value for name, value in own.items()}
+        own = spec.score.model_dump(exclude={"ema", "ema_width", "search", "search_range", "seed"})
+        return data | {f"score.{name}": value for name, value in own.items()}
+
+    first = terms(rows[0].spec)
+    for row in rows:
+        metrics = row.spec.score.metrics
+        if not (row.spec.train.val_every if by == "val_loss" else by in (metrics or [by])):
+            hint = "set `train.val_every`" if by == "val_loss" else "add it to `score.metrics`"
+            raise SpecError([Problem(place, f"`{row.name}` has no `{by}` to rank by", hint)])
+        if other := [name for name, value in terms(row.spec).items() if value != first[name]]:
+            message = f"`{row.name}` and `{rows[0].name}` differ in {other[0]}"
+            raise SpecError([Problem(place, f"{message}, so they cannot be ranked together")])
 
 
-def _base(study: Path, file: StudyFile, row: RowDecl) -> str:
-    if (name := row.base or file.base) is None:
+def _base(study: Path, file: StudyFile, parts: list[RowDecl]) -> str:
+    if (name := next((part.base for part in parts[::-1] if part.base), file.base)) is None:
         raise SpecError(
             [Problem(file.where(), "a study needs a `base:` spec", "as in base: jit_b16")]
         )
     return os.fspath(find_file(name, [study.parent]) or name)
 
 
-def _row(name: str, declared: RowDecl, spec: Spec, others: dict[str, Row | None]) -> Row | None:
-    if not (solve := declared.solve):
-        return Row(name, spec, declared.published)
+def _at_budget(row: Row, solve: Solve, others: dict[str, Row | None]) -> Row | None:
     try:
-        if solve.of not in list(others)[:-1]:
+        if solve.of is None:
+            target = solve.to or 0
+        elif solve.of not in list(others)[:-1]:
             raise unknown("row", solve.of, list(others)[:-1])
-        if not (other := others[solve.of]):
+        elif other := others[solve.of]:
+            target = cost_of(other.spec, solve)
+        else:
             return None  # its own problem is reported
-        target = getattr(other.spec.graph.cost, solve.match)
-        setting = solved(spec, solve, target)
+        setting = solved(row.spec, solve, target)
     except Fault as fault:
         raise SpecError([fault.at(solve.where())]) from None
-    spec = load_with(spec, [setting])
-    miss = getattr(spec.graph.cost, solve.match) / max(target, 1) - 1
-    note = f"{setting.name}={shown(setting.value)}: {solve.match} {miss:+.1%} from {solve.of}"
-    return Row(name, spec, declared.published, note)
+    spec = load_with(row.spec, [setting])
+    miss = f"{cost_of(spec, solve) / (target or 1) - 1:+.1%} from {solve.of or f'{target:.4g}'}"
+    return replace(
+        row, spec=spec, note=f"{setting.name}={shown(setting.value)}: {solve.match} {miss}"
+    )
 
 
 def _in_row(label: str, problem: Problem) -> str:

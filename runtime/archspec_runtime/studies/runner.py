@@ -1,64 +1,81 @@
-"""Running a study's tasks: one after another here, or as a Slurm job array."""
+"""Running a study here: round by round, with as many runs at once as the machine has room for."""
 
-import shlex
-import shutil
-import subprocess
-import sys
-from collections.abc import Sequence
-from pathlib import Path
+import time
 
-from archspec import InputError
-from archspec.launch import STOPPED, launch
+from archspec.launch import STOP_SIGNALS, STOPPED, Launched, handling
+from archspec_runtime.studies.halving import rounds
+from archspec_runtime.studies.lanes import lanes
 from archspec_runtime.studies.ledger import Ledger
-from archspec_runtime.studies.plan import Trial
+from archspec_runtime.studies.plan import Plan, Trial, by_task
+from archspec_runtime.studies.tasks import unfinished
 from archspec_runtime.system.progress import say
-
-_SCRIPT = """\
-#!/bin/bash
-#SBATCH --array=0-{last} --nodes=1 --ntasks=1 --requeue --open-mode=append --signal=USR1@300
-tasks=({tasks})
-cd {folder} || exit
-srun --cpus-per-task="${{SLURM_CPUS_ON_NODE:-1}}" \\
-    {command} --task "${{tasks[$SLURM_ARRAY_TASK_ID]}}"
-status=$?
-if [ $status = {stopped} ]; then
-    scontrol requeue "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID"
-fi
-exit $status
-"""
 
 
 def run_here(
-    tasks: dict[str, list[Trial]], ledger: Ledger, arguments: list[str], devices: int
+    plan: Plan, ledger: Ledger, arguments: list[str], device: str, devices: int, jobs: int | None
 ) -> int:
-    """Each in processes of its own, so that no crash stops the rest. Gives an exit status."""
-    failures = 0
-    for number, (key, trials) in enumerate(tasks.items(), 1):
-        say(f"\nRun {number} of {len(tasks)}: {trials[0].row.name}, seed {trials[0].seed}")
-        status = launch([*arguments, "--task", key], devices)
-        ledger.refresh()
-        if status == STOPPED:
+    """Each run has processes of its own, so that no crash stops the rest. Gives an exit status."""
+    status = 0
+    for number, trials in enumerate(rounds(plan, ledger)):
+        if not (tasks := work_left(plan, number, trials, ledger)):
+            continue
+        specs = [own[-1].row.spec for own in by_task(trials).values()]
+        free = lanes(specs, device, devices)[: min(jobs or len(tasks), len(tasks))]
+        command = [*arguments, f"--round={number}"]
+        if (outcome := _run_tasks(tasks, ledger, command, devices, free)) == STOPPED:
             say("The study has stopped. The same command carries on from there.")
             return STOPPED
-        failures += status != 0
-        for trial in trials if status else []:
-            if not ((entry := ledger.read(trial)).score or entry.error):
-                ledger.fail(trial, f"its process ended with status {status}")
-    return min(failures, 1)
+        status |= outcome
+    return status
 
 
-def job_script(keys: Sequence[str], arguments: list[str]) -> str:
-    arguments = [argument for argument in arguments if argument != "--dry-run"]
-    command = shlex.join([sys.executable, "-P", "-m", "archspec", *arguments])
-    folder = shlex.quote(str(Path.cwd()))
-    tasks, last = " ".join(keys), len(keys) - 1
-    return _SCRIPT.format(tasks=tasks, last=last, folder=folder, command=command, stopped=STOPPED)
+def work_left(
+    plan: Plan, number: int, trials: list[Trial], ledger: Ledger
+) -> dict[str, list[Trial]]:
+    """The unfinished tasks of this round, which it announces."""
+    tasks, count = unfinished(trials, ledger), len(plan.shares)
+    title = f"Round {number + 1} of {count}: " * (count > 1)
+    say(f"{title}{len(tasks)} of {len(by_task(trials))} runs have work left.")
+    return tasks
 
 
-def submit(script: str, name: str, logs: Path, options: Sequence[str]) -> int:
-    if not shutil.which("sbatch"):
-        raise InputError("there is no `sbatch` here\n  hint: --dry-run prints the job script")
-    logs.mkdir(parents=True, exist_ok=True)
-    output = str(logs.resolve()).replace("%", "%%") + "/%A_%a.log"
-    ours = [f"--job-name={name}", f"--output={output}"]
-    return subprocess.run(["sbatch", *ours, *options], input=script, text=True).returncode
+def _run_tasks(
+    tasks: dict[str, list[Trial]],
+    ledger: Ledger,
+    command: list[str],
+    devices: int,
+    free: list[dict[str, str]],
+) -> int:
+    waiting, is_shared = list(enumerate(tasks, 1)), len(free) > 1
+    running: dict[Launched, tuple[str, dict[str, str]]] = {}
+    statuses: set[int] = set()
+    heard: list[int] = []
+    with handling(STOP_SIGNALS, lambda number, _: heard.append(number)):
+        while running or (waiting and STOPPED not in statuses):
+            while heard:
+                statuses.add(STOPPED)
+                number = heard.pop()
+                for job in running:
+                    job.send_signal(number)
+            if waiting and free and STOPPED not in statuses:
+                (number, key), lane = waiting.pop(0), free.pop(0)
+                first, label = tasks[key][0], f"run {number}" * is_shared
+                say(f"Run {number} of {len(tasks)}: {first.row.name}, seed {first.seed}")
+                running[Launched([*command, "--task", key], devices, lane, label)] = key, lane
+            else:
+                time.sleep(0.05)
+            for job, status in [(job, own) for job in running if (own := job.poll()) is not None]:
+                key, lane = running.pop(job)
+                free.append(lane)
+                statuses.add(status)
+                ledger.refresh()
+                if status not in (0, STOPPED):
+                    give_up(tasks[key], ledger, f"its process ended with status {status}")
+    return STOPPED if heard or STOPPED in statuses else int(statuses != {0})
+
+
+def give_up(trials: list[Trial], ledger: Ledger, reason: str) -> None:
+    """Write down as failed those that have neither a result nor an error of their own."""
+    for trial in trials:
+        if not ((entry := ledger.read(trial)).is_done or entry.error):
+            ledger.fail(trial, reason)

@@ -1,10 +1,14 @@
-"""Finding the value of a parameter at which a model costs what another does."""
+"""Finding the value of a parameter at which a model meets a budget."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
-from archspec import Spec
+from archspec import InputError, Spec
+from archspec.estimate.devices import described_device
+from archspec.estimate.report import estimate
+from archspec.estimate.training import Layout
 from archspec.graph.checked import checked_or_none
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.overrides import Override, overridden
@@ -13,14 +17,30 @@ from archspec_runtime.studies.file import Solve
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
 
 
-def solved(spec: Spec, solve: Solve, target: int) -> Override:
+def cost_of(spec: Spec, solve: Solve) -> float:
+    """Memory is that of a step in one part, unless the recipe says otherwise."""
+    if not solve.device:
+        return getattr(spec.graph.cost, solve.match)
+    if solve.match == "train_bytes":  # `auto` would make any size fit
+        plain = {
+            name: v for name, v in vars(Layout()).items() if getattr(spec.train, name) == "auto"
+        }
+        spec = replace(spec, train=spec.train.model_copy(update=plain))
+    try:
+        return estimate(spec, described_device(solve.device), solve.devices)[solve.match]
+    except InputError as error:
+        message, _, hint = str(error).partition("\n  hint: ")
+        raise Fault(message, hint) from None
+
+
+def solved(spec: Spec, solve: Solve, target: float) -> Override:
     """The whole number that comes nearest. The cost must grow with it."""
     setting = _setter(spec, solve)
 
     @cache
-    def cost(count: int) -> int | None:
+    def cost(count: int) -> float | None:
         found = checked_or_none(overridden(spec.document, [setting(count * solve.step)]))
-        return getattr(found.graph.cost, solve.match) if found else None
+        return cost_of(found, solve) if found else None
 
     def first_valid(start: int, stop: int) -> int | None:
         counts = range(start, min(stop, start + _WIDEST_GAP))
@@ -30,7 +50,7 @@ def solved(spec: Spec, solve: Solve, target: int) -> Override:
     while low < high:  # doubling until it is passed, then halving
         middle = 2 * low - 1 if high == _LARGEST and 2 * low < high else (low + high) // 2
         if (count := first_valid(middle, high)) is not None:
-            seen[count] = (cost(count) or 0) / max(target, 1) - 1
+            seen[count] = (cost(count) or 0) / (target or 1) - 1
         low, high = (count + 1, high) if count and seen[count] < 0 else (low, middle)
     if not seen:
         raise Fault(f"no whole number for `{solve.param}` gives a model")

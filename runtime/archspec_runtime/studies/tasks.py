@@ -1,46 +1,51 @@
-"""A task: one training run, and the score of each row that shares it."""
+"""A task: one training run with its branches, and the score of each row that shares it."""
 
+import math
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
+import torch
+
+from archspec import InputError
 from archspec.graph.stored import digest
 from archspec.spec.diagnostics import explained
 from archspec_runtime.data.of_spec import training_data
-from archspec_runtime.scoring.display import summary_line
+from archspec_runtime.scoring.display import NAMES, summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
 from archspec_runtime.store.checkpoints import by_step, has_checkpoint
+from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.model_file import load_model, weight_sets
 from archspec_runtime.store.weights_file import Damaged, WeightsFile
 from archspec_runtime.studies.entries import Entry, yardstick_of
 from archspec_runtime.studies.ledger import Ledger
-from archspec_runtime.studies.plan import Plan, Trial
+from archspec_runtime.studies.plan import Trial, by_task
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.finding import held_in, in_folder, readings, steps_of
-from archspec_runtime.training.run import Run
+from archspec_runtime.training.run import Run, own_guide_steps
 from archspec_runtime.training.setup import carry_out
 from archspec_runtime.training.validation import common_loss
 
 
-def unfinished(plan: Plan, ledger: Ledger) -> dict[str, list[Trial]]:
-    """The tasks with work left. It changes nothing."""
-    entries = {key: list(map(ledger.read, trials)) for key, trials in plan.tasks().items()}
-    every = [*own for own in entries.values()]
-    for trial, entry in zip([*own for own in plan.tasks().values()], every, strict=True):
+def unfinished(every: list[Trial], ledger: Ledger) -> dict[str, list[Trial]]:
+    """The tasks of a round that have work left. It changes nothing."""
+    entries = {trial: ledger.read(trial) for trial in every}
+    for trial, entry in entries.items():
         if entry.stale:
             say(f"{trial.row.name}, seed {trial.seed} is stale: {entry.stale}.")
-    is_mixed = len({e.yardstick for e in every if e.val_loss is not None or not e.score}) > 1
-    left = {
-        key: trials
-        for key, trials in plan.tasks().items()
-        if any(not e.score or (is_mixed and _can_validate_again(e, ledger)) for e in entries[key])
-    }
+    yardsticks = {e.yardstick for e in entries.values() if e.val_loss is not None or not e.is_done}
+
+    def has_work(entry: Entry) -> bool:
+        return not entry.is_done or (len(yardsticks) > 1 and _can_validate_again(entry, ledger))
+
+    left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
     specs = [trials[0].row.spec for trials in left.values()]
     if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
@@ -55,14 +60,14 @@ def _can_validate_again(entry: Entry, ledger: Ledger) -> bool:
     return is_former and entry.steps in by_step(ledger.runs / entry.run).values()
 
 
-def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
+def run_task(trials: list[Trial], ledger: Ledger, device: str, study: str) -> None:
     """A trial that fails is written down, and the others go on. Then its error is raised."""
     errors = []
     with joined(device) as ranks:
         for trial in trials:
             try:
                 if ranks.first(partial(_has_work, trial, ledger)):
-                    _run_trial(trial, ledger, ranks)
+                    _run_trial(trial, trials, ledger, ranks, study)
             except Stopped:
                 raise
             except Exception as error:
@@ -76,47 +81,83 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str) -> None:
 
 
 def _has_work(trial: Trial, ledger: Ledger) -> bool:
-    return not (entry := ledger.read(trial)).score or _can_validate_again(entry, ledger)
+    return not (entry := ledger.read(trial)).is_done or _can_validate_again(entry, ledger)
 
 
-def _run_trial(trial: Trial, ledger: Ledger, ranks: Ranks) -> None:
+def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, study: str) -> None:
     spec = trial.spec
     dataset = ranks.each(
         lambda: ledger.sources.data(spec.train.data, spec.data) or training_data(spec)
     )
-    runs, steps = ranks.each(lambda: (readings(spec, dataset), steps_of(spec, dataset)))
+    runs = ranks.each(lambda: readings(spec, dataset))
+    steps = ranks.each(lambda: trial.last_step(runs[0].schedule.steps))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
     with ranks.holding(ledger.turn_at(name)):
-        folder = ranks.first(
-            lambda: _folder(ledger.runs / name, runs, steps, ledger.outdated_runs(trial))
+        others = ranks.first(
+            lambda: sorted(set(ledger.runs.glob("row-*")) - ledger.outdated_runs(trial))
         )
-        run, entry = in_folder(folder, runs), ranks.first(lambda: ledger.begun(trial))
+        folder = ranks.first(lambda: _folder(ledger.runs / name, others, runs, steps))
+        alike = [other for other in task if other.row.training == trial.row.training]
+        run = replace(
+            in_folder(folder, runs),
+            relatives=others,
+            until=steps if trial.pause else None,
+            wanted_steps=own_guide_steps(other.row.spec for other in task),
+            study=study,
+            title=f"{alike[0].row.name}, seed {trial.seed}",
+        )
+        entry = ranks.first(lambda: ledger.begun(trial))
         entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
         ranks.first(lambda: ledger.write(trial, entry))
         scores = ModelScores(run.spec, ranks, folder, run.dataset.class_names)
-        scores.check(with_statistics=True)
+        scores.check(with_statistics=trial.is_scored)
         if not ranks.first(lambda: _checkpoint_at(folder, steps)):
             carry_out(run, ranks, time.monotonic())
         file = ranks.first(lambda: _checkpoint_at(folder, steps))
         assert file
-        entry.score = scores.of(file, weight_sets(file, [])[0])
-        say(f"{trial.row.name}, seed {trial.seed}: {summary_line(entry.score)}")
-        if spec.train.val_every:
-            loss = partial(common_loss, spec=run.spec, training=run.dataset, device=ranks.device)
-            entry.val_loss = ranks.first(lambda: loss(load_model(file.path, "raw")))
-            entry.yardstick = yardstick_of(spec, entry.inputs)
+        entry.score = scores.as_stated(file) if trial.is_scored else None
         grid = ranks.first(lambda: ledger.new_samples(trial))
-        draw = partial(write_grid, recipe=spec.sample, data=run.dataset, device=ranks.device)
-        ranks.first(lambda: draw(load_model(file.path), path=grid))
+        entry = ranks.first(lambda: _measured(entry, run, file, grid, ranks.device))
+        say(f"{trial.row.name}, seed {trial.seed}, step {steps:,}: {_summary(entry)}")
+        ranks.first(lambda: _track(run, entry, f"/{trial.row.name}" * (len(alike) > 1)))
         ranks.first(lambda: ledger.write(trial, entry))
 
 
-def _folder(named: Path, runs: list[Run], steps: int, outdated: set[Path]) -> Path:
+def _measured(entry: Entry, run: Run, file: WeightsFile, grid: Path, device: torch.device) -> Entry:
+    """With its validation loss. Before the rate has fallen, the EMA says more of what will be."""
+    spec, recipe = run.spec, run.spec.sample
+    model = load_model(file.path, weight_sets(file, scored_ema(spec.score))[0])
+    if search := (entry.score or {}).get("search"):
+        recipe = recipe.model_copy(update={search["field"]: search["best"]})
+    if not entry.score:  # its guide's step may be yet to come
+        recipe = recipe.model_copy(update={"autoguidance": 1})
+    write_grid(model, recipe, run.dataset, grid, device)
+    if not spec.train.val_every:
+        return entry
+    judged = model if entry.pause else load_model(file.path, "raw")
+    if not math.isfinite(loss := common_loss(judged, spec, run.dataset, device)):
+        raise InputError("the validation loss is not finite; the weights may have diverged")
+    return entry.model_copy(
+        update={"val_loss": loss, "yardstick": yardstick_of(spec, entry.inputs)}
+    )
+
+
+def _summary(entry: Entry) -> str:
+    return summary_line(entry.score) if entry.score else f"validation loss {entry.val_loss:.4f}"
+
+
+def _track(run: Run, entry: Entry, suffix: str) -> None:
+    if entry.score:
+        scores = {name + suffix: entry.score[name] for name in NAMES if name in entry.score}
+        with closing(run.trackers(entry.steps)) as trackers:
+            trackers.write({"step": entry.steps, **scores})
+
+
+def _folder(named: Path, others: list[Path], runs: list[Run], steps: int) -> Path:
     """One that holds this run's last step, or is on its way there; or else a new one."""
-    others = sorted(set(named.parent.glob("row-*")) - outdated)
     for run, newest in held_in(dict.fromkeys([named, *others]), runs):
-        is_under_way = newest.step < steps == steps_of(newest.spec(), run.dataset)
-        if is_under_way or steps in by_step(run.folder).values():
+        is_as_long = steps_of(newest.spec(), run.dataset) == run.schedule.steps
+        if (is_as_long and newest.step < steps) or steps in by_step(run.folder).values():
             return run.folder
     names = chain([named], (named.with_name(f"{named.name}-{number}") for number in count(2)))
     return next(

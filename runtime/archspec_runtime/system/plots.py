@@ -4,6 +4,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+lazy import matplotlib
 lazy from matplotlib.figure import Figure
 lazy from matplotlib.text import Text
 
@@ -23,7 +24,8 @@ def rendered(figure: Any, kind: str) -> bytes:
     }
     for text in figure.findobj(Text):
         text.set_parse_math(id(text) in ticks)
-    figure.savefig(stream := BytesIO(), format=kind)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # conferences refuse Type 3 fonts
+        figure.savefig(stream := BytesIO(), format=kind)
     return signed(stream.getvalue())
 
 

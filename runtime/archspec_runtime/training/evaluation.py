@@ -21,13 +21,15 @@ from archspec_runtime.sampling.writers import writer_for
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
 from archspec_runtime.store.checkpoints import by_step
-from archspec_runtime.store.model_file import load_model, weight_sets
+from archspec_runtime.store.ema import scored_ema, tracked_emas
+from archspec_runtime.store.model_file import load_model
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.system.stopping import Stopped, StopRequest
-from archspec_runtime.training.run import Run
+from archspec_runtime.training.run import Run, own_guide_steps
+from archspec_runtime.training.trackers import Trackers
 
 _SPARE_MACS = 2e12  # a few seconds of a CPU
 
@@ -39,6 +41,7 @@ class Evaluation:
         self.run, self.schedule, self.ranks = run, schedule, ranks
         self.scores = ModelScores(run.spec, ranks, run.folder, run.dataset.class_names)
         self.waiting: dict[int, Path] = ranks.first(self._unfinished)  # checkpoints, by step
+        self.trackers: Trackers | None = None
 
     def is_due(self, step: int) -> bool:
         return self._is_previewed(step) or self._is_scored(step)
@@ -63,11 +66,14 @@ class Evaluation:
 
     def _unfinished(self) -> dict[int, Path]:
         spec, rows = self.run.spec, read_rows(self.run.folder / "scores.jsonl")
-        how = str([*spec.train.ema, "raw"][0]), spec.sample.cfg, spec.score.samples
+        ema = [*scored_ema(spec.score), *tracked_emas(spec.train), "raw"][0]
+        how = {"ema": ema, "seed": spec.score.seed, "cfg": spec.sample.cfg}
+        how.pop(spec.score.search or "", None)
         scored = {
             row["sampled"]["step"]
             for row in rows
-            if (row["sampled"]["ema"], row["sampled"]["cfg"], row["protocol"]["samples"]) == how
+            if how.items() <= row["sampled"].items()
+            and row["protocol"]["samples"] == spec.score.samples
         }
         return {
             step: path
@@ -87,12 +93,17 @@ class Evaluation:
             macs, seen = spec.graph.cost.macs, step * spec.train.batch_size
             most = int(max(seen * macs, _SPARE_MACS) / max(4 * spec.sample.steps * macs, 1))
             model, device = load_model(checkpoint), self.ranks.device
-            write_grid(model, spec.sample, self.run.dataset, path, device, max(most, 1))
+            is_early = max(own_guide_steps([spec]), default=0) > step  # for its guide
+            recipe = spec.sample.model_copy(update={"autoguidance": 1} if is_early else {})
+            write_grid(model, recipe, self.run.dataset, path, device, max(most, 1))
             say(f"Wrote {path}")
 
     def _score(self, checkpoint: Path, ranks: Ranks) -> None:
         file = ranks.first(lambda: WeightsFile.open(checkpoint))
-        say(f"step {file.step}: {summary_line(self.scores.of(file, weight_sets(file, [])[0]))}")
+        result = self.scores.as_stated(file)
+        say(f"step {file.step}: {summary_line(result)}")
+        if self.trackers:
+            self.trackers.write(result | {"step": file.step})
 
 
 def write_grid(

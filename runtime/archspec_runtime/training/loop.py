@@ -14,7 +14,7 @@ from archspec_runtime.store.record import amend_start
 from archspec_runtime.system.progress import progress
 from archspec_runtime.system.stopping import Stopped, StopRequest
 from archspec_runtime.training.evaluation import Evaluation
-from archspec_runtime.training.metrics import Log, Meter
+from archspec_runtime.training.metrics import Log, Meter, Row
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
@@ -37,7 +37,7 @@ class Loop:
         self.ranks.first(self._open_log)
 
     def train(self, stop: StopRequest) -> None:
-        trainer, recipe, steps = self.trainer, self.recipe, self.trainer.schedule.steps
+        trainer, recipe, steps = self.trainer, self.recipe, self.run.last_step
         examples = Examples(self.run.dataset, self.run.spec)
         batches = examples.batches(trainer.spans(), self.ranks.device, self._workers())
         with closing(batches), progress("training", steps, trainer.step) as update:
@@ -71,13 +71,14 @@ class Loop:
     def _checkpoint(self, stop: StopRequest) -> None:
         """Grids and scores are made from a checkpoint, so each brings one about."""
         step, evaluation = self.trainer.step, self.evaluation
+        intervals = self.recipe.checkpoint_every, self.recipe.snapshot_interval
         if evaluation.is_due(step):
             evaluation.waiting[step] = checkpoint_path(self.run.folder, step)
             self._save(wait=True)
             self.trainer.optimizer.zero_grad()  # for their memory
             evaluation.catch_up(stop)
-        elif self._is_due(self.recipe.checkpoint_every):
-            self._save(wait=False)
+        elif step in self.run.kept_steps or any(map(self._is_due, intervals)):
+            self._save(wait=step == self.run.last_step)
 
     def _is_due(self, every: int) -> bool:
         return self.trainer.schedule.is_due(self.trainer.step, every)
@@ -113,7 +114,7 @@ class Loop:
         if peak := self.trainer.execution.peak_flops:
             flops = training_flops(self.run.spec) * row["images_per_second"]
             row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
-        self.ranks.first(lambda: self.log.write(row | validated))
+        self.ranks.first(lambda: self._write(row | validated))
         self.status = f"loss {row['loss']:.4f}  {row['images_per_second']:,.0f} images/s"
 
     def _save(self, wait: bool) -> None:
@@ -129,7 +130,16 @@ class Loop:
 
     def _open_log(self) -> None:
         self.run.describe(self.trainer)
-        self.log = Log(self.run.folder, self.trainer.step, self.recipe.tensorboard)
+        self.log = Log(self.run.folder, self.trainer.step)
+        self.evaluation.trackers = self.trackers = self.run.trackers(self.trainer.step)
+
+    def _write(self, row: Row) -> None:
+        self.log.write(row)
+        self.trackers.write(row)
+
+    def close(self) -> None:
+        if self.ranks.is_first:
+            self.trackers.close()
 
     def _workers(self) -> int:
         if self.recipe.workers is not None:

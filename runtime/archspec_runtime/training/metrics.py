@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-lazy from torch.utils.tensorboard import SummaryWriter
 
 from archspec.files import read_rows, write_rows
 from archspec_runtime.system.plots import new_figure, save_figure
@@ -72,12 +71,10 @@ class Meter:
 class Log:
     """Rows after the checkpoint that a run resumes from will be written again, so they go."""
 
-    def __init__(self, folder: Path, step: int, tensorboard: bool) -> None:
-        self.path, self.board = folder / "metrics.jsonl", None
-        self.rows = [row for row in read_rows(self.path) if row["step"] <= step]
+    def __init__(self, folder: Path, step: int) -> None:
+        self.path = folder / "metrics.jsonl"
+        self.rows = rows_up_to(folder, step)
         write_rows(self.path, self.rows)
-        if tensorboard:
-            self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1)
 
     def write(self, row: Row) -> None:
         self.rows.append(row)
@@ -86,12 +83,10 @@ class Log:
                 stream.write(json.dumps(row) + "\n")
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
-        if self.board:
-            by_time = {f"t_losses/{index}": loss for index, loss in enumerate(row["t_losses"])}
-            for name, value in (row | by_time).items():
-                if isinstance(value, float):
-                    self.board.add_scalar(name, value, row["step"])
-            self.board.flush()
+
+
+def rows_up_to(folder: Path, step: int) -> list[Row]:
+    return [row for row in read_rows(folder / "metrics.jsonl") if row["step"] <= step]
 
 
 def plot_loss(rows: list[Row], path: Path) -> None:

@@ -1,11 +1,13 @@
 """A run folder: whether it holds this run, and what is written into it."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import torch
 
 from archspec import InputError, Spec, load
 from archspec.files import locked, read_rows, set_aside, write_text
-from archspec.graph.stored import stored_text
+from archspec.graph.stored import digest, stored_text
 from archspec.spec.diagnostics import explained, listing
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.hashes import encoder_hashes
@@ -25,11 +27,20 @@ from archspec_runtime.store.checkpoints import (
     is_run,
     step_of,
 )
-from archspec_runtime.store.identity import IMAGES, Inputs, run_changes
+from archspec_runtime.store.identity import (
+    IMAGES,
+    Inputs,
+    run_changes,
+    run_identity,
+    without_length,
+)
 from archspec_runtime.store.record import add_start, amend_start, last_start
-from archspec_runtime.store.weights_file import Header, Weights, WeightsFile
+from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.store.snapshots import snapshots_before, write_snapshot
+from archspec_runtime.store.weights_file import Damaged, Header, Weights, WeightsFile
 from archspec_runtime.system.progress import say
-from archspec_runtime.training.metrics import Row, plot_loss
+from archspec_runtime.training.metrics import Row, plot_loss, rows_up_to
+from archspec_runtime.training.trackers import Trackers
 from archspec_runtime.training.trainer import Trainer
 
 
@@ -39,8 +50,39 @@ class Run:
     spec: Spec
     dataset: Dataset
     inputs: Inputs
+    relatives: Sequence[Path] = ()  # runs that may hold its first steps
+    until: int | None = None  # the step at which to pause
+    wanted_steps: Collection[int] = ()  # whose checkpoints are for others to use
+    study: str | None = None
+    title: str = ""  # in a tracker
     _writer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1), init=False)
     _saving: Future[None] | None = field(default=None, init=False)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.spec.train, len(self.dataset))
+
+    @property
+    def last_step(self) -> int:
+        return self.until or self.schedule.steps
+
+    @cached_property
+    def kept_steps(self) -> set[float]:
+        """Those whose checkpoints newer ones do not replace."""
+        steps: set[float] = {*self.wanted_steps, self.until or 0}
+        if self.spec.train.schedule == "cooldown":
+            steps.add(self.schedule.last_shared_step)
+        return steps | own_guide_steps([self.spec])
+
+    @cached_property
+    def trunk(self) -> str:
+        """Equal for runs that differ only in length. It spares loading the specs of the others."""
+        return digest(without_length(run_identity(self.spec, self.inputs)))[:16]
+
+    def trackers(self, step: int) -> Trackers:
+        so_far = rows_up_to(self.folder, step)
+        name = self.title or self.folder.resolve().name
+        return Trackers(self.folder, self.spec, name, self.study, step, so_far)
 
     @contextmanager
     def claimed(self, is_new: bool = False) -> Iterator[None]:
@@ -54,8 +96,8 @@ class Run:
                 raise InputError(busy)
             if is_new and read_rows(folder / "metrics.jsonl"):
                 self._start_over()
-            for pattern in (".partial-*", ".tmp*"):  # what a kill left of a save
-                for leftover in (folder / "checkpoints").glob(pattern):
+            for place, pattern in product(("checkpoints", "snapshots"), (".partial-*", ".tmp*")):
+                for leftover in (folder / place).glob(pattern):  # of a save that was killed
                     leftover.unlink()
             yield
 
@@ -68,7 +110,8 @@ class Run:
         if (place := folder / "checkpoints").exists():
             hint = "put one back to carry on; to start from nothing, delete that folder"
             raise InputError(f"{place} has lost this run's checkpoints\n  hint: {hint}")
-        earlier = [folder / name for name in ("metrics.jsonl", "scores.jsonl", "samples")]
+        written = "metrics.jsonl", "scores.jsonl", "samples", "snapshots", "wandb"
+        earlier = [folder / name for name in written]
         names = [set_aside(path).name for path in earlier if path.exists()]
         say(f"Starting from nothing. What {folder} held so far is now {listing(names)}.")
 
@@ -132,12 +175,15 @@ class Run:
         kept: set[Path],
     ) -> None:
         """Begin to write a checkpoint and the loss plot, while training goes on."""
+        known_by = {"inputs": self.inputs.model_dump(), "trunk": self.trunk}
         header = Header(
             spec=stored_text(self.spec),
             class_names=list(self.dataset.class_names[: self.spec.classes]),
             encoders=encoder_hashes(self.spec),
             step=trainer.step,
-            progress={**progress, **_choices(trainer), "inputs": self.inputs.model_dump()},
+            progress=progress | _choices(trainer) | known_by,
+            is_kept=trainer.step in self.kept_steps,
+            buffers=trainer.buffers,
         )
         path = checkpoint_path(self.folder, trainer.step)
         self._saving = self._writer.submit(self._write, path, state, header, list(rows), kept)
@@ -161,13 +207,28 @@ class Run:
         kept: set[Path],
     ) -> None:
         """Old checkpoints go only once this one is whole, and those in `kept` not yet."""
+        step, every = step_of(path), self.spec.train.snapshot_interval
+        header.snapshots = snapshots_before(self.folder, step, every)
+        if every and step % every == 0:
+            write_snapshot(self.folder, state, header)
         WeightsFile.write(path, state, header)
-        so_far = [other for other in checkpoints(self.folder) if step_of(other) <= step_of(path)]
+        so_far = [other for other in checkpoints(self.folder) if step_of(other) <= step]
         for old in so_far[: -self.spec.train.keep_checkpoints]:
-            if old not in kept:
+            if old not in kept and not _is_kept(old):
                 old.unlink()
         if rows:
             plot_loss(rows, self.folder / "loss.png")
+
+
+def own_guide_steps(specs: Iterable[Spec]) -> set[int]:
+    """The steps of their own run that these specs take as guides."""
+    return {s.sample.guide_step or 0 for s in specs if s.needs_guide and not s.sample.guide}
+
+
+def _is_kept(checkpoint: Path) -> bool:
+    with suppress(Damaged):
+        return WeightsFile.open(checkpoint).header.is_kept
+    return False
 
 
 def _choices(trainer: Trainer) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """From a spec to a running loop. All that can fail is tried before the first step."""
 
-import importlib
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +11,13 @@ from typing import Any
 from archspec import Spec
 from archspec.api import SpecLike, load
 from archspec.estimate.devices import GIB
-from archspec.estimate.training import Layout, Step
+from archspec.estimate.training import Layout, Step, snapshot_bytes
+from archspec.graph.summary import in_bytes
+from archspec.outputs import file_stem
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.summary import brief
-from archspec_runtime.store.checkpoints import has_checkpoint, newest_checkpoint
+from archspec_runtime.store.checkpoints import has_checkpoint, is_run, newest_checkpoint
 from archspec_runtime.store.identity import Inputs
 from archspec_runtime.store.record import last_start
 from archspec_runtime.store.schedule import Schedule
@@ -27,6 +28,7 @@ from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped, stop_requests
+from archspec_runtime.training.branching import branch, branch_point
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.finding import in_default_folder, in_folder, readings
 from archspec_runtime.training.loop import Loop
@@ -35,6 +37,7 @@ from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.start import starting_model
+from archspec_runtime.training.trackers import check_installed
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
 
@@ -51,9 +54,8 @@ def train(
     """
     started, checked = time.monotonic(), load(spec, **overrides)
     source = Path(checked.document.place.source).resolve()
-    is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
     with joined(device) as ranks:
-        run = ranks.each(lambda: _run(checked, out, is_its_own))
+        run = ranks.each(lambda: _run(checked, out, source))
         run.folder = ranks.first(lambda: run.folder)  # in case a run began meanwhile
         if run.spec.classes != checked.classes:
             found = f"The data has {run.spec.classes or 'no'} classes"
@@ -62,9 +64,14 @@ def train(
     return run.folder
 
 
-def _run(spec: Spec, out: str | os.PathLike[str] | None, is_its_own: bool) -> Run:
+def _run(spec: Spec, out: str | os.PathLike[str] | None, source: Path) -> Run:
+    """`source` is the spec's file, which may be a run's."""
+    is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
     runs = readings(spec, training_data(spec), is_its_own)
     run = in_folder(Path(out), runs) if out else in_default_folder(runs)
+    if spec.train.schedule == "cooldown":
+        siblings = [] if out else sorted(run.folder.parent.glob(f"{file_stem(spec.name)}-*"))
+        run.relatives = list(filter(is_run, [source.parent, *siblings]))
     if is_its_own and has_checkpoint(run.folder):  # `init` then names what was, not what is
         then = Inputs.stored(last_start(run.folder)).hashes
         run.inputs.hashes.pop("train.init", None)
@@ -80,13 +87,15 @@ def carry_out(run: Run, ranks: Ranks, started: float) -> None:
         schedule = ranks.each(lambda: _schedule(run))
         checkpoint, loop = _resumed_from(run, ranks, held), None
         evaluation = Evaluation(run, schedule, ranks)
-        if checkpoint and checkpoint.step >= schedule.steps:
+        if checkpoint and checkpoint.step >= run.last_step:
             can_grow = run.spec.train.schedule == "constant"
             way = "raise --steps to train on" if can_grow else "it is finished"
             say(f"{run.folder} has already reached step {checkpoint.step}; {way}.")
             evaluation.waiting[checkpoint.step] = checkpoint.path
         else:
-            loop = _prepared(run, schedule, checkpoint, evaluation, held)
+            loop = held.enter_context(
+                closing(_prepared(run, schedule, checkpoint, evaluation, held))
+            )
         try:
             with stop_requests(started, run.spec.train.max_minutes) as stop:
                 loop.train(stop) if loop else evaluation.catch_up(stop)
@@ -100,9 +109,17 @@ def carry_out(run: Run, ranks: Ranks, started: float) -> None:
 
 
 def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None:
-    if not ranks.first(lambda: has_checkpoint(run.folder)):
+    if ranks.first(lambda: has_checkpoint(run.folder)):
+        held.enter_context(ranks.holding(run.claimed()))
+    elif run.relatives and (
+        found := ranks.first(
+            lambda: branch_point(run, _execution(run.spec, run.schedule, ranks, None))
+        )
+    ):
+        held.enter_context(ranks.holding(run.claimed(is_new=True)))
+        ranks.first(lambda: branch(run, *found))
+    else:
         return None
-    held.enter_context(ranks.holding(run.claimed()))
     checkpoint = ranks.first(lambda: newest_checkpoint(run.folder))
     assert checkpoint
     ranks.each(lambda: run.check_resumes(checkpoint))
@@ -138,10 +155,8 @@ def _prepared(
 
 
 def _schedule(run: Run) -> Schedule:
-    recipe = run.spec.train
-    if recipe.tensorboard:
-        importlib.import_module("tensorboard")
-    return Schedule.of(recipe, len(run.dataset))
+    check_installed(run.spec.train)
+    return run.schedule
 
 
 def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
@@ -161,6 +176,10 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
         say(f"  validation on {validation.description}")
     for name in spec.graph.outputs.keys() - trainer.objective.outputs:
         say(f"No loss reads the output `{name}`, so it is left out of training.")
+    if every := spec.train.snapshot_interval:
+        steps, widths = trainer.schedule.steps, ", ".join(map(str, spec.train.tracked_widths))
+        room = in_bytes(snapshot_bytes(spec, steps))
+        say(f"  post-hoc EMA: {steps // every:,} snapshots of widths {widths} will take {room}")
     start = f"resuming from step {trainer.step} of" if trainer.step else "training for"
     say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
 

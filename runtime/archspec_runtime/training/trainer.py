@@ -1,4 +1,4 @@
-"""A model with its optimiser and averages, and the step that updates them."""
+"""A model with its optimiser and EMAs, and the step that updates them."""
 
 import gc
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ from archspec import Spec
 from archspec.estimate.training import Layout, even_parts
 from archspec.plugins import is_plugin
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.store.schedule import Schedule, ema_decay
+from archspec_runtime.store.ema import tracked_emas
+from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import Weights, WeightsFile
 from archspec_runtime.system.devices import explaining_memory, is_out_of_memory
 from archspec_runtime.system.execution import Execution
@@ -59,9 +60,10 @@ class Trainer:
         self._hold_frozen()
         self.optimizer = Optimizer(self.model, self.spec)
         self.params = self.optimizer.params
+        self.decays = tracked_emas(self.recipe)
         self.emas = {
-            decay: {key: param.detach().clone() for key, param in self.params.items()}
-            for decay in self.recipe.ema
+            name: {key: param.detach().clone() for key, param in self.params.items()}
+            for name in self.decays
         }
         has_plugin = any(map(is_plugin, objective.terms.values()))
         is_replayed = self.estimate.is_replayed(self.layout) and not has_plugin
@@ -167,8 +169,8 @@ class Trainer:
         if self.recipe.grad_clip:
             torch.nn.utils.clip_grads_with_norm_(params, self.recipe.grad_clip, norm)
         self.optimizer.step(self.schedule.lr(self.step))
-        for decay, ema in self.emas.items():
-            torch._foreach_lerp_(list(ema.values()), [*params], 1 - ema_decay(decay, self.step))
+        for name, ema in self.emas.items():
+            torch._foreach_lerp_(list(ema.values()), [*params], 1 - self.decays[name](self.step))
         return whole(norm)
 
     def _figures(self, terms: Tensor, t: Tensor) -> dict[str, Tensor]:
@@ -193,7 +195,7 @@ class Trainer:
         # A layer may have put a new tensor in a buffer's place.
         raw = copied(self.weights | {key: self.model.get_buffer(key) for key in self.buffers})
         return {
-            **{f"ema {decay}": raw | copied(ema) for decay, ema in self.emas.items()},
+            **{f"ema {name}": raw | copied(ema) for name, ema in self.emas.items()},
             "raw": raw,
             **{name: copied(moments) for name, moments in self.optimizer.state().items()},
         }
@@ -201,7 +203,7 @@ class Trainer:
     @torch.no_grad()
     def restore(self, checkpoint: WeightsFile) -> None:
         self.step = checkpoint.step
-        sets = {"raw": self.weights, **{f"ema {decay}": ema for decay, ema in self.emas.items()}}
+        sets = {"raw": self.weights, **{f"ema {name}": ema for name, ema in self.emas.items()}}
         for name, weights in sets.items():
             stored = checkpoint.read(name)
             for key, tensor in weights.items():

@@ -1,0 +1,49 @@
+"""Beginning a run from a checkpoint of another length's run, whose steps so far are its own."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from archspec import InputError
+from archspec.files import atomic, write_rows, write_text
+from archspec.graph.stored import stored_text
+from archspec_runtime.store.checkpoints import by_step, checkpoint_path
+from archspec_runtime.store.snapshots import snapshot_path
+from archspec_runtime.store.weights_file import WeightsFile
+from archspec_runtime.system.execution import Execution
+from archspec_runtime.system.progress import say
+from archspec_runtime.training.metrics import rows_up_to
+from archspec_runtime.training.run import Run
+
+
+def branch_point(run: Run, execution: Execution) -> tuple[Path, WeightsFile] | None:
+    """The latest checkpoint that this run would have made itself, to the bit, and its run."""
+    own = {"trunk": run.trunk, "precision": execution.precision, "compiled": execution.compiled}
+    own["device"] = execution.device.type
+    found = [(n, path, folder) for folder in run.relatives for path, n in by_step(folder).items()]
+    for step, path, folder in sorted(found, reverse=True):
+        with suppress(InputError, OSError):  # such as one that is damaged, or has just gone
+            file = WeightsFile.open(path)
+            is_alike = all(file.header.progress.get(name) == own[name] for name in own)
+            if is_alike and step <= run.last_step and not run.changes(file):
+                file.verify()
+                return folder, file
+    return None
+
+
+def branch(run: Run, trunk: Path, file: WeightsFile) -> None:
+    """Give the run all that it would hold at that step. The checkpoint, which counts, is last."""
+    folder, step, spec = run.folder, file.step, stored_text(run.spec)
+    state = {name: file.read(name) for name in file.header.sets}
+    write_text(folder / "spec.yaml", spec)
+    write_rows(folder / "metrics.jsonl", rows_up_to(trunk, step))
+    for earlier in (*file.header.snapshots, step):
+        if (source := snapshot_path(trunk, earlier)).exists():
+            with atomic(snapshot_path(folder, earlier)) as copy:
+                try:
+                    copy.hardlink_to(source)
+                except OSError:  # on another disk
+                    shutil.copy(source, copy)
+    header = file.header.model_copy(update={"spec": spec, "is_kept": step in run.kept_steps})
+    WeightsFile.write(checkpoint_path(folder, step), state, header)
+    say(f"{folder} branches from step {step:,} of {trunk}.")
