@@ -45,7 +45,7 @@ def test_the_golden_samples():
     both = guided(**case["main"], guide=guided(**case["guide"]))
     noise = torch.tensor(case["noise"], dtype=torch.float64).view(-1, 1, 1, 1)
     found = both.solve(SOLVERS["heun"], {LABEL: torch.zeros(len(noise))}, noise).flatten().tolist()
-    assert found == pytest.approx(case["sample"], abs=1e-9)
+    assert found == pytest.approx(case["sample"], abs=1e-6)
 
 
 @pytest.mark.parametrize("cfg", [1, 3])

@@ -19,6 +19,7 @@ SPECS = [
     for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL))
     if "extends:" in text and page.stem != "tutorial"
 ]
+STUDIES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "studies.md").read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("text", SPECS)
@@ -71,12 +72,10 @@ def test_the_python_examples_run(page):
     assert names["images" if page == "training" else "x"].shape[1:] == (3, 32, 32)
 
 
-def test_the_study_in_the_manual_plans(cli, write):
-    text = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "studies.md").read_text(), re.DOTALL)[
-        0
-    ]
+@pytest.mark.parametrize("text", STUDIES, ids=range(len(STUDIES)))
+def test_each_study_in_the_manual_plans(cli, write, text):
     status, out, err = cli("study", "plan", write(text))
-    assert status == 0 and "16 runs" in out, err
+    assert status == 0 and "with training FLOPs of" in out, err
 
 
 def test_the_table_of_models_is_current():
