@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import astuple
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
 from archspec.spec.source import write_yaml
 
 
+@lru_cache(maxsize=64)
 def stored_text(spec: Spec) -> str:
     document = spec.document
     modules = document.used_modules()

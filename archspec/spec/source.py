@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
@@ -73,7 +74,7 @@ def read_yaml(text: str | bytes, origin: Place) -> Any:
     if len(text) > MAX_BYTES:
         raise SpecError([Problem(origin, f"a spec may have {MAX_BYTES:,} bytes at most")])
     try:
-        root = reader.yaml.compose(text)
+        root = _composed(text)
     except MaxDepthExceededError as error:
         raise reader.too_large(error.problem_mark) from None
     except MarkedYAMLError as error:
@@ -90,6 +91,13 @@ def read_yaml(text: str | bytes, origin: Place) -> Any:
     return value
 
 
+@lru_cache(maxsize=64)  # a run's spec is in each of its checkpoints, and parsing is slow
+def _composed(text: str | bytes) -> Node | None:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    return yaml.compose(text)
+
+
 def write_yaml(data: dict[str, Any]) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style = None
@@ -103,7 +111,6 @@ def write_yaml(data: dict[str, Any]) -> str:
 class _Reader:
     def __init__(self, origin: Place) -> None:
         self.yaml = YAML(typ="safe", pure=True)
-        self.yaml.max_depth = MAX_DEPTH
         self.origin = origin
         self.problems: list[Problem] = []
         self.sizes: dict[int, tuple[int, int]] = {}

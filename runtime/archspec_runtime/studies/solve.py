@@ -1,5 +1,6 @@
 """Finding the value of a parameter at which a model meets a budget."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,12 +36,19 @@ def cost_of(spec: Spec, solve: Solve) -> float:
 
 def solved(spec: Spec, solve: Solve, target: float) -> Override:
     """The whole number that comes nearest. The cost must grow with it."""
-    setting = _setter(spec, solve)
+    setting, now = _setter(spec, solve)
 
     @cache
-    def cost(count: int) -> float | None:
-        found = checked_or_none(overridden(spec.document, [setting(count * solve.step)]))
+    def cost_at(value: int) -> float | None:
+        found = checked_or_none(overridden(spec.document, [setting(value)]))
         return cost_of(found, solve) if found else None
+
+    # Heads and the like make a width a multiple of something, which divides the present one.
+    divisors = (size for size in range(1, _WIDEST_GAP) if now % size == 0)
+    step = math.lcm(solve.step, next((n for n in divisors if cost_at(now + n) is not None), 1))
+
+    def cost(count: int) -> float | None:
+        return cost_at(count * step)
 
     def first_valid(start: int, stop: int) -> int | None:
         counts = range(start, min(stop, start + _WIDEST_GAP))
@@ -56,13 +64,13 @@ def solved(spec: Spec, solve: Solve, target: float) -> Override:
         raise Fault(f"no whole number for `{solve.param}` gives a model")
     best = min(seen, key=lambda count: abs(seen[count]))
     if abs(seen[best]) > solve.within:
-        message = f"`{solve.param}` comes nearest at {best * solve.step}, {seen[best]:+.1%} off"
+        message = f"`{solve.param}` comes nearest at {best * step}, {seen[best]:+.1%} off"
         raise Fault(message, "solve for a finer parameter, or raise `within`")
-    return setting(best * solve.step)
+    return setting(best * step)
 
 
-def _setter(spec: Spec, solve: Solve) -> Callable[[int], Override]:
-    """For `width`, or for an entry of a list, as in `depths[1]`."""
+def _setter(spec: Spec, solve: Solve) -> tuple[Callable[[int], Override], int]:
+    """For `width`, or for an entry of a list, as in `depths[1]`. With its present value."""
     place, params = solve.where("param"), spec.graph.params
     name, index = (
         entry.groups()
@@ -74,8 +82,10 @@ def _setter(spec: Spec, solve: Solve) -> Callable[[int], Override]:
     if index is None:
         if type(params[name]) is not int:
             raise Fault(f"`{name}` is not a whole number", "solve for one, or for `depths[1]`")
-        return lambda value: Override(name, value, place)
+        return lambda value: Override(name, value, place), params[name]
     at, values = int(index), params[name]
     if not isinstance(values, tuple) or at >= len(values):
         raise Fault(f"`{name}` has no item {at}", "items are counted from 0")
-    return lambda value: Override(name, [*values[:at], value, *values[at + 1 :]], place)
+    if type(values[at]) is not int:
+        raise Fault(f"`{solve.param}` is not a whole number")
+    return lambda value: Override(name, [*values[:at], value, *values[at + 1 :]], place), values[at]

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from small_runs import column, run, state
-from test_mock_gpu import on_the_mock
+from system.test_mock_gpu import on_the_mock
 
 import archspec
 from archspec.estimate.devices import CARDS, GIB, card_called
