@@ -6,7 +6,7 @@ from typing import Any
 
 import archspec.ops  # noqa: F401  (adds the primitives to the language)
 from archspec.graph.checked import Spec, check
-from archspec.graph.idle import settings, verdicts
+from archspec.graph.ineffective_settings import settings, verdicts
 from archspec.spec.diagnostics import SpecError
 from archspec.spec.loader import read_spec, read_stored
 from archspec.spec.overrides import Override, overridden

@@ -32,8 +32,8 @@ from archspec_runtime.analysis.bench import for_long_run, random_batch
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training import terms
+from archspec_runtime.training.initial_model import new_model
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.start import new_model
 from archspec_runtime.training.trainer import Trainer
 
 GPU = torch.device("cuda")

@@ -73,7 +73,7 @@ app.add_typer(study, name="study")
 gc.freeze()  # all made so far lives to the end, and looking through it is a twentieth of `info`
 
 
-_OPTIONAL = ("tensorboard", "torchao", "triton", "wandb")
+_EXTRAS = {"tensorboard": "tensorboard", "torchao": "fp8", "wandb": "wandb"}  # by module
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -100,8 +100,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         sys.exit(explained(error))
     except ModuleNotFoundError as error:
-        if error.name not in _OPTIONAL:
+        if error.name not in (*_EXTRAS, "triton"):
             raise
         install = shlex.join([sys.executable, "-m", "pip", "install", error.name])
-        sys.exit(f"this needs {error.name}: run `{install}`")
+        extra = f", from the extra `{_EXTRAS[error.name]}`" if error.name in _EXTRAS else ""
+        sys.exit(f"this needs {error.name}{extra}: run `{install}`")
     sys.exit(status or 0)

@@ -9,12 +9,12 @@ from archspec.estimate.devices import GIB, Device
 from archspec.estimate.training import Layout
 from archspec.graph.checked import Spec
 from archspec.graph.compare import setting_changes, stage_changes
+from archspec.graph.edit_effects import described, edits_inside
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
 from archspec.graph.stored import architecture
 from archspec.graph.summary import figures, rounded, sampling_cost
 from archspec.graph.ties import sources_text
-from archspec.graph.touches import described, edits_inside
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 from archspec.spec.edits import Edit

@@ -26,6 +26,8 @@ def _advice(flag: str, context: Any) -> str:
     field, own = flag[2:].replace("-", "_"), context.command.name
     if flag == "--resume" and own in _RESUMING:
         return "The same command resumes by itself."
+    if f"{flag}s" in flags:
+        return f"Write {flag}s."
     sections = [name for name in SECTIONS if name != "train" or own not in _OF_TRAINED_MODELS]
     for name in sorted(sections, key=lambda name: name != own):
         if field in SECTIONS[name].model_fields:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
-from archspec.graph.blame import blame
+from archspec.graph.edit_effects import idle_fields, touched, unmatched
 from archspec.graph.elaborate import elaborate, model_scope
+from archspec.graph.error_places import at_users_lines
 from archspec.graph.ir import PREDICTION, Graph, node_key, path_text
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.touches import idle_fields, touched, unmatched
 from archspec.graph.types import Image, Label, Scalar, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
@@ -109,8 +109,8 @@ def check(document: Document) -> Spec:
     """Elaborate `document`, or raise a SpecError with every problem at the user's own line."""
     spec, problems = _attempt(document)
     if problems or not spec:
-        raise SpecError(blame(document, problems, lambda other: _attempt(other)[1]))
-    if problems := [*document.loose_ends, *islice(_idle_edits(spec), _MOST_IDLE)]:
+        raise SpecError(at_users_lines(document, problems, lambda other: _attempt(other)[1]))
+    if problems := [*document.unused_declarations, *islice(_idle_edits(spec), _MOST_IDLE)]:
         raise SpecError(problems)
     return spec
 

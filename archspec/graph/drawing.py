@@ -14,12 +14,12 @@ from typing import Any
 import networkx as nx
 lazy import pygraphviz
 
+from archspec.graph.edit_effects import described
 from archspec.graph.ir import Edge, Graph, path_text
 from archspec.graph.ir import Path as NodePath
 from archspec.graph.op import Cost
 from archspec.graph.stages import Stage, stages
 from archspec.graph.summary import rounded
-from archspec.graph.touches import described
 from archspec.graph.types import EdgeType, Image, Keys, Scores, Tokens, Vector, dimensions
 from archspec.spec.diagnostics import InputError, unknown
 

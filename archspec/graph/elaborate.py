@@ -7,6 +7,7 @@ from functools import partial
 
 from archspec.graph.blocks import Blocks
 from archspec.graph.cursor import Cursor
+from archspec.graph.edit_effects import with_edits
 from archspec.graph.editor import Editor, Parameters
 from archspec.graph.inputs import input_type, origins
 from archspec.graph.instances import Instances
@@ -14,7 +15,6 @@ from archspec.graph.ir import PREDICTION, Edge, Graph
 from archspec.graph.params import default_of, enforce
 from archspec.graph.prune import prune
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.touches import with_edits
 from archspec.graph.types import EdgeType
 from archspec.graph.wires import Wire
 from archspec.graph.wiring import Wiring

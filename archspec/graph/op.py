@@ -146,7 +146,7 @@ class Op(Checked):
     # What the passes may assume. An op that declares nothing is left as it is.
 
     pads: ClassVar[bool] = False
-    """Whether its layer takes the marks `input_zeros` and `output_zeros`."""
+    """Whether its layer takes the options `input_zeros` and `output_zeros`."""
 
     fuses: ClassVar[bool] = True
     """False if, without gradients, a CPU's library kernel beats any loop compiled for it."""

@@ -1,7 +1,7 @@
 """Passes that make a model faster, and keep its function and its checkpoint's keys.
 
-A pass reads the properties that ops declare, and marks nodes. A mark is an attribute that the
-runtime sets on that node's layer, so the source, the costs and `archspec.build` stay plain.
+A pass reads the properties that ops declare, and chooses options for layers. The runtime sets
+them as attributes, so the source, the costs and `archspec.build` stay plain.
 """
 
 from collections import defaultdict
@@ -12,13 +12,13 @@ from archspec.graph.ir import Edge, Graph, Node, Path, node_key
 from archspec.graph.op import Op
 from archspec.graph.types import Tokens
 
-Mark = tuple[Path, str, object]  # a node, an attribute of its layer, and the value
-Pass = Callable[[Graph], Iterator[Mark]]
+LayerOption = tuple[Path, str, object]  # a node, an attribute of its layer, and the value
+Pass = Callable[[Graph], Iterator[LayerOption]]
 
 ALIGNMENT = 16  # channels: a tensor core needs 8 in bf16, and a CPU's vector holds 16 sums
 
 
-def fold_copies(graph: Graph) -> Iterator[Mark]:
+def fold_copies(graph: Graph) -> Iterator[LayerOption]:
     """Let a convolution read the grid from before its tokens were copied.
 
     Taps that fall on copies of one token are added up first: 16 products in place of 36, for a
@@ -33,7 +33,7 @@ def fold_copies(graph: Graph) -> Iterator[Mark]:
             yield reader.path, "copies", op.copies()
 
 
-def align_widths(graph: Graph) -> Iterator[Mark]:
+def align_widths(graph: Graph) -> Iterator[LayerOption]:
     """Pad an odd hidden width with zeros, such as SwiGLU's 2730, which misses the fast kernels."""
     for node, op, later in _chains(graph):
         if not op.pads:
@@ -53,12 +53,14 @@ def align_widths(graph: Graph) -> Iterator[Mark]:
 PASSES: tuple[Pass, ...] = (fold_copies, align_widths)
 
 
-def marks(model: Graph, passes: tuple[Pass, ...] = PASSES) -> Iterator[tuple[str, str, object]]:
-    """Each mark at any depth, with its layer named as `get_submodule` takes it."""
+def layer_options(
+    model: Graph, passes: tuple[Pass, ...] = PASSES
+) -> Iterator[tuple[str, str, object]]:
+    """Each option at any depth, with its layer named as `get_submodule` takes it."""
 
     @cache
-    def own(graph: Graph) -> list[Mark]:
-        return [mark for run in passes for mark in run(graph)]
+    def own(graph: Graph) -> list[LayerOption]:
+        return [option for run in passes for option in run(graph)]
 
     modules = [(path, n.callee) for path, n in model.walk() if isinstance(n.callee, Graph)]
     for prefix, graph in [((), model), *modules]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from archspec.graph.checked import Spec
+from archspec.graph.edit_effects import described
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost, Op
 from archspec.graph.prune import prune
 from archspec.graph.ties import sources
-from archspec.graph.touches import described
 
 
 def figures(cost: Cost) -> dict[str, int]:

@@ -32,7 +32,7 @@ def uninitialised() -> Iterator[None]:
 
 
 class _Weighted:
-    """A torch layer with our initialisation, unless `init` is "torch", and with marks."""
+    """A torch layer with our initialisation, unless `init` is "torch", and with options."""
 
     init: str
     weight: Tensor
@@ -49,7 +49,7 @@ class _Weighted:
             nn.init.zeros_(self.bias)
 
     def marked(self) -> tuple[Tensor, Any]:
-        """The weight and the bias as the layer's marks have them."""
+        """The weight and the bias as the layer's options have them."""
         raise NotImplementedError
 
     def hold_weights(self) -> None:

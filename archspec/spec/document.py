@@ -41,7 +41,7 @@ class Document:
     sources: tuple[str, ...] = ()  # of its files, in the order in which they were laid
     foreign: frozenset[str] = frozenset()  # those of them that are shipped, or a stored spec
     changed: frozenset[str] = frozenset()  # the names that overrides have set
-    loose_ends: tuple[Problem, ...] = ()  # reported if nothing else is wrong
+    unused_declarations: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
     def __post_init__(self) -> None:
         if len(self.edits) > MAX_EDITS:

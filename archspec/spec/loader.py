@@ -9,9 +9,9 @@ from pathlib import Path
 
 from archspec.spec.diagnostics import Fault, InputError, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
-from archspec.spec.loose_ends import loose_nodes, misspellings, partial_groups
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
+from archspec.spec.unused import loose_nodes, misspellings, partial_groups
 from archspec.spec.values import validate
 
 SUFFIXES = (".yaml", ".yml")
@@ -113,7 +113,11 @@ def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> 
             raise SpecError(problems)
     # A stored spec holds the inherited nodes that its model does without.
     is_own = not chain and not file.is_stored
-    return replace(document, loose_ends=tuple(loose_nodes(file, document))) if is_own else document
+    return (
+        replace(document, unused_declarations=tuple(loose_nodes(file, document)))
+        if is_own
+        else document
+    )
 
 
 def _lineage(

@@ -11,10 +11,10 @@ from archspec.spec.diagnostics import Place, Problem, SpecError, shown
 from archspec.spec.document import Document, merged
 from archspec.spec.edits import SIDES, Edit, read_edits
 from archspec.spec.expressions import is_expression
-from archspec.spec.loose_ends import unknown_parameter
 from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import Param
 from archspec.spec.source import PATHS, Table, read_yaml
+from archspec.spec.unused import unknown_parameter
 from archspec.spec.values import Checked, validate
 
 

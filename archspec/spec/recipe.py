@@ -178,7 +178,7 @@ class Train(Checked):
     grad_clip: NonNegative = 0.0
     """The largest norm of the whole gradient. 0 is off."""
     ema: Several[Decay] = (0.9999,)
-    """A moving average of the weights is kept for each decay. Sampling uses the first."""
+    """An EMA of the weights is kept for each decay. Sampling uses the first."""
     ema_widths: Several[Width] = ()
     """Post-hoc EMA: the widths to track. With only `snapshot_every` set, they are 0.05 and 0.1."""
     snapshot_every: Count | None = None
@@ -193,7 +193,7 @@ class Train(Checked):
     activation_checkpointing: Annotated[Switch, Role.NONE] = "auto"
     """Compute each block again in the backward pass. `auto`: if that beats many small parts."""
     parallel: Annotated[Literal["auto", "ddp", "fsdp"], Role.NONE] = "auto"
-    """`fsdp` shards the weights, the optimiser and the averages. `auto`: if memory calls for it."""
+    """`fsdp` shards the weights, the optimiser and the EMAs. `auto`: if memory calls for it."""
     workers: Annotated[Natural | None, Role.NONE] = None
     """Threads that read data for each device. Without it, as many as help."""
 

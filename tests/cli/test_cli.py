@@ -80,7 +80,8 @@ archspec.cli.main()
     done = subprocess.run(
         [sys.executable, "-c", code, *line.split()], capture_output=True, text=True
     )
-    assert done.stderr == f"this needs {package}: run `{sys.executable} -m pip install {package}`\n"
+    assert done.stderr.endswith(f": run `{sys.executable} -m pip install {package}`\n")
+    assert done.stderr.startswith(f"this needs {package}") and done.stderr.count("\n") == 1
 
 
 @pytest.mark.parametrize("line", ["info pixelu_h16 --json", "check jit_tiny"])

@@ -8,7 +8,7 @@ import torch
 from support import GOLDEN, RunsCode, save_old
 
 import archspec
-from archspec.graph.passes import marks
+from archspec.graph.passes import layer_options
 from archspec_runtime import load_model, sample
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import LABEL
@@ -72,9 +72,9 @@ def test_samples(model, name):
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_tuned_model(model, compiled):
-    """With the passes' marks on it, as a run trains and samples it."""
+    """With the passes' options set, as a run trains and samples it."""
     spec, cpu = model.spec, torch.device("cpu")
-    assert list(marks(spec.graph))
+    assert list(layer_options(spec.graph))
     inputs, settings = (EXPECTED["sample_y"], EXPECTED["sample_noise"]), SAMPLERS["heun50"]
     assert_matches(sample(model, *inputs, precision="fp32", compile=compiled, **settings), "heun50")
     tuned = Execution(cpu, "fp32", compiled).prepare(model.train(), spec.graph)

@@ -12,9 +12,9 @@ from support import ROOT, TINY, example_inputs, randomised
 import archspec
 from archspec.api import load_stored, load_with
 from archspec.codegen.source import generate
+from archspec.graph.edit_effects import described
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.stored import architecture, stored_text
-from archspec.graph.touches import described
 from archspec.spec.overrides import Override
 from archspec_runtime.analysis.trace import trace_differences
 

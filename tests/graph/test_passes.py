@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
-from archspec.graph.passes import align_widths, fold_copies, marks
+from archspec.graph.passes import align_widths, fold_copies, layer_options
 from archspec.ops.linear import Linear
 from archspec.ops.pointwise import Silu
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
@@ -66,7 +66,7 @@ def test_a_convolution_takes_over_the_copying_before_it(factor, stride, is_tappe
         "conv": {"op": "conv", "width": 8, "stride": stride, **fields},
     }
     spec = around(nodes, side=6, tap="copies" if is_tapped else None)
-    assert bool(list(marks(spec.graph, (fold_copies,)))) == (stride == 1 and not is_tapped)
+    assert bool(list(layer_options(spec.graph, (fold_copies,)))) == (stride == 1 and not is_tapped)
     assert_tuning_keeps_the_model(spec)
 
 
@@ -95,7 +95,7 @@ def test_hidden_widths_are_padded_with_zeros(layers, is_tapped):
         is_free = {"op": "rms_norm"} not in between and not (is_tapped and index == 0)
         expected += 2 * (is_free and width % 16 > 0)
     spec = around(nodes | {"down": {"op": "linear", "width": 5}}, tap="up0" if is_tapped else None)
-    assert len(list(marks(spec.graph, (align_widths,)))) == expected
+    assert len(list(layer_options(spec.graph, (align_widths,)))) == expected
     assert_tuning_keeps_the_model(spec)
 
 

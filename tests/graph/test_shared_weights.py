@@ -25,7 +25,7 @@ from archspec.codegen.source import generate
 from archspec.graph.drawing import draw
 from archspec.graph.ir import node_key
 from archspec.graph.op import Op
-from archspec.graph.passes import marks
+from archspec.graph.passes import layer_options
 from archspec.graph.prune import prune
 from archspec.graph.stages import stages
 from archspec.graph.ties import tied
@@ -37,8 +37,8 @@ from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.store.ema import ema_decay
 from archspec_runtime.store.identity import Inputs, run_identity
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.training.initial_model import new_model, starting_model
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.start import new_model, starting_model
 
 SMALL = MICRO | {"depths": [1, 2, 1]}
 EXACT = {"precision": "fp32", "batch_size": 7}
@@ -259,7 +259,9 @@ def test_marks_recomputation_sampling_and_features():
     model = build("body.middle", "attn")
     plain = tied_by_assignment(build(), [USES["attn"], USES["body.middle"]])
     graph, eager = model.spec.graph, Execution(torch.device("cpu"), "fp32", compiled=False)
-    assert any(key.startswith(SECOND) and name == "input_zeros" for key, name, _ in marks(graph))
+    assert any(
+        key.startswith(SECOND) and name == "input_zeros" for key, name, _ in layer_options(graph)
+    )
     assert_like_plain(eager.prepare(copy.deepcopy(model), graph, recompute=True), plain)
     z, t, y = example_inputs(model.spec)
     found, expected = (

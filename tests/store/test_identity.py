@@ -29,8 +29,8 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.plugin_sources import source_of
-from archspec_runtime.training.finding import readings
 from archspec_runtime.training.optimizer import Muon
+from archspec_runtime.training.run_lookup import readings
 
 BASE = {"data": "photos", "steps": 5, "batch_size": 6, "schedule": "constant", "warmup_steps": 2}
 BASE |= {"precision": "fp32", "val_every": 0, "ema": [0.1], "lr": 0.02, "grad_clip": 0}

@@ -41,7 +41,9 @@ def test_counts_and_float8():
 @pytest.mark.slow
 def test_the_tests_for_a_real_gpu_fail_only_for_want_of_values():
     """The mock reads back zeros, so their comparisons cannot hold. All else in them must run."""
-    done = on_the_mock("-m", "gpu", "-k", "not compiled", "tests/system/test_gpu.py", "--tb=line", "-vv")
+    done = on_the_mock(
+        "-m", "gpu", "-k", "not compiled", "tests/system/test_gpu.py", "--tb=line", "-vv"
+    )
     summary = done.stdout.partition("short test summary info")[2].splitlines()[1:-1]
     assert " passed" in done.stdout.splitlines()[-1], done.stdout + done.stderr
     assert [

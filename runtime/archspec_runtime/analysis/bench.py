@@ -20,9 +20,9 @@ from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.devices import explaining_memory
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.ranks import Ranks
+from archspec_runtime.training.initial_model import new_model
 from archspec_runtime.training.memory import checked_layout, estimated
 from archspec_runtime.training.objective import Objective
-from archspec_runtime.training.start import new_model
 from archspec_runtime.training.trainer import Trainer
 
 _LONG_RUN = 10**12  # steps

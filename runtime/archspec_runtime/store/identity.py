@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from archspec import InputError, Spec
 from archspec.graph.compare import differences
-from archspec.graph.idle import unused_fields
+from archspec.graph.ineffective_settings import unused_fields
 from archspec.graph.ir import Graph
 from archspec.graph.stored import architecture, digest
 from archspec.graph.ties import every_use

@@ -11,7 +11,7 @@ from typing import Any
 
 from archspec import InputError, Spec, SpecError
 from archspec.api import changed, load_with
-from archspec.graph.idle import verdicts
+from archspec.graph.ineffective_settings import verdicts
 from archspec.graph.summary import figures
 from archspec.spec.diagnostics import Fault, Place, Problem, shown, unknown
 from archspec.spec.expressions import evaluate, truth

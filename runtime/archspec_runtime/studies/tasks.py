@@ -28,8 +28,8 @@ from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
-from archspec_runtime.training.finding import held_in, in_folder, readings, steps_of
 from archspec_runtime.training.run import Run, own_guide_steps
+from archspec_runtime.training.run_lookup import held_in, in_folder, readings, steps_of
 from archspec_runtime.training.setup import carry_out
 from archspec_runtime.training.validation import common_loss
 

@@ -1,4 +1,4 @@
-"""Running a plain model fast: precision, marks, kernels and compilation, applied from outside."""
+"""Running a plain model fast: precision, passes, kernels and compilation, from outside."""
 
 import copy
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from archspec.estimate.timing import COMPILE_SECONDS
 from archspec.graph.checked import Spec
 from archspec.graph.footprint import Mode
 from archspec.graph.ir import Graph, Node
-from archspec.graph.passes import marks
+from archspec.graph.passes import layer_options
 from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Sample, Train
@@ -87,9 +87,9 @@ class Execution:
     def prepare(
         self, model: nn.Module, graph: Graph, recompute: bool = False, is_as_built: bool = True
     ) -> nn.Module:
-        """Move, mark and compile `model` in place, for the mode it is in. Its keys stay."""
+        """Move, tune and compile `model` in place, for the mode it is in. Its keys stay."""
         model.to(self.device)
-        for key, name, value in marks(graph) if is_as_built else ():
+        for key, name, value in layer_options(graph) if is_as_built else ():
             setattr(model.get_submodule(key), name, value)
         attend_with(model, sparse if self.kernels == "triton" else by_size)
         if self.kernels == "triton" and is_as_built:  # it would pass over a hook on a norm

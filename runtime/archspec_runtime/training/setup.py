@@ -30,13 +30,13 @@ from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped, stop_requests
 from archspec_runtime.training.branching import branch, branch_point
 from archspec_runtime.training.evaluation import Evaluation
-from archspec_runtime.training.finding import in_default_folder, in_folder, readings
+from archspec_runtime.training.initial_model import starting_model
 from archspec_runtime.training.loop import Loop
 from archspec_runtime.training.memory import checked_layout, estimated, run_seconds
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.start import starting_model
+from archspec_runtime.training.run_lookup import in_default_folder, in_folder, readings
 from archspec_runtime.training.trackers import check_installed
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation

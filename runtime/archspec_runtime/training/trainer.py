@@ -22,11 +22,11 @@ from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.system.replay import Replays
 from archspec_runtime.system.seeds import Stream, word
+from archspec_runtime.training.initial_model import is_frozen
 from archspec_runtime.training.memory import estimated, remedies
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
-from archspec_runtime.training.start import is_frozen
 
 TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
 _MAX_RANKS = 2**20

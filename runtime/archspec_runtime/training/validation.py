@@ -48,7 +48,7 @@ class Validation:
 
     @torch.no_grad()
     def loss(self, trainer: Trainer) -> float:
-        """Of the trained weights, not of an average. Each rank makes the same number of passes."""
+        """Of the trained weights, not of an EMA. Each rank makes the same number of passes."""
         ranks, step, layout = trainer.ranks, trainer.estimate, trainer.layout
         count = max(self.count, ranks.size)
         own = math.ceil(count / ranks.size)

@@ -23,7 +23,7 @@ class _Suspect:
     without: Document
 
 
-def blame(
+def at_users_lines(
     document: Document, problems: list[Problem], problems_of: Callable[[Document], list[Problem]]
 ) -> list[Problem]:
     distinct = {_identity(problem): problem for problem in reversed(problems)}
