@@ -2,6 +2,8 @@
 
 from typing import Any
 
+lazy from matplotlib.ticker import LogLocator
+
 from archspec.graph.summary import rounded
 from archspec_runtime.scoring.display import leading
 from archspec_runtime.studies.results import Line, Results
@@ -48,6 +50,10 @@ def against_compute(results: Results) -> Any:
         axes.set(xlabel="training FLOPs", ylabel=results.measures.get(name, name))
         low, high = axes.dataLim.intervalx
         axes.set(**{"xscale": "log"} if high > 4 * low else {"xlim": (0, 1.15 * high)})
+        if 4 * low < high < 100 * low:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:.3g}".replace("+", ""))
+        axes.tick_params("x", which="minor", labelbottom=False)
         _finish(axes, handles)
     return figure
 

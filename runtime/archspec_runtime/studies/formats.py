@@ -28,6 +28,9 @@ def latex(results: Results) -> str:
     """For pdflatex, with booktabs and graphicx. A table that is wider than the text is shrunk."""
     columns, plan = result_columns(results), results.plan
     heading, *rows = [" & ".join(row) + r" \\" for row in _set(columns, tex, r"\textbf{%s}")]
+    heading = re.sub(
+        r"((?:2 x )?MACs) ((?:in|without) attention)", r"\\shortstack[r]{\1\\\\\2}", heading
+    )
     for start in section_starts(results):
         rows[start] = f"\\midrule\n{rows[start]}"
     doc = plan.doc and plan.doc.strip() + "." * (plan.doc.strip()[-1:] not in ".?!")
@@ -39,6 +42,7 @@ def latex(results: Results) -> str:
         r"\centering",
         rf"\caption{{{tex(' '.join([doc, *results.caption()]))}}}",
         rf"\label{{tab:{label}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('l' if c.is_words else 'r' for c in columns)}}}",
         *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),

@@ -16,7 +16,7 @@ _IN_EVERY_FONT = "ßæÆøØœŒłŁ°²³¹½¼¾µ·§…\u2013\u2014\u2018\u2
 
 def tex(text: str) -> str:
     letters = map(_letter, unicodedata.normalize("NFC", " ".join(text.split())))
-    return re.sub(r"-(?=-)", "-{}", "".join(letters))
+    return re.sub(r"^-(?=\d)", "$-$", re.sub(r"-(?=-)", "-{}", "".join(letters)))
 
 
 def _letter(char: str) -> str:
@@ -24,7 +24,9 @@ def _letter(char: str) -> str:
     if char in _LATEX:
         return _LATEX[char]
     name = unicodedata.name(char, "")
-    if char <= "ω" and (greek := re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", name)):
+    if 0x3B1 <= ord(char) <= 0x3C9 and (
+        greek := re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", name)
+    ):
         return f"$\\{greek[1].lower()}$"
     accents = "ACUTE|GRAVE|CIRCUMFLEX|TILDE|DIAERESIS|RING ABOVE|CEDILLA|CARON|BREVE|MACRON"
     is_accented = char < "ƀ" and re.fullmatch(rf"LATIN \w+ LETTER \w WITH ({accents})", name)
