@@ -65,7 +65,7 @@ class MaxPool(_Resize):
 
 
 class Nearest(_Resize):
-    is_folded = False  # a mark: the next layer does this one's work
+    is_folded = False  # set by a pass: the next layer does this one's work
 
     def forward(self, x: Tensor) -> Tensor:
         if self.is_folded:

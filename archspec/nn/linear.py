@@ -48,18 +48,18 @@ class _Weighted:
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def marked(self) -> tuple[Tensor, Any]:
+    def with_options(self) -> tuple[Tensor, Any]:
         """The weight and the bias as the layer's options have them."""
         raise NotImplementedError
 
     def hold_weights(self) -> None:
         """Work `marked` out once, for a layer whose weights and device will not change again."""
-        self._held = self.marked()
+        self._held = self.with_options()
 
 
 class Linear(_Weighted, nn.Linear):
-    input_zeros = 0  # a mark: how many channels to ignore at the end of the input
-    output_zeros = 1, 0  # a mark: the output's equal parts, and how many zeros follow each
+    input_zeros = 0  # set by a pass: how many channels to ignore at the end of the input
+    output_zeros = 1, 0  # set by a pass: the output's equal parts, and how many zeros follow each
 
     def __init__(
         self,
@@ -78,14 +78,14 @@ class Linear(_Weighted, nn.Linear):
             self.weight.detach().mul_(self.init_scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self._held or self.marked()
+        weight, bias = self._held or self.with_options()
         if bias is None or not (x.is_cpu and torch.compiler.is_compiling()):
             return F.linear(x, weight, bias)
         # The CPU's product is faster without a bias, which the next fused loop adds for free.
         product = F.linear(x, weight)
         return product + for_each_image(bias.to(product.dtype), product)
 
-    def marked(self) -> tuple[Tensor, Any]:
+    def with_options(self) -> tuple[Tensor, Any]:
         weight = F.pad(self.weight, (0, self.input_zeros)) if self.input_zeros else self.weight
         parts, zeros = self.output_zeros
         if not zeros:
@@ -118,7 +118,7 @@ class CellMatmul(nn.Module):
 
 
 class Conv(_Weighted, nn.Conv2d):
-    copies = 1  # a mark: each token of the input stands for a square of this side
+    copies = 1  # set by a pass: each token of the input stands for a square of this side
 
     def __init__(
         self,
@@ -136,13 +136,13 @@ class Conv(_Weighted, nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         side, (rows, cols) = self.copies, self.grid
-        planes, weights = as_planes(x, (rows // side, cols // side)), self._held or self.marked()
+        planes, weights = as_planes(x, (rows // side, cols // side)), self._held or self.with_options()
         options: dict[str, Any] = {"padding": self.padding, "groups": self.groups}
         if side == 1:
             return as_tokens(F.conv2d(planes, *weights, self.stride, **options))
         return as_tokens(F.conv_transpose2d(planes, *weights, side, **options))
 
-    def marked(self) -> tuple[Tensor, Any]:
+    def with_options(self) -> tuple[Tensor, Any]:
         """Copying is a transposed convolution by a box of ones, and convolutions compose."""
         if self.copies == 1:
             return self.weight.contiguous(memory_format=torch.channels_last), self.bias

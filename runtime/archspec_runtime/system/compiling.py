@@ -1,6 +1,7 @@
 """torch.compile on the parts of a model that gain by it."""
 
 import importlib
+import logging
 import os
 import platform
 import shutil
@@ -43,6 +44,7 @@ def check_float8(device: torch.device, is_compiled: bool) -> None:
         raise InputError(f"{message}\n  hint: set it to auto")
     if not is_compiled:
         raise InputError("`precision: fp8` must be compiled\n  hint: set `compile` to auto")
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)  # of torchao's own calls
     importlib.import_module("torchao")
 
 
@@ -64,6 +66,7 @@ def compiled[F: Callable[..., Any]](
     function: F, device: torch.device, precision: str, passes: tuple[Pass, ...] = ()
 ) -> F:
     tqdm.set_lock(threading.RLock())  # or the compiler's bars start a process for theirs
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     options: dict[str, Any] = {"combo_kernels": True}  # the casts of all weights in one launch
     if device.type == "cpu":  # tanh from exp is much faster, and its error is far below bf16's
         options = {"cpp.use_decompose_tanh": precision == "bf16"}
