@@ -160,7 +160,7 @@ class Op(Checked):
         return 0
 
     def takes_copies(self, small: Tokens) -> bool:
-        """Whether its layer takes the mark `copies`, and gains by reading `small` uncopied."""
+        """Whether its layer takes the option `copies`, and gains by reading `small` uncopied."""
         return False
 
     def changed(self, *names: str) -> dict[str, object]:

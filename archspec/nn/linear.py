@@ -136,7 +136,10 @@ class Conv(_Weighted, nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         side, (rows, cols) = self.copies, self.grid
-        planes, weights = as_planes(x, (rows // side, cols // side)), self._held or self.with_options()
+        planes, weights = (
+            as_planes(x, (rows // side, cols // side)),
+            self._held or self.with_options(),
+        )
         options: dict[str, Any] = {"padding": self.padding, "groups": self.groups}
         if side == 1:
             return as_tokens(F.conv2d(planes, *weights, self.stride, **options))
