@@ -14,7 +14,8 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'slow and not long'
 
-# Each further family learns. Run it after a change to a family, to a layer or to the step.
+# Each family and condition learns, and compiles on the mock GPU. Run it after a change to one of
+# those, to a layer or to the step.
 test-long: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m long
 

@@ -23,6 +23,7 @@ settings.register_profile(
 settings.load_profile("quick")
 # The command froze all that was imported before it, which Triton would report as leaks at exit.
 gc.unfreeze()
+gc.set_threshold(100_000)  # or looking through torch's objects is a tenth of the time
 # The models are tiny, and pytest runs a process on each core.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -4,6 +4,7 @@ import pkgutil
 import warnings
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from typer.main import get_command
@@ -164,3 +165,8 @@ def example_conditions(spec, count=2):
         name: values[name] for name, kind in spec.graph.inputs.items() if isinstance(kind, Text)
     }
     return values["y"], values["z"], {n: (x[..., :-1], x[..., -1]) for n, x in texts.items()}
+
+
+def in_long_run(values):
+    """As parameters of a test that only `make test-long` runs."""
+    return [pytest.param(value, marks=pytest.mark.long) for value in values]

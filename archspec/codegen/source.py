@@ -3,9 +3,8 @@
 import hashlib
 import linecache
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -26,7 +25,8 @@ class Source:
     class_name: str
 
 
-def generate(spec: Spec, taken: Iterable[str] = ()) -> Source:
+@lru_cache(maxsize=16)
+def generate(spec: Spec, taken: frozenset[str] = frozenset()) -> Source:
     """The source leaves the names in `taken` to whatever else will be in its file."""
     names = Names(taken)
     imports = Imports(names)

@@ -54,6 +54,7 @@ def test_features_by_name_are_grids_without_their_prefix():
     ]
 
 
+@pytest.mark.slow
 def test_the_three_figures(cli):
     run(steps=3)
     for figure in ("trajectory", "tsne", "spectrum"):

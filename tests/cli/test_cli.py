@@ -65,8 +65,10 @@ def test_a_mistake_gives_one_line_and_at_most_a_hint(cli, tmp_path, line, status
     assert [text[:8] for text in rest] in ([], ["  hint: "]) and not list(tmp_path.iterdir())
 
 
-def test_a_missing_optional_package_gives_its_install_command():
-    package, line = "tensorboard", "train --set=train.tensorboard=true"
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["tensorboard", "wandb"])
+def test_a_missing_optional_package_gives_its_install_command(package):
+    line = f"train --set=train.{package}={'true' if package == 'tensorboard' else 'pixels'}"
     code = f"""
 import sys
 class Without:
@@ -92,6 +94,7 @@ def test_a_reader_that_leaves_early_causes_no_message(line):
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [["train", *MICRO_FLAGS, "--steps=2"], ["draw", "jit_tiny"]])
 def test_a_log_gets_plain_lines_and_a_pipe_the_result_alone(tmp_path, line):
     done = subprocess.run([sys.executable, "-m", "archspec", *line], capture_output=True)
@@ -103,6 +106,7 @@ def test_the_version(cli):
     assert re.fullmatch(r"archspec \d+\.\d+\S*\n", cli("--version")[1])
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_messages():
     command = [sys.executable, "-m", "archspec", "train", *MICRO_FLAGS, "--steps=2", "--out=run"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -61,5 +61,6 @@ def test_compile_and_train_in_an_empty_folder(origin, tmp_path_factory, write):
     )
     assert call(archspec, "compile") == "generated/mine.py\n"
     call(archspec, "train", "mine", "--steps=2")
+    call(archspec, "sample", run, "--out=grid.png", "--n=2", "--steps=2")
     call(archspec, "export", run, "--out=model.py")
     call(archspec, "study", "report", "fashion_table5")

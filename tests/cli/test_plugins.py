@@ -79,6 +79,7 @@ class Stateful(archspec.Op):
 """
 
 
+@pytest.mark.slow
 def test_a_frozen_layers_buffers_are_held_and_the_others_are_saved(write):
     write(STATEFUL, "stateful.py")
     script = """
@@ -99,6 +100,7 @@ for steps in (2, 5):
     assert before["head.norm.calls"] > 3
 
 
+@pytest.mark.slow
 def test_layers_that_share_weights_keep_their_own_buffers(write):
     write(STATEFUL, "stateful.py")
     script = """

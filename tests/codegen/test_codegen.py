@@ -23,6 +23,7 @@ from archspec.spec.loader import SHIPPED, specs_in
 from archspec_runtime.analysis.features import layer_of
 
 
+@pytest.mark.slow
 def test_the_committed_files_are_current(cli):
     status, _, err = cli("compile", "--check", "--out", ROOT / "generated")
     assert status == 0, err
@@ -173,6 +174,7 @@ CHANGES = st.sampled_from([
 SMALL = archspec.load("pixelu_tiny", **MICRO | {"depths": [2, 1, 2]})
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.lists(

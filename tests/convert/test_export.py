@@ -69,6 +69,7 @@ def test_a_module_may_be_named_like_a_helper_that_the_file_holds(cli, write):
     assert torch.equal(imported("e.py").load()(*inputs), model(*inputs))
 
 
+@pytest.mark.slow
 def test_the_python_file_runs_without_archspec_even_with_a_plugin():
     examples = ROOT / "docs" / "examples"
     script = f"""

@@ -22,6 +22,7 @@ def saved(names, classes=None):
     return model.label.weight
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("theirs", "ours", "rows"),
     [
@@ -48,6 +49,7 @@ def test_new_classes_cannot_be_frozen():
         run(data=photos("photos", ["ant", "cat"]), init="m.safetensors", freeze="label")
 
 
+@pytest.mark.slow
 def test_two_classes_with_one_name_stay_two(cli):
     rng, losses = np.random.default_rng(0), []
     images, labels = rng.integers(256, size=(12, 8, 8), dtype=np.uint8), np.arange(12) % 3

@@ -360,6 +360,7 @@ def test_heic_photos_are_read_or_the_extra_is_named(cli, monkeypatch):
     assert status == 1 and "b.HEIC" in err and "extra `heic`" in err
 
 
+@pytest.mark.slow
 def test_our_own_output_is_never_data(cli):
     photos(".", "ab")
     command = "train", *MICRO_FLAGS, "--data=.", "--steps=2", "--set=sample.steps=1"
@@ -386,6 +387,7 @@ def test_a_name_on_the_hub(monkeypatch, tmp_path):
     assert asked == ["lab/pets"] and levels(open_data("hf:pets").images) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_tar_trains_as_its_folder_does_without_packing():
     shutil.make_archive("photos", "tar", photos("photos", "ab"))
     run(data="photos", steps=5), run(data="photos.tar")

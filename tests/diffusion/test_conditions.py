@@ -193,6 +193,7 @@ def test_guidance_drops_the_label_and_the_text_and_keeps_the_image(model):
     torch.testing.assert_close(found, null + 3 * (given - null), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_with_text_resumes_and_encodes_each_caption_once(spec, encoded, capsys):
     checked = spec("lib/text", text_tokens=5)
     for out, steps in ("whole", 6), ("resumed", 3), ("resumed", 6):
@@ -221,6 +222,7 @@ def test_a_model_refuses_another_encoder_in_its_folder(model, encoder):
         load_model("m.safetensors")
 
 
+@pytest.mark.slow
 def test_init_gives_each_condition_its_own_weights(model, spec):
     source = model("lib/mean_flow")
     frozen = ["time_span", "time_guidance"]
@@ -255,6 +257,7 @@ def test_missing_captions_are_counted_and_none_at_all_are_refused(spec, capsys):
         trained(spec("lib/text"), shapes(text=lambda n: ""), "other")
 
 
+@pytest.mark.slow
 def test_packed_data_trains_to_the_same_losses(cli, spec):
     checked = spec("lib/text", VECTOR)
     assert cli("pack", shapes(pose=lambda n: [n, 1.5]), "--out=packed", "--size=8")[0] == 0
@@ -359,6 +362,7 @@ def test_a_wrong_input_in_python(model, arguments, message):
         sample(model("lib/super_resolution"), **arguments)
 
 
+@pytest.mark.slow
 def test_psnr_compares_each_sample_with_its_own_image(spec, scoring):
     """An untrained model draws grey wherever it is asked to draw."""
     Path("flat").mkdir()
@@ -377,6 +381,7 @@ def test_psnr_compares_each_sample_with_its_own_image(spec, scoring):
         score("plain.safetensors", "flat", score={"metrics": "psnr"})
 
 
+@pytest.mark.slow
 def test_each_figure_and_a_study(cli, write, spec, encoder):
     trained(spec("lib/text, lib/inpainting, lib/mean_flow"), shapes())
     for figure in ("trajectory", "tsne", "spectrum"):
@@ -389,6 +394,7 @@ def test_each_figure_and_a_study(cli, write, spec, encoder):
     assert "PSNR" in cli("study", "report", "s.yaml")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["edm", "mean_flow"])
 def test_the_three_exports_draw_our_samples(cli, model, process):
     built = model("lib/text, lib/inpainting, lib/mean_flow", train={"process": process})

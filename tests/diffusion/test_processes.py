@@ -237,6 +237,7 @@ def test_each_family_takes_a_step_under_each_process_or_names_the_input_it_lacks
     assert 0 < figures["loss"] < math.inf and 0 < figures["grad_norm"] < math.inf
 
 
+@pytest.mark.slow
 def test_a_one_step_run_does_not_depend_on_stops_or_parts(write):
     spec, recipe = write("extends: [pixelu_tiny, lib/mean_flow]"), RECIPE | {"precision": "fp32"}
     for folder, steps, parts in (
@@ -267,6 +268,7 @@ def test_a_setting_that_the_process_cannot_use(cli, spec, setting, message):
     assert status == 1 and message in error and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_process_from_a_plugin_trains_samples_and_is_exported(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     plugin = "--plugin", ROOT / "docs/examples/my_process.py"

@@ -27,7 +27,8 @@ H100 = CARDS["h100"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA on Linux only")
-@pytest.mark.parametrize("which", ["not whole", pytest.param("whole", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["not whole", "whole"])
 def test_on_the_mock(which, monkeypatch):
     monkeypatch.setenv("MOCK_GIB", "24")
     done = on_the_mock("tests/on_mock_gpu_memory.py", "-k", which)
@@ -116,6 +117,7 @@ def with_room_for(images, calls):
     return patch.object(Objective, "__call__", limited)
 
 
+@pytest.mark.slow
 def test_a_run_that_runs_out_of_memory_goes_on_and_resumes_exactly(capsys):
     for folder, steps in ("whole", 4), ("broken", 3):
         with with_room_for(2, calls=1):

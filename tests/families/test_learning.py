@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from captions import CAPTIONS, captions_of, shapes
 from sklearn.linear_model import LogisticRegression
-from support import FASHION, TINY
+from support import FASHION, TINY, in_long_run
 
 import archspec
 from archspec_runtime import load_model, sample, train
@@ -34,19 +34,14 @@ def test_the_demo_draws_each_digit():
     assert share_in_their_class("pixelu_tiny") >= 0.9
 
 
+@pytest.mark.long
 def test_pmf_draws_each_digit_in_one_step():
     """So short a run varies much with rounding: compiled, its digits have had less spread."""
     assert share_in_their_class("pmf_tiny", 1, compile=False) >= 0.9
 
 
-def in_long_run(names):
-    return [pytest.param(name, marks=pytest.mark.long) for name in sorted(names)]
-
-
-OTHERS = in_long_run({*TINY} - {"pixelu_tiny", "pmf_tiny", "minit2i_tiny"})
-
-
-@pytest.mark.parametrize("name", ["pixelu_tiny", *OTHERS])
+@pytest.mark.long
+@pytest.mark.parametrize("name", sorted({*TINY} - {"pmf_tiny", "minit2i_tiny"}))
 def test_each_family_learns_clothes(name):
     """Chance is 0.1."""
     least = 0.8 if name == "pixelu_tiny" else 0.6
@@ -73,6 +68,7 @@ def rms(difference):
     return 127.5 * difference.square().mean().sqrt()
 
 
+@pytest.mark.long
 def test_enlarged_images_shrink_back_to_their_input(write):
     spec, x = write("extends: [pixelu_tiny, lib/super_resolution]"), unseen_clothes()
     low = F.avg_pool2d(x, 4)
@@ -81,6 +77,7 @@ def test_enlarged_images_shrink_back_to_their_input(write):
     assert rms(F.avg_pool2d(found, 4) - low) < 6 and rms(found - x) < rms(blurred - x)
 
 
+@pytest.mark.long
 def test_inpainting_keeps_the_known_pixels_and_fills_the_rest(write):
     spec, x = write("extends: [pixelu_tiny, lib/inpainting]"), unseen_clothes()
     mask, hole = torch.ones(64, 1, 32, 32), (..., slice(8, 24), slice(16, 32))

@@ -375,6 +375,7 @@ def selectors(draw, spec):
     return ".".join(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 @settings(max_examples=15)
 @given(data=st.data())

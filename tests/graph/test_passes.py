@@ -99,6 +99,7 @@ def test_hidden_widths_are_padded_with_zeros(layers, is_tapped):
     assert_tuning_keeps_the_model(spec)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(graphs())
 def test_drawn_graphs_are_kept(data):

@@ -63,6 +63,7 @@ def test_each_op(name, data):
     assert_sound(load_data(data.draw(uses_of(name))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 @settings(max_examples=4)
 @given(data=st.data())
@@ -70,12 +71,14 @@ def test_each_family(name, data):
     assert_sound(data.draw(tiny_variants(name)))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(graphs())
 def test_drawn_graphs(data):
     assert_sound(load_data(data))
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(family_members())
 def test_drawn_family_members(spec):
@@ -89,6 +92,7 @@ def test_tracing_notices_a_wrong_cost(monkeypatch):
     assert "time.fc1: MACs 1 by the graph, but 24576 in the model" in differences
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.just(PIXELU) | graphs(), st.data())
 def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
@@ -107,6 +111,7 @@ def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
         ast.parse(generate(spec).text)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(graphs(), st.data())
 def test_a_broken_node_is_reported_at_its_line(data, draws):
@@ -135,6 +140,7 @@ HOSTILE = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.sampled_from(list(places(PIXELU))) | st.sampled_from([("name",), ("doc",)]),

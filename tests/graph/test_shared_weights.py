@@ -102,6 +102,7 @@ def test_outputs_gradients_and_counts(selector):
     assert trace_differences(model.spec) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.data())
 def test_ties_compose_in_any_order(data):

@@ -188,6 +188,7 @@ def test_dropping_no_path_changes_no_identity():
     assert plain == idle != active
 
 
+@pytest.mark.slow
 def test_dropped_paths_are_the_same_after_resuming():
     def run(out, steps, p=0.5):
         changes = MICRO | {"norm": {"op": "drop_path", "p": p}}

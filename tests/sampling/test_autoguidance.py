@@ -64,6 +64,7 @@ def test_one_step_by_hand(cfg):
     assert torch.equal(late, sample(main, y, z, **settings))
 
 
+@pytest.mark.slow
 def test_an_earlier_checkpoint_guides(cli, scoring):
     run(checkpoint_every=4)
     shutil.copy("run/checkpoints/step-00000004.safetensors", "early.safetensors")

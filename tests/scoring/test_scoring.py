@@ -122,6 +122,7 @@ def test_only_the_whole_hash_makes_weights_official(seeded_inception, monkeypatc
         )
 
 
+@pytest.mark.slow
 def test_the_distance_is_scipys_for_a_folder_its_statistics_and_an_npz(scoring, cli, monkeypatch):
     made, real = pictures("made", 37, 0), pictures("real", 40, 1)
     scoring.pop("samples")
@@ -146,6 +147,7 @@ def test_the_distance_is_scipys_for_a_folder_its_statistics_and_an_npz(scoring, 
         score("made", "s.npz", score=scoring | {"dinov2_grid": 2})
 
 
+@pytest.mark.slow
 def test_statistics_are_cached_by_content(scoring, monkeypatch):
     pictures("made", 12, 0), pictures("real", 200, 1)
     scoring["reference_images"] = 200
@@ -169,6 +171,7 @@ def test_the_inception_score_does_not_depend_on_class_order():
     assert measured(["is"], {"logits": logits}, {})["is"] > 9.8
 
 
+@pytest.mark.slow
 def test_a_sweep_of_ema_and_guidance_is_kept_in_the_run(cli, scoring, monkeypatch):
     run(ema=[0.9999, 0.5])
     command = "score", "run", "--ema=all", "--cfg=1,2", "--protocol=jit", *flags("score", scoring)
@@ -184,6 +187,7 @@ def test_a_sweep_of_ema_and_guidance_is_kept_in_the_run(cli, scoring, monkeypatc
     assert cli(*command)[1].split()[:4] == ["step", "ema", "cfg", "FD-DINOv2"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_score_draws_only_the_rest(scoring, monkeypatch, capsys):
     run(steps=1)
     monkeypatch.setattr(Scorer, "__call__", lambda *_: sys.exit(75))
@@ -213,10 +217,12 @@ def scored_run(scoring, **recipe):
     return [row["sampled"]["step"] for row in read_rows(Path("run/scores.jsonl"))]
 
 
+@pytest.mark.slow
 def test_training_scores_at_intervals(scoring):
     assert scored_run(scoring) == [2, 4, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error", [archspec.InputError("no"), ValueError("no"), torch.OutOfMemoryError("no")]
 )
@@ -228,6 +234,7 @@ def test_a_failed_score_leaves_the_training_alone(scoring, monkeypatch, capsys, 
     assert scored_run(scoring) == [2, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_trains_without_its_scoring_network(scoring):
     scored_run(scoring, steps=2)
     assert scored_run(scoring | {"dinov2_weights": "gone"}) == [2] and column("run", "step") == [
@@ -236,6 +243,7 @@ def test_a_resumed_run_trains_without_its_scoring_network(scoring):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["signal", "clock"])
 def test_a_stop_does_not_wait_for_a_score_and_the_next_start_makes_it(
     scoring, monkeypatch, after_step, by
@@ -255,6 +263,7 @@ def test_a_stop_does_not_wait_for_a_score_and_the_next_start_makes_it(
     assert scored_run(scoring, keep_checkpoints=1, checkpoint_every=1) == [2, 4, 5]
 
 
+@pytest.mark.slow
 def test_unreadable_images_are_skipped_in_a_score_too(scoring):
     pictures("photos", 14, 0), pictures("made", 12, 1)
     Path("photos/005.png").write_bytes(b"junk")

@@ -161,6 +161,7 @@ def test_a_model_without_classes_needs_no_labels():
     assert torch.equal(model(z, t), model(z, t, y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", specs_in(SHIPPED), ids=lambda path: path.stem)
 def test_a_stored_spec_stands_alone(path):
     spec = archspec.load(path, train={"lr": 0.5})

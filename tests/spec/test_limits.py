@@ -103,6 +103,7 @@ def test_files_that_build_on_each_other(write, key):
         archspec.load("f59.yaml")
 
 
+@pytest.mark.slow
 def test_ten_times_the_blocks_take_ten_times_the_work_or_less():
     def work(times):
         depths = [8 * times, 20 * times, 8 * times]
@@ -112,6 +113,7 @@ def test_ten_times_the_blocks_take_ten_times_the_work_or_less():
     assert work(10) < 10 * work(1) and work(50) < 10 * work(5)
 
 
+@pytest.mark.slow
 def test_a_model_within_the_limits_is_not_judged_by_an_odd_iteration(write):
     late = "{op: add, in: [_, late], repeat: 3000}"
     text = model(late).replace("patch: 2}}", "patch: 2}, late: {op: silu, in: x, repeat: 3000}}")

@@ -50,6 +50,7 @@ def use(spec):
     assert generate(spec).text and info_text(spec, 1).encode() and stored_text(spec).encode()
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.sampled_from(["pixsgr_tiny", "pixelu_h16", "lib/ddpm_unet", "lib/uvit"]), st.data())
 def test_the_bytes_of_a_spec(name, data):
@@ -59,6 +60,7 @@ def test_the_bytes_of_a_spec(name, data):
         use(archspec.load("mine.yaml"))
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(edited((ROOT / "specs" / "studies" / "fashion_table5.yaml").read_bytes()))
 def test_the_bytes_of_a_study(content):
@@ -72,6 +74,7 @@ NAMES += [f"{name}.{field}" for name, section in SECTIONS.items() for field in s
 NAMES += ["train.losses.flow.kind", "train.losses.a.output", "train.", ".", ""]
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.sampled_from(NAMES), TEXT | JUNK.map(json.dumps), JUNK, st.booleans())
 def test_settings(name, text, value, is_typed):
@@ -97,6 +100,7 @@ def open_as_model(header, tensors):
         assert len(sample(load_model("m.safetensors"), [0], steps=1)) == 1
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(st.data())
 def test_the_bytes_of_a_model_file(data):
@@ -104,6 +108,7 @@ def test_the_bytes_of_a_model_file(data):
     open_as_model(data.draw(edited(header)), tensors[: data.draw(st.sampled_from([None, 0, -1]))])
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(st.data(), JUNK | st.sampled_from(["I32", "U32", "F16", ["raw"], ["ema 1", "b"]]))
 def test_the_header_of_a_model_file(data, value):

@@ -72,6 +72,7 @@ def test_a_file_without_a_checksum_may_end_in_a_layer_that_starts_at_zero(write)
     assert not load_model("old.safetensors").zero.out.weight.any()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_from_before_a_checkpoint_that_ends_in_zeros(capsys):
     run("whole"), run(steps=8, checkpoint_every=4)
     blanked(newest := checkpoints(Path("run"))[-1], 0.95)
@@ -169,6 +170,7 @@ def test_a_teacher(damage, teacher_file, scoring):
         )
 
 
+@pytest.mark.slow
 @DAMAGE
 def test_shards_statistics_and_hashes_are_made_again(damage, scoring, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -186,6 +188,7 @@ def test_shards_statistics_and_hashes_are_made_again(damage, scoring, monkeypatc
     assert score("run", score=scoring) == expected
 
 
+@pytest.mark.slow
 @DAMAGE
 @pytest.mark.parametrize("name", ["record.json", "metrics.jsonl", "spec.yaml", "loss.png"])
 def test_a_run_carries_on(damage, name):

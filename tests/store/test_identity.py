@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image as Pillow
 from small_runs import photos, run, state
-from support import MICRO, ROOT, randomised
+from support import MICRO, ROOT, in_long_run, randomised
 
 import archspec
 from archspec.api import changed, overrides_of
@@ -181,12 +181,14 @@ def assert_changes_together(before, after):
     assert (old == new) == is_same
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(start=st.sampled_from(STARTS), change=st.sampled_from(CHANGES))
 def test_the_identity_changes_exactly_when_the_weights_do(lab, start, change):
     assert_changes_together(outcome(start), outcome(start, change))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["edm", "mean_flow"])
 def test_the_same_for_the_fields_of_each_process(lab, write, process, subtests):
     write(SPEC.replace("pixelu_tiny", "[pixelu_tiny, lib/mean_flow]"))
@@ -198,7 +200,7 @@ def test_the_same_for_the_fields_of_each_process(lab, write, process, subtests):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("start", STARTS, ids=str)
+@pytest.mark.parametrize("start", [STARTS[0], *in_long_run(STARTS[1:])], ids=str)
 def test_the_same_for_every_change(lab, start, subtests):
     before = outcome(start)
     for change in CHANGES:
@@ -248,6 +250,7 @@ def test_what_counts_as_a_plugins_code(monkeypatch, text, old, new, counts):
     assert (found[0] != found[1]) == counts
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(index=st.integers(0, 639), place=st.integers(1, 12))
 def test_any_byte_of_any_image_counts(monkeypatch, index, place):
@@ -288,6 +291,7 @@ def test_a_list_shared_among_processes_keeps_its_order(monkeypatch):
     assert list(found[::3]) == [*(Path(name.decode()).stat().st_ino for name in names), 0]
 
 
+@pytest.mark.slow
 def test_an_unreadable_image_and_no_other_may_be_replaced():
     photos("photos", "ab", each=70)
     good = Path("photos/a/1.png").read_bytes()
@@ -302,6 +306,7 @@ def test_an_unreadable_image_and_no_other_may_be_replaced():
     torch.testing.assert_close(state(run(data="photos", steps=20)), state("whole"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_run_follows_its_start_and_outlives_it(cli):
     run("base", steps=2)
     first = run(None, init="base", steps=2)

@@ -57,6 +57,7 @@ def test_a_trainer_tracks_the_golden_averages(monkeypatch):
     assert step + 1 == len(case["weights"])
 
 
+@pytest.mark.slow
 def test_an_untracked_width_is_ten_times_nearer_than_a_tracked_one():
     recipe = {"steps": 160, "snapshot_every": 4, "log_every": 80, "val_every": 0}
     run("two", **recipe), run("true", ema_widths=[0.075, 0.15], **recipe)
@@ -78,6 +79,7 @@ def test_the_disk_is_announced_and_a_resumed_run_gives_the_same_weights(capsys):
     torch.testing.assert_close(state("whole")["raw"], state(run(steps=14))["raw"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_every_command_takes_a_width(cli, scoring):
     run(**TRACKED)
     assert cli("export", "run", "--out=m.safetensors", "--ema-width=0.07")[0] == 0

@@ -62,6 +62,7 @@ def test_a_stopped_run_is_found_by_its_command_and_resumes_to_the_same_losses(la
     assert column(LAB["stopped_run"]) == pytest.approx(LAB["stopped_losses"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_of_a_plugins_model(lab):
     script = f"""
 import numpy, my_plugin, archspec_runtime as runtime
@@ -73,6 +74,7 @@ runtime.train("mixer.yaml", train={{"steps": 7}})
     assert column(LAB["plugin_run"]) == pytest.approx(LAB["plugin_losses"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
     monkeypatch.setattr(runner, "Launched", None)
     status, out, err = cli("study", "run", "study.yaml")
@@ -82,6 +84,7 @@ def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
     assert "done" not in cli("study", "run", "study.yaml", "--set=sample.floor=0", "--dry-run")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_adopted", [False, True])
 def test_its_results_outlive_their_runs(lab, cli, is_adopted):
     if is_adopted:
@@ -92,6 +95,7 @@ def test_its_results_outlive_their_runs(lab, cli, is_adopted):
     assert "519.89" in cli("study", "report", "study.yaml")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_they_are_held_to_every_input_from_then_on(lab, cli, split):
     cli("study", "run", "study.yaml")

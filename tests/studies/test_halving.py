@@ -61,6 +61,7 @@ def test_the_best_go_on_and_end_as_in_the_full_grid(cli, settings, table, traine
     assert table("--runs=full", study=full) == rows[:2]
 
 
+@pytest.mark.slow
 def test_ranking_by_a_score_and_rows_that_tie(cli, settings, table, trained, write):
     text = (STUDY % [0.1, 0.03, 0.01]).replace("factor: 2", "by: fd_dinov2")
     write(text + "    rows: {a: {}, b: {train.log_every: 3}}\n")
@@ -71,6 +72,7 @@ def test_ranking_by_a_score_and_rows_that_tie(cli, settings, table, trained, wri
     assert sorted(early)[1:] == sorted({float(row["fd_dinov2"]) for row in rows[2:]})
 
 
+@pytest.mark.slow
 def test_a_failed_row_neither_goes_on_nor_loses(cli, settings, table, trained, write, monkeypatch):
     study, advance = write(STUDY % RATES[:3]), Trainer.advance
 
@@ -102,6 +104,7 @@ def test_what_cannot_be_ranked_is_refused_at_once(cli, write, rest, message):
     assert status == 1 and err.startswith("mine.yaml:3:") and message in err, err
 
 
+@pytest.mark.slow
 def test_on_slurm_each_round_waits_for_the_one_before(
     cli, settings, table, trained, write, monkeypatch
 ):

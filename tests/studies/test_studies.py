@@ -115,6 +115,7 @@ def test_equal_rows_train_once_also_across_studies(cli, small, trained, write):
     assert "0 of 4 runs have work left" in cli("study", "run", "pixelu_table5", *small)[2]
 
 
+@pytest.mark.slow
 def test_a_row_keeps_its_classes_and_is_run_again_when_a_file_changes(cli, small, trained, write):
     first = run("start", steps=1) / "checkpoints" / "step-00000001.safetensors"
     shutil.copy(first, "init.safetensors")
@@ -159,6 +160,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_a_report_with_a_failed_row_two_protocols_and_a_hostile_name(cli, small, trained, write):
     rows = {
         "broken": {"train.lr": 1e30},
@@ -240,6 +242,7 @@ def test_a_killed_study_does_only_what_is_missing(small, write):
     assert again.stdout.count("done") == 2
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_named_and_made_again_without_training(cli, small, trained, write):
     command = write("base: pixelu_tiny\nrows: {a: {}}"), *small
     cli("study", "run", *command)
@@ -273,6 +276,7 @@ def table(finished, *more):
     return list(csv.DictReader(Path("reports/mine/table.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_a_row_that_was_trained_further_by_hand(finished, cli):
     before, [folder] = table(finished), Path("runs").glob("row-*")
     assert cli("train", folder, "--steps=9", "--set=train.keep_checkpoints=1")[0] == 0
@@ -287,6 +291,7 @@ def test_a_row_that_was_trained_further_by_hand(finished, cli):
     assert row["val_loss"] == before[0]["val_loss"] and steps == {4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("split", "steps"), [("val", 4), ("train", 8)])
 def test_one_replaced_image_makes_a_result_stale(finished, trained, split, steps):
     [before] = table(finished)
@@ -296,12 +301,14 @@ def test_one_replaced_image_makes_a_result_stale(finished, trained, split, steps
     assert table(finished)[0]["val_loss"] != before["val_loss"]
 
 
+@pytest.mark.slow
 def test_data_that_no_longer_fits_is_not_taken_for_unchanged(finished):
     finished("run", "--set=classes=2")
     photos("photos/train", "c")
     assert "stale: the images" in finished("report", "--set=classes=2")
 
 
+@pytest.mark.slow
 def test_results_are_found_from_elsewhere_and_after_the_data_has_moved(finished, monkeypatch):
     before = table(finished)
     Path("elsewhere").mkdir(), Path("photos").rename("moved")
@@ -311,6 +318,7 @@ def test_results_are_found_from_elsewhere_and_after_the_data_has_moved(finished,
     assert "waiting" in finished("report", "--data=digits", "--out=other")
 
 
+@pytest.mark.slow
 def test_a_result_outlives_its_run_and_a_dry_run_changes_nothing(finished):
     def files():
         return {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
@@ -323,6 +331,7 @@ def test_a_result_outlives_its_run_and_a_dry_run_changes_nothing(finished):
     assert "#SBATCH" in finished("run", "--slurm", "--dry-run") and files() == kept
 
 
+@pytest.mark.slow
 def test_a_result_is_found_under_any_name(finished, trained):
     for path in [*Path("runs/studies").glob("*.json"), *Path("runs").glob("row-*")]:
         path.rename(path.with_name(f"row-other{path.suffix}"))
@@ -330,6 +339,7 @@ def test_a_result_is_found_under_any_name(finished, trained):
     assert len(trained) == 4
 
 
+@pytest.mark.slow
 def test_every_row_has_one_yardstick(finished, write):
     """These rows keep the weights that they start from, and so are one model."""
     rows = [{}, {"train.time_mean": 2}, {"train.floor": 0.5}, {"train.batch_size": 3}]

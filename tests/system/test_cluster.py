@@ -84,6 +84,7 @@ def assert_like_one_rank(folder, **recipe):
     torch.testing.assert_close(state(folder), state("one"), rtol=0, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
 def test_a_run_moves_between_one_rank_and_two(start, parallel):
     """Four steps on one rank, four on two and four on one are twelve on one."""
@@ -148,6 +149,7 @@ def test_ranks_that_srun_starts_stop_together_when_one_is_signalled(forks):
     assert f"Saved step {rows_in('run')}." in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--devices=2"], ["--set=train.workers=1"]])
 def test_sigterm_to_the_whole_group_saves_and_the_folder_is_held_until_then(start, flags):
     data = photos("photos", "ab")
@@ -242,6 +244,7 @@ def test_a_signal_to_the_group_while_the_first_step_compiles(start, tmp_path):
     assert_no_process_is_left()
 
 
+@pytest.mark.slow
 def test_a_script_with_no_guard_runs_once_and_needs_no_other_process(start, write):
     recipe = {"data": photos("photos", "ab"), "steps": 100_000, "log_every": 1, "workers": 2}
     recipe |= {"compile": False}
@@ -261,6 +264,7 @@ def test_a_script_with_no_guard_runs_once_and_needs_no_other_process(start, writ
     assert out == "ran\n" and "Saved step" in err and "Traceback" not in err
 
 
+@pytest.mark.slow
 def test_a_run_saves_when_its_terminal_closes():
     terminal, own = os.openpty()
     command = *ARCHSPEC, *training("run", steps=100_000)
@@ -330,6 +334,7 @@ def test_twenty_kills_change_no_bit(forks):
     assert column("run", "step") == list(range(1, steps + 1)) and column("run") == column("whole")
 
 
+@pytest.mark.slow
 def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypatch):
     save_model(randomised(archspec.build("pixelu_tiny", **MICRO)), "m.safetensors")
     command = "sample", "m.safetensors", "--n=23", "--steps=2", "--set=sample.precision=fp32"

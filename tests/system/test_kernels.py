@@ -13,6 +13,7 @@ TYPES = {"keys": "*i32", "rows": "i32", "tokens": "i32", "scale": "fp32"}
 TYPES |= dict.fromkeys(["logits", "log_sums", "d_q", "d_k", "d_v"], "*fp32")
 
 
+@pytest.mark.slow
 def test_in_the_interpreter():
     """Triton reads this setting once, when it is imported."""
     command = [sys.executable, "-m", "pytest", "-q", "tests/interpreted_kernels.py"]

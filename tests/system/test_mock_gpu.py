@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, TINY
+from support import ROOT, TINY, in_long_run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA on Linux only")
+USUAL = ["ddpm_unet_tiny", "pixelu_tiny", "pixsgr_tiny", "pmf_tiny"]  # and JiT, for its counts
 
 
 def on_the_mock(*arguments):
@@ -20,13 +21,14 @@ def on_the_mock(*arguments):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_eager():
     done = on_the_mock("tests/on_mock_gpu.py", "-k", "not compiled")
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", [*USUAL, *in_long_run(sorted({*TINY} - {*USUAL}))])
 def test_compiled(name):
     done = on_the_mock("tests/on_mock_gpu.py", "-k", f"[{name}-compiled]")
     assert done.returncode == 0, done.stdout + done.stderr

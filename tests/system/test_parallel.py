@@ -17,6 +17,7 @@ from archspec_runtime import save_model
 from archspec_runtime.system import watchdog
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 def test_on_two_cpus(check):
     passes("cpu", check.__name__)
@@ -27,6 +28,7 @@ def test_two_cpus_train_as_one():
     assert_trains_as_one_rank("cpu", "fsdp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "rank", "count", "wait"),
     [("memory", 1, 2, "collective"), ("exception", 2, 3, "launch"), ("kill", 0, 2, "device")],
@@ -36,12 +38,14 @@ def test_a_failure_in_a_step_ends_every_rank(fate, rank, count, wait):
     assert f"rank {rank}, " in assert_job_ends(command, fate, count, teller=int(rank == 0))
 
 
+@pytest.mark.slow
 def test_a_failure_does_not_wait_for_the_samples_of_the_others():
     save_model(archspec.build("pixelu_tiny", **MICRO), "m.safetensors")
     command = "archspec", "sample", "m.safetensors", "--out=x.npz", "--device=cpu"
     assert_job_ends([*command, fault("exception", "device", "Sampler.__call__")], "exception")
 
 
+@pytest.mark.slow
 def test_a_study_records_the_rank_that_ran_out_of_memory(cli, write, scoring):
     study = write("base: pixelu_tiny\ngrid: {sample.cfg: [1, 2]}")
     small = *MICRO_FLAGS, *flags("score", scoring), "--set=train.steps=2", "--device=cpu"
@@ -53,6 +57,7 @@ def test_a_study_records_the_rank_that_ran_out_of_memory(cli, write, scoring):
     assert ["ran out of memory" in text for text in errors] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a socket filter")
 def test_a_node_that_falls_silent_is_noticed(monkeypatch):
     monkeypatch.setattr(watchdog, "_PROBES", dict.fromkeys(watchdog._PROBES, 1))

@@ -48,6 +48,7 @@ def test_nothing_branches_from_another_experiment_or_other_arithmetic(trained, c
         assert len(trained) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("schedule", "steps"), [("cooldown", 10 + 11 + 22), ("constant", 40)])
 def test_a_studys_lengths_share_a_trunk(cli, small, trained, write, schedule, steps):
     lengths = "grid: {train.steps: [40, 10, 20]}"

@@ -22,17 +22,20 @@ def test_a_cosine_keeps_its_length(length):
     assert column("run") == before and archspec.load("run").train.steps == 8
 
 
+@pytest.mark.slow
 def test_without_a_named_folder_each_length_has_its_own():
     folders = [run(None, schedule="cosine", steps=steps) for steps in (8, 12, 8, 12)]
     assert folders[:2] == folders[2:] and len(column(folders[0])) == 8
     torch.testing.assert_close(state(folders[1]), state(run(schedule="cosine")), **EXACT)
 
 
+@pytest.mark.slow
 def test_a_cosine_that_has_not_begun_may_get_longer():
     run("whole", schedule="cosine"), run(schedule="cosine", steps=3), run(schedule="cosine")
     torch.testing.assert_close(state("run"), state("whole"), **EXACT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["checkpoints/best.safetensors", "checkpoints/step-7.keep", "best.safetensors"]
 )
@@ -48,6 +51,7 @@ def test_a_renamed_checkpoint_is_resumed_from_and_kept(name):
     torch.testing.assert_close(state("run"), state("whole"), **EXACT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", [{"seed": 1}, {"data": "photos"}, {"steps": 20}])
 def test_another_runs_checkpoint_in_the_folder_is_not_taken(other):
     (
@@ -61,6 +65,7 @@ def test_another_runs_checkpoint_in_the_folder_is_not_taken(other):
     torch.testing.assert_close(state(run()), state("whole"), **EXACT)
 
 
+@pytest.mark.slow
 def test_a_run_whose_checkpoints_were_taken_away_keeps_its_log():
     log = (run(steps=7) / "metrics.jsonl").read_text()
     checkpoints(Path("run"))[0].rename("best.safetensors")

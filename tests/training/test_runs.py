@@ -35,6 +35,7 @@ def test_the_log(monkeypatch):
     assert [event.value for event in events] == pytest.approx([first["loss"], last["loss"]])
 
 
+@pytest.mark.slow
 def test_validation_is_on_fixed_noise_and_leaves_training_alone(capsys):
     photos("photos/train", "ab"), photos("photos/val", "ab", each=2)
     settings = {"data": "photos", "params": {"dropout": 0.3, "dropped": [1]}}
@@ -52,6 +53,7 @@ def test_a_budget_of_time_saves_and_stops(after_step, monkeypatch):
         run(max_minutes=1)
 
 
+@pytest.mark.slow
 def test_steps_go_on_while_a_checkpoint_is_written(after_step, monkeypatch):
     run("whole", checkpoint_every=4)
     released, save = threading.Event(), weights_file.save_file
@@ -64,6 +66,7 @@ def test_steps_go_on_while_a_checkpoint_is_written(after_step, monkeypatch):
     torch.testing.assert_close(*first, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_loses_no_checkpoint(monkeypatch):
     settings = {"checkpoint_every": 4, "keep_checkpoints": 1}
     run("whole", **settings), run(steps=4, **settings)
@@ -83,12 +86,14 @@ def test_a_full_disk_is_reported_and_loses_no_checkpoint(monkeypatch):
     assert column("run", "step") == list(range(1, 13))
 
 
+@pytest.mark.slow
 def test_activation_checkpointing_changes_no_bit():
     settings = {"params": {"dropout": 0.3, "dropped": [1]}, "precision": "fp32"}
     run("plain", **settings), run("lean", activation_checkpointing=True, **settings)
     torch.testing.assert_close(state("lean"), state("plain"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_setting(cli, monkeypatch):
     large = "train", "jit_g16", "--data=digits", "--batch-size=1000000"
     status, _, err = cli(*large, "--set=train.accumulation=1")
@@ -100,6 +105,7 @@ def test_running_out_of_memory_names_the_setting(cli, monkeypatch):
     assert status == 1 and "again in 32 parts" in err and "train.accumulation=" not in err
 
 
+@pytest.mark.slow
 def test_fine_tuning_across_a_spec_edit_with_frozen_nodes(capsys):
     run("base")
     changes = {"depths": [1, 2, 1], "skip": "add"}

@@ -61,6 +61,7 @@ def test_a_resumed_run_carries_on_its_curves(after_step, monkeypatch):
     assert [(point.step, pytest.approx(point.value)) for point in board] == curve
 
 
+@pytest.mark.slow
 def test_a_study_is_a_group(cli, small, trained, write):
     study = write("base: pixelu_tiny\nset: {train.wandb: pixels}\nrows: {a: {}, b: {skip: add}}")
     assert cli("study", "run", study, *small)[0] == 0

@@ -21,6 +21,7 @@ from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.optimizer import Optimizer
 
 
+@pytest.mark.slow
 def test_the_run_folder(cli):
     flags = *MICRO_FLAGS, "--steps=25", "--batch-size=4", "--set=sample.steps=2"
     status, out, err = cli("train", *flags)
@@ -45,6 +46,7 @@ def test_the_run_folder(cli):
     assert cli("train", *flags, "--steps=1", "--seed=1")[1] != out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_seven_steps_and_five_more_are_twelve(precision):
     settings = {
@@ -77,6 +79,7 @@ def test_adamw_is_torchs_to_the_bit():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_an_eager_run_does_not_import_the_compiler():
     recipe = {"steps": 2, "batch_size": 2, "val_images": 2}
     call = f"train('pixelu_tiny', 'run', 'cpu', **{MICRO}, train={recipe}, sample={{'steps': 1}})"
@@ -84,6 +87,7 @@ def test_an_eager_run_does_not_import_the_compiler():
     assert "torch._dynamo" not in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+@pytest.mark.slow
 def test_muon_takes_the_matrices_in_blocks_and_resumes_exactly():
     run("whole", optimizer="muon"), run("adamw")
     run("parts", optimizer="muon", steps=7), run("parts", optimizer="muon")
@@ -95,6 +99,7 @@ def test_muon_takes_the_matrices_in_blocks_and_resumes_exactly():
     assert column("adamw")[-1] != column("whole")[-1] < column("whole")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 def test_a_signal_saves_and_the_same_call_carries_on(after_step, number):
     run("whole", schedule="cosine", log_every=4)
@@ -106,6 +111,7 @@ def test_a_signal_saves_and_the_same_call_carries_on(after_step, number):
     assert column("parts") == column("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("predict", ["x", "v", "noise"])
 def test_each_kind_of_prediction_learns(predict):
     wide = {"width": 32, "bottleneck": 16}  # noise must fit through, for all but x
@@ -113,6 +119,7 @@ def test_each_kind_of_prediction_learns(predict):
     assert losses[-1] < 0.6 * losses[0]
 
 
+@pytest.mark.slow
 def test_accumulation_changes_nothing_but_rounding():
     run("one", precision="fp32"), run("three", precision="fp32", accumulation=3)
     for name in ("loss", "grad_norm"):
@@ -138,6 +145,7 @@ def test_the_rate_warms_up_and_then_follows_its_schedule():
     assert cosine == pytest.approx([1, 1, 0.6 + 0.4 * 0.5**0.5, 0.6, 0.6 - 0.4 * 0.5**0.5])
 
 
+@pytest.mark.slow
 def test_an_average_forgets_the_start_of_a_short_run_and_is_the_papers_on_a_long_one():
     assert np.prod([ema_decay(0.9999, step) for step in range(500, 1001)]) < 0.01
     assert ema_decay(0.9999, 100_000) == 0.9999
@@ -164,6 +172,7 @@ def test_divergence_keeps_the_last_good_checkpoint(after_step):
     assert [path.stem for path in checkpoints(Path("run"))] == ["step-00000004"]
 
 
+@pytest.mark.slow
 def test_a_cut_checkpoint_is_reported_and_the_one_before_it_is_used(capsys):
     run("whole"), run(steps=8, checkpoint_every=4)
     newest = checkpoints(Path("run"))[-1]
@@ -198,6 +207,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone(write):
     assert list(Path("run").iterdir()) == [Path("run/notes.txt")]
 
 
+@pytest.mark.slow
 def test_the_data_sets_the_classes(capsys):
     model = load_model(
         run(steps=2, data=photos("photos", ["cat", "dog", "eel"]), params={"image_size": [8, 12]})

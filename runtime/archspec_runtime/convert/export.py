@@ -96,7 +96,7 @@ def _source(model: Any, template: str) -> str:
     for each in copied:  # without the decorators that register them
         inlined.add(each.__module__, each.__name__, decorated=False)
     hidden = {*inlined.definitions, *_OURS} - {name for _, name in imported}
-    source = generate(spec, taken=hidden)
+    source = generate(spec, taken=frozenset(hidden))
     body = ast.parse(source.text).body
     first_class = next(node for node in body if isinstance(node, ast.ClassDef))
     kept = [
