@@ -1,5 +1,7 @@
 """The manual's examples and figures."""
 
+import inspect
+import json
 import re
 import shlex
 import shutil
@@ -8,9 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, parse_command
+from PIL import Image as Pillow
+from small_runs import photos
+from support import ROOT, flags, parse_command
 
 import archspec
+import archspec_runtime
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SPECS = [
@@ -64,12 +69,54 @@ def test_the_tutorial(cli, write, is_whole):
     assert Path("reports/ablation/table.md").read_text().count("±") == 5 * is_whole
 
 
-@pytest.mark.parametrize("page", ["commands", "training"])
-def test_the_python_examples_run(page):
-    text = (ROOT / "docs" / f"{page}.md").read_text().replace('"steps": 200', '"steps": 2')
-    [code] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+def shrunk(arguments, scoring):
+    """With a hundredth of the steps and images. None if it needs ImageNet or several devices."""
+    line = shlex.join(arguments)
+    if re.search("imagenet|--devices", line) and arguments[0] != "info":
+        return None
+    counts = r"(--steps |--guide-step |--n |snapshot_every=)(\d+)"
+    words = shlex.split(re.sub(counts, lambda m: f"{m[1]}{max(2, int(m[2]) // 100)}", line))
+    if words[0] == "train":
+        short = {"batch_size": 2, "val_images": 2, "warmup_steps": 1, "checkpoint_every": 5}
+        words += ["--set=sample.steps=1", *flags("train", short)]
+        words += ["--steps=8"] * ("--steps" not in words)
+    if words[0] == "score":
+        words += flags("score", scoring | {"samples": 10})
+    return words + ["--n=40"] * (words[0] == "analyze")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    "edits language data conditions training processes memory sampling scores export".split(),  # noqa: SIM905
+)
+def test_the_commands_of_a_page_run(cli, write, scoring, encoder, page):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    for name, content in re.findall(r"as `(\S+)`:\n\n```yaml\n(.*?)```", text, re.DOTALL):
+        write(content + f"params: {json.dumps(encoder)}" * ("lib/text" in content), name)
+    photos("photos", "ab", each=20), photos("birds", "bc"), Path("small").mkdir()
+    for path in Path("photos").glob("*/*.png"):
+        path.with_suffix(".txt").write_text("a red square")
+    Pillow.new("RGB", (8, 8)).save("small/1.png")
+    before = [["train", "--out", "runs/first"]] * (page == "scores")
+    commands = list(filter(None, (shrunk(own, scoring) for own in before + commands_in(text))))
+    assert commands
+    for arguments in commands:
+        status, _, err = cli(*arguments)
+        assert status == 0, (arguments, err)
+
+
+def test_the_python_calls_run_and_are_all_listed():
+    text = (ROOT / "docs" / "python.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", text.replace('"steps": 200', '"steps": 2'), re.S)
     exec(code, names := {})
-    assert names["images" if page == "training" else "x"].shape[1:] == (3, 32, 32)
+    assert names["images"].shape == (3, 3, 32, 32)
+    for package in archspec, archspec_runtime:
+        for name in package.__all__:
+            assert f"`{name}" in text
+            if found := re.search(rf"`{name}\((.*?)\)`", text):
+                parameters = found[1].replace("*", "").split(", ")
+                assert parameters == list(inspect.signature(getattr(package, name)).parameters)
 
 
 @pytest.mark.parametrize("text", STUDIES, ids=range(len(STUDIES)))
@@ -95,4 +142,6 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
