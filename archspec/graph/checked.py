@@ -68,6 +68,11 @@ class Spec:
         return self.sample.autoguidance != 1 or self.score.search == "autoguidance"
 
     @property
+    def own_guide_step(self) -> int:
+        """The step of its own run that autoguidance reads, or 0."""
+        return self.sample.guide_step or 0 if self.needs_guide and not self.sample.guide else 0
+
+    @property
     def recipe(self) -> dict[str, dict[str, Any]]:
         """Every field of each section that has a value."""
         return {name: getattr(self, name).model_dump(exclude_none=True) for name in SECTIONS}

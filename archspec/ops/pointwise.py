@@ -1,4 +1,4 @@
-"""Ops without weights that treat each token alone.
+"""Ops that treat each token alone.
 
 A vector stands for the same value at each token, and a width of 1 for the same in each channel.
 """

@@ -263,7 +263,7 @@ class Sample(Checked):
     guide_step: Count | None = None
     """Which checkpoint or snapshot of that run is the guide. Without it, the newest."""
     guide_ema_width: Width | None = None
-    """The guide's post-hoc EMA. Without it, its first EMA."""
+    """The guide's post-hoc EMA. Without it, a `guide_step` has the first tracked one, if any."""
     floor: Share = 0.0
     """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"

@@ -11,7 +11,11 @@ from pathlib import Path
 import pytest
 
 from archspec import InputError
+from archspec.cli.options import overrides
 from archspec.files import read_rows
+from archspec_runtime.studies.ledger import Ledger
+from archspec_runtime.studies.rows import plan_study
+from archspec_runtime.studies.tasks import run_task
 from archspec_runtime.training.trainer import Trainer
 
 RATES = [1e-5, 3e-2, 1e-4, 1e-2, 3e-5, 3e-4, 1e-6, 3e-3]
@@ -150,3 +154,17 @@ def test_killed_at_random_moments_it_ends_with_the_same_table(cli, settings, tab
         assert process.returncode == (75 if number == signal.SIGTERM else -number)
     subprocess.run(command, check=True)
     assert table(*more) == table(*more, "--runs=unbroken")
+
+
+def test_a_job_that_waited_for_its_turn_keeps_what_another_made(cli, settings, trained, write):
+    study = write("base: pixelu_tiny\nrows: {a: {}}")
+    [trials] = (
+        plan_study(study, overrides([s[6:] for s in settings if "--set" in s])).tasks().values()
+    )
+    late = Ledger(Path("runs"))
+    assert not late.read(trials[0]).is_done
+    assert cli("study", "run", study, *settings)[0] == 0
+    [path] = Path("runs/studies").glob("*.json")
+    written = path.stat().st_mtime_ns
+    run_task(trials, late, "cpu", "mine"), late.fail(trials[0], "its job ended")
+    assert path.stat().st_mtime_ns == written

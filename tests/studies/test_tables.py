@@ -43,6 +43,7 @@ def test_a_row_at_a_budget(cli, plan, write, solve, figure, target):
         ("rows: {a: {solve: {param: width}}}", "either `of`"),
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9e9}}}", "needs a card"),
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9, device: x}}}", "not known"),
+        ("grid: {sample.cfg: [1, 4]}\nset: {score.search: cfg}", "the search chooses"),
         ("grid: {width: 768}", "needs a list"),
         ("grid: {mlp: {gelu: 3}}", "needs settings"),
         ("grid: {mlp: {gelu: {fnn.activation: gelu}}}", "fnn"),
@@ -51,6 +52,14 @@ def test_a_row_at_a_budget(cli, plan, write, solve, figure, target):
 def test_mistakes(cli, write, rest, message):
     status, _, err = cli("study", "plan", write(f"base: jit_b16\n{rest}"))
     assert status == 1 and err.startswith("mine.yaml:2:") and message in err, err
+
+
+def test_a_budget_that_the_datas_classes_upset_is_refused(cli, small, trained, write):
+    study = write("base: pixelu_b16\nrows: {a: {solve: {param: width, match: params, to: 46e3}}}")
+    status, _, err = cli(
+        "study", "run", study, *small, "--set=repa_depth=0", "--set=context_tokens=0"
+    )
+    assert status == 1 and "--set classes=10" in err and not trained, err
 
 
 def test_a_grid_over_edits_and_budgets(plan, write):
@@ -112,6 +121,10 @@ def test_a_table_for_a_paper(latex):
 )
 def test_a_difference_within_the_spread_or_the_digits_is_no_win(latex, fids):
     assert "textbf" not in latex(*fids)
+
+
+def test_a_diverged_row_takes_no_digits_from_the_others(latex):
+    assert r"\textbf{0.1522 $\pm$ 0.0001}" in latex([0.1521, 0.1523], [3, 40], [5, 90])
 
 
 def test_any_text_is_safe_for_pdflatex():

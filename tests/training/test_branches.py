@@ -8,6 +8,7 @@ import torch
 from small_runs import column, run, state
 
 import archspec
+from archspec.files import read_rows
 from archspec_runtime import load_model
 from archspec_runtime.store.schedule import Schedule
 
@@ -67,3 +68,18 @@ def test_a_studys_lengths_share_a_trunk(cli, small, trained, write, schedule, st
         for f in ("reports/mine", "one")
     )
     assert len(trained) == steps + 40 and shared == alone
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("snapshots", [[], ["--set=train.snapshot_every=2"]])
+def test_a_branch_has_the_guide_of_a_run_made_alone(cli, small, trained, write, snapshots):
+    guided = "{train.schedule: cooldown, sample.guide_step: 4, sample.autoguidance: 3}"
+    small = [*(flag for flag in small if "train.steps" not in flag), "--set=train.warmup_steps=1"]
+    for runs, lengths in {"shared": [8, 16], "alone": [16]}.items():
+        study = write(f"base: pixelu_tiny\nset: {guided}\ngrid: {{train.steps: {lengths}}}")
+        assert cli("study", "run", study, *small, *snapshots, f"--runs={runs}")[0] == 0
+    shared, alone = (
+        {r["sampled"]["step"]: r for p in Path(runs).glob("*/scores.jsonl") for r in read_rows(p)}
+        for runs in ("shared", "alone")
+    )
+    assert shared[16] == alone[16] and len(trained) == 8 + 9 + 16

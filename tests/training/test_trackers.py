@@ -9,6 +9,7 @@ from small_runs import column, run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
+from archspec.files import read_rows
 from archspec_runtime.training.trackers import TensorBoard
 
 
@@ -69,6 +70,10 @@ def test_a_study_is_a_group(cli, small, trained, write):
     named = {(s.run_group, s.display_name) for starts, _ in found for s in starts}
     assert named == {("mine", "a, seed 0"), ("mine", "b, seed 0")}
     assert all(rows[-1]["step"] == 4 and "fd_dinov2" in rows[-1] for _, rows in found)
+    assert cli("study", "run", study, *small, "--set=sample.cfg=5")[0] == 0
+    for folder in Path("runs").glob("row-*"):
+        scores = [row["fd_dinov2"] for row in sent(folder)[1] if "fd_dinov2" in row]
+        assert scores == [row["fd_dinov2"] for row in read_rows(folder / "scores.jsonl")]
 
 
 def test_a_failing_tracker_never_costs_the_run(monkeypatch, capsys):

@@ -10,6 +10,7 @@ from archspec.spec.recipe import Sample
 from archspec_runtime.diffusion.guidance import Guided
 from archspec_runtime.diffusion.registry import process_of, signature_of
 from archspec_runtime.store.model_file import load_model, open_at_step, open_model, spec_of
+from archspec_runtime.store.snapshots import tracked_widths
 from archspec_runtime.store.weights_file import WeightsFile
 
 
@@ -25,7 +26,9 @@ def load_guide(model: nn.Module, recipe: Sample) -> Any:
     if recipe.autoguidance == 1:
         return None
     file = guide_file(recipe, getattr(model, "_file", None))
-    return load_model(file.path, ema_width=recipe.guide_ema_width)
+    # A step may outlive its checkpoint as a snapshot, and must give the same guide from both.
+    usual = tracked_widths(file)[:1] if recipe.guide_step else []
+    return load_model(file.path, ema_width=recipe.guide_ema_width or next(iter(usual), None))
 
 
 def guided_by(model: nn.Module, recipe: Sample, guide: nn.Module | None) -> Guided:

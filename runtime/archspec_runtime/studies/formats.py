@@ -10,7 +10,13 @@ from archspec_runtime.scoring.display import protocol_text
 from archspec_runtime.studies.file import in_units
 from archspec_runtime.studies.latex_text import tex
 from archspec_runtime.studies.results import Results
-from archspec_runtime.studies.table import Column, cost_names, result_columns, section_starts
+from archspec_runtime.studies.table import (
+    Column,
+    best_scales,
+    cost_names,
+    result_columns,
+    section_starts,
+)
 
 
 def markdown(results: Results) -> str:
@@ -65,6 +71,7 @@ def comma_separated(results: Results) -> str:
         record["protocol"] = line.protocol and protocol_text(line.protocol)
         record["steps"] = line.steps
         record["state"] = line.state or ("done" if line.is_whole else "stopped")
+        record |= {f"best_{f}": x for f in ("cfg", "autoguidance") if (x := best_scales(line, f))}
         record |= {f"grid_{axis}": _no_formula(point) for axis, point in row.axes.items()}
         records.append(record | {f"paper_{k}": in_units(v) for k, v in row.published.items()})
     stream = io.StringIO()

@@ -33,6 +33,10 @@ class Ledger:
     def read(self, trial: Trial) -> Entry:
         return self._find(trial)[0]
 
+    def as_trained(self, trial: Trial) -> Spec:
+        """With the classes of its data."""
+        return self._today(trial)[0]
+
     def samples(self, trial: Trial) -> Path:
         return self._find(trial)[1].with_suffix(".png")
 
@@ -58,6 +62,7 @@ class Ledger:
 
     def fail(self, trial: Trial, error: str) -> None:
         """A result that the trial already had stays."""
+        self.refresh()
         if not (entry := self.read(trial)).is_done:
             kept = entry.model_dump(include={"run", "steps"})
             self.write(trial, self.begun(trial).model_copy(update={**kept, "error": error}))

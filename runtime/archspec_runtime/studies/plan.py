@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -20,6 +20,7 @@ from archspec_runtime.data.of_spec import has_free_classes
 from archspec_runtime.store.identity import Inputs, run_identity, score_identity, without_length
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.studies.file import Halving
+from archspec_runtime.studies.solve import Budget
 
 WHOLE = Fraction(1)
 
@@ -30,6 +31,7 @@ class Row:
     spec: Spec
     published: dict[str, str]
     note: str = ""
+    budget: Budget | None = None
     keeps_floor: bool = False  # of results that release 0.1.0 stored
     title: str = ""  # its name without the grid's part
     axes: dict[str, str] = field(default_factory=dict)  # its point on each of the grid's
@@ -144,9 +146,12 @@ class Plan:
             self.rows
         )
 
-    def notes(self) -> list[str]:
+    def notes(self, trained: Mapping[Row, Spec] = frozendict()) -> list[str]:
         """What was solved for, and which rows the settings have made one and the same."""
-        notes = [f"{row.name}: {row.note}." for row in self.rows if row.note]
+        notes = []
+        for row in self.rows:
+            own = row.budget and row.budget.note(trained.get(row, row.spec)), row.note
+            notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
         first: dict[str, Row] = {}
         for row in self.rows:
             if (twin := first.setdefault(self._result_of(row), row)) is not row:

@@ -118,7 +118,8 @@ class Results:
         """What a reader needs in order to read the table."""
         notes, counts = [], {len(line.entries) for line in self.lines} - {0}
         if counts == {1}:
-            notes.append("Each figure is from one seed. The best is in bold.")
+            is_marked = any(map(self.winners, self.measures))
+            notes.append("Each figure is from one seed." + " The best is in bold." * is_marked)
         elif counts:
             seeds = "n" if len(counts) > 1 else max(counts)
             notes.append(f"Figures are the mean ± the standard deviation over {seeds} seeds.")
@@ -146,7 +147,7 @@ class Results:
             notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
-        return notes + self.plan.notes()
+        return notes + self.plan.notes({line.row: line.spec for line in self.lines})
 
     def states(self) -> list[list[str]]:
         rows = [["row", "seed", "run", "state"]]

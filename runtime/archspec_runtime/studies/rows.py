@@ -13,14 +13,14 @@ from archspec import InputError, Spec, SpecError
 from archspec.api import changed, load_with
 from archspec.graph.ineffective_settings import verdicts
 from archspec.graph.summary import figures
-from archspec.spec.diagnostics import Fault, Place, Problem, shown, unknown
+from archspec.spec.diagnostics import Fault, Place, Problem, unknown
 from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
 from archspec.spec.overrides import Override
 from archspec.spec.source import Table
 from archspec_runtime.studies.file import MAX_ROWS, RowDecl, Solve, StudyFile, read_study
 from archspec_runtime.studies.plan import Plan, Row
-from archspec_runtime.studies.solve import cost_of, solved
+from archspec_runtime.studies.solve import Budget, cost_of, solved
 
 
 def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int] = ()) -> Plan:
@@ -61,6 +61,7 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
                     unwanted.add(label)
             try:
                 spec = changed(_base(path, file, parts), settings)
+                _refuse_searched_setting(spec, parts)
                 published = {**part.published for part in parts}
                 row = Row(label, spec, published, title=title, axes=axes)
                 solves = [part.solve for part in parts if part.solve]
@@ -105,6 +106,9 @@ def _check_rankable(rows: list[Row], by: str, place: Place) -> None:
         if not (row.spec.train.val_every if by == "val_loss" else by in (metrics or [by])):
             hint = "set `train.val_every`" if by == "val_loss" else "add it to `score.metrics`"
             raise SpecError([Problem(place, f"`{row.name}` has no `{by}` to rank by", hint)])
+        if by != "val_loss" and row.spec.own_guide_step:
+            message = f"`{row.name}` would be scored before its `guide_step` has come"
+            raise SpecError([Problem(place, message, "rank by val_loss")])
         if other := [name for name, value in terms(row.spec).items() if value != first[name]]:
             message = f"`{row.name}` and `{rows[0].name}` differ in {other[0]}"
             raise SpecError([Problem(place, f"{message}, so they cannot be ranked together")])
@@ -119,6 +123,7 @@ def _base(study: Path, file: StudyFile, parts: list[RowDecl]) -> str:
 
 
 def _at_budget(row: Row, solve: Solve, others: dict[str, Row | None]) -> Row | None:
+    other = None
     try:
         if solve.of is None:
             target = solve.to or 0
@@ -131,11 +136,18 @@ def _at_budget(row: Row, solve: Solve, others: dict[str, Row | None]) -> Row | N
         setting = solved(row.spec, solve, target)
     except Fault as fault:
         raise SpecError([fault.at(solve.where())]) from None
-    spec = load_with(row.spec, [setting])
-    miss = f"{cost_of(spec, solve) / (target or 1) - 1:+.1%} from {solve.of or f'{target:.4g}'}"
-    return replace(
-        row, spec=spec, note=f"{setting.name}={shown(setting.value)}: {solve.match} {miss}"
-    )
+    budget = Budget(solve, setting, other.spec if other else None)
+    return replace(row, spec=load_with(row.spec, [setting]), budget=budget)
+
+
+def _refuse_searched_setting(spec: Spec, parts: list[RowDecl]) -> None:
+    """Rows that differ in a scale would all get the one that the search finds."""
+    field = spec.score.search
+    for own in (own for part in parts for own in part.overrides()):
+        is_inside = own.name == "sample" and isinstance(own.value, dict) and field in own.value
+        if is_inside or own.name == f"sample.{field}":
+            message = f"the search chooses `{field}`, so this changes nothing"
+            raise SpecError([Problem(own.place, message, "remove it, or `score.search`")])
 
 
 def _in_row(label: str, problem: Problem) -> str:

@@ -2,6 +2,7 @@
 
 import time
 
+from archspec import InputError
 from archspec.launch import STOP_SIGNALS, STOPPED, Launched, handling
 from archspec_runtime.studies.halving import rounds
 from archspec_runtime.studies.lanes import lanes
@@ -15,7 +16,7 @@ def run_here(
     plan: Plan, ledger: Ledger, arguments: list[str], device: str, devices: int, jobs: int | None
 ) -> int:
     """Each run has processes of its own, so that no crash stops the rest. Gives an exit status."""
-    status = 0
+    status, trials = 0, list[Trial]()
     for number, trials in enumerate(rounds(plan, ledger)):
         if not (tasks := work_left(plan, number, trials, ledger)):
             continue
@@ -26,6 +27,10 @@ def run_here(
             say("The study has stopped. The same command carries on from there.")
             return STOPPED
         status |= outcome
+    if not status and not all(ledger.read(trial).is_done for trial in trials):
+        raise InputError(
+            "another job is at work on these rows\n  hint: run this again once it ends"
+        )
     return status
 
 
@@ -60,7 +65,8 @@ def _run_tasks(
             if waiting and free and STOPPED not in statuses:
                 (number, key), lane = waiting.pop(0), free.pop(0)
                 first, label = tasks[key][0], f"run {number}" * is_shared
-                say(f"Run {number} of {len(tasks)}: {first.row.name}, seed {first.seed}")
+                others = f", and {len(tasks[key]) - 1} that share its run" * (len(tasks[key]) > 1)
+                say(f"Run {number} of {len(tasks)}: {first.row.name}, seed {first.seed}{others}")
                 running[Launched([*command, "--task", key], devices, lane, label)] = key, lane
             else:
                 time.sleep(0.05)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from archspec import InputError, Spec
@@ -11,8 +11,9 @@ from archspec.estimate.devices import described_device
 from archspec.estimate.report import estimate
 from archspec.estimate.training import Layout
 from archspec.graph.checked import checked_or_none
-from archspec.spec.diagnostics import Fault, unknown
+from archspec.spec.diagnostics import Fault, shown, unknown
 from archspec.spec.overrides import Override, overridden
+from archspec_runtime.data.of_spec import has_free_classes, with_classes
 from archspec_runtime.studies.file import Solve
 
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
@@ -32,6 +33,26 @@ def cost_of(spec: Spec, solve: Solve) -> float:
     except InputError as error:
         message, _, hint = str(error).partition("\n  hint: ")
         raise Fault(message, hint) from None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a row was sized for. A run takes its classes from the data, which may move its cost."""
+
+    solve: Solve
+    setting: Override
+    other: Spec | None  # that of the row to match
+
+    def miss(self, spec: Spec) -> float:
+        other = self.other
+        if other and other.classes != spec.classes and has_free_classes(other) and spec.classes:
+            other = with_classes(other, spec.classes)
+        target = cost_of(other, self.solve) if other else self.solve.to
+        return cost_of(spec, self.solve) / (target or 1) - 1
+
+    def note(self, spec: Spec) -> str:
+        solve, value = self.solve, f"{self.setting.name}={shown(self.setting.value)}"
+        return f"{value}: {solve.match} {self.miss(spec):+.1%} from {solve.of or f'{solve.to:.4g}'}"
 
 
 def solved(spec: Spec, solve: Solve, target: float) -> Override:

@@ -1,13 +1,12 @@
 """A study's table, as columns of text that each format then sets in its own way."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from archspec import Spec
 from archspec.graph.summary import figures, rounded
-from archspec_runtime.scoring.display import HIGHER_IS_BETTER, NAMES
+from archspec_runtime.scoring.display import HIGHER_IS_BETTER, NAMES, as_loss
 from archspec_runtime.studies.plan import Row
 from archspec_runtime.studies.results import Line, Results
 
@@ -60,7 +59,7 @@ def result_columns(results: Results) -> list[Column]:
     if len({len(line.entries) for line in lines} - {0}) > 1:
         columns.append(Column("n", [str(len(line.entries)) for line in lines]))
     for field in ("cfg", "autoguidance"):
-        columns += _filled(f"best {field}", [_searched(line, field) for line in lines])
+        columns += _filled(f"best {field}", [best_scales(line, field) for line in lines])
     for name in [*NAMES, "val_loss"]:
         if name in results.measures:
             columns.append(_measure(results, name))
@@ -90,7 +89,8 @@ def _cost(count: int, digits: int | None) -> str:
     return f"{float(value):.{max(0, digits - len(value.partition('.')[0]))}f} {unit}"
 
 
-def _searched(line: Line, field: str) -> str:
+def best_scales(line: Line, field: str) -> str:
+    """What a search found, for each seed."""
     searches = ((entry.score or {}).get("search", {}) for entry in line.entries)
     return ", ".join(f"{own['best']:g}" for own in searches if own.get("field") == field)
 
@@ -110,9 +110,11 @@ def _measure(results: Results, name: str) -> Column:
 
 
 def _decimals(lines: list[Line], name: str) -> int:
-    """Four digits of a typical figure, but not past the second digit of a typical spread."""
-    mean = statistics.median(abs(line.mean(name) or 0) for line in lines if name in line.values)
+    """Four digits of the two best figures, but not past the second digit of their spread."""
+    measured = (line for line in lines if name in line.values)
+    best = sorted(measured, key=lambda x: (not x.is_whole, as_loss(name, x.mean(name) or 0)))[:2]
+    mean = min(abs(line.mean(name) or 0) for line in best)
     decimals = min(3 - math.floor(math.log10(mean)), 2 if mean >= 1 else 6) if mean else 2
-    if spreads := list(filter(None, (line.spread(name) for line in lines))):
-        decimals = min(decimals, 1 - math.floor(math.log10(statistics.median(spreads))))
+    if spreads := list(filter(None, (line.spread(name) for line in best))):
+        decimals = min(decimals, 1 - math.floor(math.log10(min(spreads))))
     return max(decimals, 0)

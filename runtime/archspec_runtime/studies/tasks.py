@@ -28,7 +28,7 @@ from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
-from archspec_runtime.training.run import Run, own_guide_steps
+from archspec_runtime.training.run import Run
 from archspec_runtime.training.run_lookup import held_in, in_folder, readings, steps_of
 from archspec_runtime.training.setup import carry_out
 from archspec_runtime.training.validation import common_loss
@@ -46,12 +46,26 @@ def unfinished(every: list[Trial], ledger: Ledger) -> dict[str, list[Trial]]:
         return not entry.is_done or (len(yardsticks) > 1 and _can_validate_again(entry, ledger))
 
     left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
+    for trial in (trial for trial, entry in entries.items() if not entry.is_done):
+        _check_budget(trial, ledger)
     specs = [trials[0].row.spec for trials in left.values()]
     if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
         if not ledger.sources.data(spec.train.data, spec.data):
             training_data(spec)  # for its error, or every run would fail alike
     return left
+
+
+def _check_budget(trial: Trial, ledger: Ledger) -> None:
+    row = trial.row
+    if (
+        row.budget
+        and abs(row.budget.miss(spec := ledger.as_trained(trial))) > row.budget.solve.within
+    ):
+        message = (
+            f"with the data's {spec.classes} classes, `{row.name}` has {row.budget.note(spec)}"
+        )
+        raise InputError(f"{message}\n  hint: add --set classes={spec.classes}, to solve for those")
 
 
 def _can_validate_again(entry: Entry, ledger: Ledger) -> bool:
@@ -93,6 +107,9 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
     steps = ranks.each(lambda: trial.last_step(runs[0].schedule.steps))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
     with ranks.holding(ledger.turn_at(name)):
+        ledger.refresh()  # another job may have had its turn meanwhile
+        if not ranks.first(partial(_has_work, trial, ledger)):
+            return
         others = ranks.first(
             lambda: sorted(set(ledger.runs.glob("row-*")) - ledger.outdated_runs(trial))
         )
@@ -102,7 +119,7 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
             in_folder(folder, runs),
             relatives=others,
             until=steps if trial.pause else None,
-            wanted_steps=own_guide_steps(other.row.spec for other in task),
+            wanted_steps=[other.row.spec.own_guide_step for other in task],
             study=study,
             title=f"{alike[0].row.name}, seed {trial.seed}",
         )
@@ -119,8 +136,8 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
         grid = ranks.first(lambda: ledger.new_samples(trial))
         entry = ranks.first(lambda: _measured(entry, run, file, grid, ranks.device))
         say(f"{trial.row.name}, seed {trial.seed}, step {steps:,}: {_summary(entry)}")
-        ranks.first(lambda: _track(run, entry, f"/{trial.row.name}" * (len(alike) > 1)))
         ranks.first(lambda: ledger.write(trial, entry))
+        ranks.first(lambda: _track(run, entry, f"/{trial.row.name}" * (len(alike) > 1)))
 
 
 def _measured(entry: Entry, run: Run, file: WeightsFile, grid: Path, device: torch.device) -> Entry:
@@ -147,7 +164,8 @@ def _summary(entry: Entry) -> str:
 
 
 def _track(run: Run, entry: Entry, suffix: str) -> None:
-    if entry.score:
+    """Not into a run that has gone further, whose curves are another row's."""
+    if entry.score and entry.steps == max(by_step(run.folder).values()):
         scores = {name + suffix: entry.score[name] for name in NAMES if name in entry.score}
         with closing(run.trackers(entry.steps)) as trackers:
             trackers.write({"step": entry.steps, **scores})

@@ -25,7 +25,9 @@ def branch_point(run: Run, execution: Execution) -> tuple[Path, WeightsFile] | N
         with suppress(InputError, OSError):  # such as one that is damaged, or has just gone
             file = WeightsFile.open(path)
             is_alike = all(file.header.progress.get(name) == own[name] for name in own)
-            if is_alike and step <= run.last_step and not run.changes(file):
+            if not is_alike or step > run.last_step or run.changes(file):
+                continue
+            if {kept for kept in run.kept_steps if 0 < kept < step} <= {*by_step(folder).values()}:
                 file.verify()
                 return folder, file
     return None
@@ -34,7 +36,6 @@ def branch_point(run: Run, execution: Execution) -> tuple[Path, WeightsFile] | N
 def branch(run: Run, trunk: Path, file: WeightsFile) -> None:
     """Give the run all that it would hold at that step. The checkpoint, which counts, is last."""
     folder, step, spec = run.folder, file.step, stored_text(run.spec)
-    state = {name: file.read(name) for name in file.header.sets}
     write_text(folder / "spec.yaml", spec)
     write_rows(folder / "metrics.jsonl", rows_up_to(trunk, step))
     for earlier in (*file.header.snapshots, step):
@@ -44,6 +45,10 @@ def branch(run: Run, trunk: Path, file: WeightsFile) -> None:
                     copy.hardlink_to(source)
                 except OSError:  # on another disk
                     shutil.copy(source, copy)
-    header = file.header.model_copy(update={"spec": spec, "is_kept": step in run.kept_steps})
-    WeightsFile.write(checkpoint_path(folder, step), state, header)
+    kept = {n: path for path, n in by_step(trunk).items() if n < step and n in run.kept_steps}
+    for each in (*map(WeightsFile.open, kept.values()), file):
+        state = {name: each.read(name) for name in each.header.sets}
+        own = {"spec": spec, "is_kept": each.step in run.kept_steps}
+        path = checkpoint_path(folder, each.step)
+        WeightsFile.write(path, state, each.header.model_copy(update=own))
     say(f"{folder} branches from step {step:,} of {trunk}.")

@@ -28,7 +28,7 @@ from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.system.stopping import Stopped, StopRequest
-from archspec_runtime.training.run import Run, own_guide_steps
+from archspec_runtime.training.run import Run
 from archspec_runtime.training.trackers import Trackers
 
 _SPARE_MACS = 2e12  # a few seconds of a CPU
@@ -93,7 +93,7 @@ class Evaluation:
             macs, seen = spec.graph.cost.macs, step * spec.train.batch_size
             most = int(max(seen * macs, _SPARE_MACS) / max(4 * spec.sample.steps * macs, 1))
             model, device = load_model(checkpoint), self.ranks.device
-            is_early = max(own_guide_steps([spec]), default=0) > step  # for its guide
+            is_early = spec.own_guide_step > step  # for its guide
             recipe = spec.sample.model_copy(update={"autoguidance": 1} if is_early else {})
             write_grid(model, recipe, self.run.dataset, path, device, max(most, 1))
             say(f"Wrote {path}")

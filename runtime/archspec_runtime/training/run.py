@@ -1,7 +1,7 @@
 """A run folder: whether it holds this run, and what is written into it."""
 
 import platform
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -69,10 +69,10 @@ class Run:
     @cached_property
     def kept_steps(self) -> set[float]:
         """Those whose checkpoints newer ones do not replace."""
-        steps: set[float] = {*self.wanted_steps, self.until or 0}
+        steps: set[float] = {*self.wanted_steps, self.until or 0, self.spec.own_guide_step}
         if self.spec.train.schedule == "cooldown":
             steps.add(self.schedule.last_shared_step)
-        return steps | own_guide_steps([self.spec])
+        return steps
 
     @cached_property
     def trunk(self) -> str:
@@ -218,11 +218,6 @@ class Run:
                 old.unlink()
         if rows:
             plot_loss(rows, self.folder / "loss.png")
-
-
-def own_guide_steps(specs: Iterable[Spec]) -> set[int]:
-    """The steps of their own run that these specs take as guides."""
-    return {s.sample.guide_step or 0 for s in specs if s.needs_guide and not s.sample.guide}
 
 
 def _is_kept(checkpoint: Path) -> bool:

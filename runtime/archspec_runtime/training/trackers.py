@@ -68,10 +68,18 @@ class WeightsAndBiases:
         self.run.define_metric("*", step_metric="step")
 
     def write(self, step: int, values: dict[str, float]) -> None:
-        last = self.sent.setdefault("steps", {})
-        if new := {name: value for name, value in values.items() if step > last.get(name, 0)}:
+        last = self.sent.setdefault("last", {})  # each curve's step and value
+
+        def is_new(name: str) -> bool:
+            """A study may score a step again, under other settings."""
+            before, value = last.get(name, (0, None))
+            return step > before or (
+                step == before and "loss" not in values and values[name] != value
+            )
+
+        if new := {name: values[name] for name in filter(is_new, values)}:
             self.run.log({"step": step, **new})
-            last |= dict.fromkeys(new, step)
+            last |= {name: [step, value] for name, value in new.items()}
             write_text(self.path, json.dumps(self.sent))
 
     def close(self) -> None:
@@ -99,7 +107,14 @@ class Trackers:
         self.each: list[Tracker] = []
         is_new = not (folder / "tensorboard").exists()
         if spec.train.wandb:
-            self.each.append(WeightsAndBiases(folder, spec, name, group))
+            try:
+                self.each.append(WeightsAndBiases(folder, spec, name, group))
+            except InputError as error:
+                if not step:  # nothing is lost yet, and it is likely a mistake
+                    raise
+                say(
+                    f"{error}\nThe run goes on without it, and a later start sends what is missing."
+                )
         if spec.train.tensorboard and is_new:
             self.each.append(TensorBoard(folder, 0))
         for row in so_far:
