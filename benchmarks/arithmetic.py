@@ -27,7 +27,7 @@ from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training.initial_model import new_model
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.trainer import Trainer
-from archspec_runtime.training.validation import common_loss
+from archspec_runtime.training.validation import comparable_val_loss
 
 CPU = torch.device("cpu")
 SIZES = {"image_size": 16, "patch": 4, "width": 48, "heads": 3, "depths": [2], "bottleneck": 0}
@@ -54,14 +54,14 @@ def final_loss(way: str, seed: int, calls: Counter[str]) -> float:
         for block in spec.graph.blocks:
             model.get_submodule(block.key).compile(backend=backend, dynamic=False, fullgraph=True)
     for batch in Examples(data, spec).batches(trainer.spans(), CPU):
-        trainer.advance(batch)
+        trainer.train_step(batch)
     plain = archspec.build(spec).eval()
     plain.load_state_dict(model.state_dict())
-    return common_loss(plain, spec, data, CPU)
+    return comparable_val_loss(plain, spec, data, CPU)
 
 
 if __name__ == "__main__":
-    Linear.forward = torch.nn.Linear.forward  # type: ignore[method-assign]  # as on a GPU
+    Linear.forward = torch.nn.Linear.forward  # type: ignore[method-assign,assignment]  # a GPU's
     for kernel in activation, stream:  # the interpreter is slow for each program
         kernel.TILING = Tiling(values=2**14, programs=1)  # type: ignore[attr-defined]
     for way in sys.argv[1:] or PASSES:

@@ -53,7 +53,7 @@ def checkpoints(folder: Path) -> None:
     """A run waits for the copy, and goes on while that is written."""
     spec, cpu = archspec.load("jit_b16", train={"batch_size": 1}), torch.device("cpu")
     trainer = ready_trainer(spec, Execution(cpu, "fp32", compiled=False))
-    trainer.advance(random_batch(spec, cpu))
+    trainer.train_step(random_batch(spec, cpu))
     state, header = trainer.state(), Header(spec=stored_text(spec))
 
     def pickled() -> None:

@@ -36,7 +36,7 @@ class Ours:
 
     def __init__(self, spec: Spec, execution: Execution) -> None:
         self.spec, self.execution = spec, execution
-        self.step = ready_trainer(spec, execution).advance
+        self.step = ready_trainer(spec, execution).train_step
         self.samplers: dict[int, Sampler] = {}
 
     def sample(self, labels: Tensor, noise: Tensor) -> object:

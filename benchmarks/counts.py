@@ -41,7 +41,7 @@ def counts(spec: Spec) -> tuple[int, float, float]:
         calls()
         traffic.clear()
         torch.cuda.reset_peak_memory_stats()
-        trainer.advance(next(batches))
+        trainer.train_step(next(batches))
     launches = sum(n for kind, n in calls().items() if kind.startswith(("k:", "gemm:")))
     return launches, traffic.total() / 1e9, torch.cuda.max_memory_allocated() / 2**30
 

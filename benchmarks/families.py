@@ -13,7 +13,7 @@ from archspec import Spec
 from archspec.spec.loader import SHIPPED
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import LABEL
-from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import heun
 from archspec_runtime.system.execution import Execution
@@ -34,7 +34,7 @@ class Plain:
 
     @torch.no_grad()
     def sample(self, labels: Tensor, noise: Tensor) -> Tensor:
-        guided = Guided(self.model, process_of(self.spec), self.spec.sample)
+        guided = GuidedDenoiser(self.model, process_of(self.spec), self.spec.sample)
         with self.execution.autocast():
             return guided.solve(heun, {LABEL: labels}, noise)
 

@@ -21,7 +21,7 @@ def run(name: str, batch_size: int, rounds: int) -> None:
         spec = archspec.load(name, train=recipe)
         trainer = ready_trainer(spec, for_long_run(spec, device))
         batches = cycle([random_batch(spec, device) for _ in range(rounds)])
-        steps[process] = partial(next, map(trainer.advance, batches))
+        steps[process] = partial(next, map(trainer.train_step, batches))
     report(f"{name}, training, batch {batch_size}", interleaved(steps, rounds))
 
 

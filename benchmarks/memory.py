@@ -89,7 +89,7 @@ def estimate_and_peak(spec: Spec, devices: int = 1) -> tuple[float, int]:
         batch, layout = random_batch(share, GPU), trainer.layout
         for _ in range(2):
             torch.cuda.reset_peak_memory_stats()
-            trainer.advance(batch)
+            trainer.train_step(batch)
     assert trainer.layout == layout, "memory ran out"
     estimate = trainer.estimate.peak_bytes(layout) - encoder_bytes(spec)[0]
     return estimate, torch.cuda.max_memory_allocated()

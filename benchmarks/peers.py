@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from archspec import Spec
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import LABEL
-from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import heun
 from archspec_runtime.system.execution import Execution
@@ -71,7 +71,7 @@ class Diffusers:
         self.net = (unet if "multipliers" in params else dit)(params).to(execution.device)
         self.spec, self.dtype = spec, torch.bfloat16 if is_bf16 else torch.float32
         self.trainer = baseline.Trainer(Called(self.net), is_bf16)
-        self.guided: Guided | None = None
+        self.guided: GuidedDenoiser | None = None
 
     def step(self, batch: Batch) -> None:
         self.trainer.step(batch.x, batch.y, batch.t, batch.noise)
@@ -81,7 +81,7 @@ class Diffusers:
         spec = self.spec
         if self.guided is None:
             twin = Called(nn.Module.to(copy.deepcopy(self.net), self.dtype).eval())
-            self.guided = Guided(twin, process_of(spec), spec.sample)
+            self.guided = GuidedDenoiser(twin, process_of(spec), spec.sample)
         return self.guided.solve(heun, {LABEL: labels}, noise)
 
 

@@ -50,7 +50,7 @@ def optimizers(folder: Path) -> None:
     for name in steps:
         spec = archspec.load(SPEC, train={"optimizer": name})
         trainer = ready_trainer(spec, for_long_run(spec, device))
-        tasks[name] = partial(trainer.advance, random_batch(spec, device))
+        tasks[name] = partial(trainer.train_step, random_batch(spec, device))
     each = interleaved(tasks, 50)
     report("a step", each)
     report(f"to a loss of {goal:.5f}, in {steps}", {n: steps[n] * each[n] for n in steps}, "s", 1)

@@ -17,7 +17,7 @@ import archspec_runtime
 from archspec.spec.recipe import Sample
 from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.diffusion.flow import even_times
-from archspec_runtime.diffusion.guidance import Guided, Velocity
+from archspec_runtime.diffusion.guidance import GuidedDenoiser, Velocity
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
@@ -44,7 +44,9 @@ def runge_kutta(velocity: Velocity, z: Tensor) -> Tensor:
 @torch.no_grad()
 def chart(model: Any, interval: tuple[float, float], axes: Any) -> None:
     spec = archspec.load(model.spec, sample=PAPERS | {"cfg_interval": interval})
-    velocity = Guided(model, process_of(spec), spec.sample).velocity({LABEL: torch.arange(10)})
+    velocity = GuidedDenoiser(model, process_of(spec), spec.sample).velocity(
+        {LABEL: torch.arange(10)}
+    )
     noise, title = seeded_noise(spec, 0, range(10)), f"{spec.name}, CFG 2.9 on {interval}"
     exact = runge_kutta(velocity, noise)
     for name, counts in STEPS.items():

@@ -68,15 +68,15 @@ def after_step(monkeypatch):
     """Call `action(trainer)` once a trainer has taken this step."""
 
     def install(step, action):
-        advance = Trainer.advance
+        train_step = Trainer.train_step
 
         def advance_and_act(trainer, batches):
-            values = advance(trainer, batches)
+            values = train_step(trainer, batches)
             if trainer.step == step:
                 action(trainer)
             return values
 
-        monkeypatch.setattr(Trainer, "advance", advance_and_act)
+        monkeypatch.setattr(Trainer, "train_step", advance_and_act)
 
     return install
 
@@ -130,7 +130,7 @@ def small(scoring):
 @pytest.fixture
 def trained(monkeypatch):
     """Run tasks in this process, and count the steps that they take."""
-    steps, advance = [], Trainer.advance
+    steps, train_step = [], Trainer.train_step
 
     class Launched:
         def __init__(self, arguments, *_):
@@ -143,7 +143,7 @@ def trained(monkeypatch):
             return self.status
 
     monkeypatch.setattr(runner, "Launched", Launched)
-    monkeypatch.setattr(Trainer, "advance", lambda *a: steps.append(1) or advance(*a))
+    monkeypatch.setattr(Trainer, "train_step", lambda *a: steps.append(1) or train_step(*a))
     return steps
 
 

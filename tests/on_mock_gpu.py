@@ -25,14 +25,14 @@ QUIET = {"batch_size": 4, "val_images": 4, "log_every": 100, "schedule": "consta
 @pytest.fixture
 def steps(monkeypatch):
     """What was asked of the device from the end of one step to the end of the next, by step."""
-    asked, advance = {}, Trainer.advance
+    asked, train_step = {}, Trainer.train_step
 
     def counted(trainer, batch):
-        figures = advance(trainer, batch)
+        figures = train_step(trainer, batch)
         asked[trainer.step] = calls()
         return figures
 
-    monkeypatch.setattr(Trainer, "advance", counted)
+    monkeypatch.setattr(Trainer, "train_step", counted)
     return asked
 
 
@@ -173,7 +173,7 @@ def test_a_recording_gives_its_memory_back():
         spec = archspec.load("jit_tiny")
         trainer = ready_trainer(spec, Execution(GPU, "bf16", False))
         for _ in range(3):
-            trainer.advance(random_batch(spec, GPU))
+            trainer.train_step(random_batch(spec, GPU))
         assert trainer.replays.recorded
         del trainer
         gc.collect()

@@ -71,7 +71,7 @@ def test_a_step_that_runs_out_of_memory_takes_smaller_parts():
     trainer, batch = ready_trainer(spec, EAGER), random_batch(spec, GPU)
     assert trainer.layout.accumulation == 1
     with only_free(4):
-        trainer.advance(batch), trainer.advance(batch)
+        trainer.train_step(batch), trainer.train_step(batch)
     assert (trainer.step, trainer.layout.accumulation) == (2, 4)
 
 

@@ -22,7 +22,7 @@ from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.ranks import joined
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.parallel import distributed, placed_like, whole
+from archspec_runtime.training.parallel import distributed, full_tensor, placed_like
 from archspec_runtime.training.trainer import Trainer
 
 
@@ -74,7 +74,7 @@ def fsdp_gathers_half_the_bytes_in_bf16(ranks):
     for precision in ("fp32", "bf16"):
         trainer = trainer_of(spec, ranks, precision)
         with Collectives() as collectives:
-            trainer.advance(own_batch(spec, ranks))
+            trainer.train_step(own_batch(spec, ranks))
         gathered[precision] = sum(collectives.sizes("allgather"))
         reduced[precision] = sum(collectives.sizes("reducescatter"))
     assert 0.5 < gathered["bf16"] / gathered["fp32"] < 0.52, gathered
@@ -92,8 +92,10 @@ def fsdp_takes_the_step_of_ddp_in_bf16(ranks):
             trainer, batch = trainer_of(spec, ranks, "bf16"), own_batch(spec, ranks)
             with torch.no_grad(), trainer.evaluating():
                 validated = trainer.objective(trainer.model, batch)
-            losses.append((validated, trainer.advance(batch)["loss"]))
-            gradients.append(torch.cat([whole(p.grad).flatten() for p in trainer.params.values()]))
+            losses.append((validated, trainer.train_step(batch)["loss"]))
+            gradients.append(
+                torch.cat([full_tensor(p.grad).flatten() for p in trainer.params.values()])
+            )
         torch.testing.assert_close(*losses, rtol=1e-6, atol=0)
         assert torch.dist(*gradients) < 0.02 * gradients[0].norm(), spec.name
 
@@ -104,7 +106,7 @@ def muon_gathers_each_matrix_once_and_is_torchs(ranks):
     model = randomised(archspec.build(spec)).to(ranks.device)
     optimizer = Optimizer(distributed(model, spec, ranks), spec)
     matrices = optimizer.parts["muon"].param_groups[0]["params"]
-    plain = [nn.Parameter(whole(matrix).detach().clone()) for matrix in matrices]
+    plain = [nn.Parameter(full_tensor(matrix).detach().clone()) for matrix in matrices]
     peer = torch.optim.Muon(plain, 0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     torch.manual_seed(0)
     for _ in range(2):
@@ -115,7 +117,7 @@ def muon_gathers_each_matrix_once_and_is_torchs(ranks):
             optimizer.step(0.01)
         peer.step()
         assert len(collectives.seen) == len(matrices), (len(collectives.seen), len(matrices))
-    torch.testing.assert_close(list(map(whole, matrices)), plain, rtol=0, atol=1e-7)
+    torch.testing.assert_close(list(map(full_tensor, matrices)), plain, rtol=0, atol=1e-7)
 
 
 def ddp_broadcasts_only_buffers_that_may_change(ranks):
@@ -186,7 +188,7 @@ FATES = {
 }
 
 
-def fault(fate, wait="collective", method="Trainer.advance", rank=1):
+def fault(fate, wait="collective", method="Trainer.train_step", rank=1):
     """The flag for that plugin."""
     text = FAULT.format(fate=FATES[fate][0], method=method, rank=rank, wait=WAITS[wait])
     Path("fault.py").write_text(text)

@@ -26,6 +26,7 @@ from archspec.cli.options import (
     spread,
 )
 from archspec.outputs import refuse_existing
+from archspec.spec.metrics import METRICS
 lazy from archspec.cli.tables import table
 lazy from archspec_runtime import load_model
 lazy from archspec_runtime.analysis import bench as timing
@@ -51,9 +52,7 @@ def score(
         Option(metavar="B", help="A data set or a statistics file. [default: the model's data]"),
     ] = None,
     n: Annotated[int | None, Option("--n", help="How many images a model draws.")] = None,
-    metrics: Annotated[
-        str | None, Option(help="Some of fid,sfid,is,precision,recall,fd_dinov2,psnr.")
-    ] = None,
+    metrics: Annotated[str | None, Option(help=f"Some of {','.join(METRICS)}.")] = None,
     protocol: Annotated[str | None, Option(help="jit (even labels) or adm (random ones).")] = None,
     ema: Annotated[str, Option(help="EMAs to try, with commas between, or `all`.")] = "",
     ema_width: Annotated[str, Option(help="Post-hoc EMAs to try, as in 0.05,0.07,0.1.")] = "",

@@ -28,7 +28,7 @@ from archspec.spec.diagnostics import InputError
 lazy from archspec_runtime import load_model
 lazy from archspec_runtime import train as train_model
 lazy from archspec_runtime.convert.export import export_model
-lazy from archspec_runtime.sampling.given import GivenFiles
+lazy from archspec_runtime.sampling.given import FileConditions
 lazy from archspec_runtime.sampling.input_files import read_prompts
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes, null_label
 lazy from archspec_runtime.sampling.shards import Job
@@ -128,7 +128,7 @@ def sample(
 
         def job() -> Job:
             texts = [*(prompt or []), *(read_prompts(prompts) if prompts else [])]
-            given = GivenFiles(loaded.spec, texts, files, ranks.device)
+            given = FileConditions(loaded.spec, texts, files, ranks.device)
             is_unlabelled = given.count and not classes
             is_guided = any(slot.droppable for slot in given.slots)
             if is_unlabelled and cfg not in (None, 1) and not is_guided:

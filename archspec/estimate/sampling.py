@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from archspec.estimate.cuda_graphs import can_replay
 from archspec.estimate.devices import Device
 from archspec.estimate.frozen import encoder_bytes
 from archspec.estimate.profile import Profile, profile
-from archspec.estimate.replay import can_replay
 from archspec.estimate.timing import Work
 from archspec.graph.checked import Spec
 from archspec.graph.footprint import FLOAT, Mode

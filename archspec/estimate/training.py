@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from archspec.estimate.cuda_graphs import can_replay
 from archspec.estimate.devices import Device
 from archspec.estimate.frozen import Extra, encoder_bytes, loss_extra
 from archspec.estimate.profile import Profile, profile
-from archspec.estimate.replay import can_replay
 from archspec.estimate.timing import BACKWARD, Work
 from archspec.graph.checked import Spec
 from archspec.graph.footprint import FLOAT, Mode
@@ -51,7 +51,7 @@ def snapshot_bytes(spec: Spec, steps: float) -> int:
     return every and int(steps // every) * len(widths) * FLOAT * spec.graph.cost.params
 
 
-def even_parts(images: int, least: int) -> int:
+def even_micro_batches(images: int, least: int) -> int:
     """At least so many parts; equal ones if that is near, since each size is compiled anew."""
     least = min(least, images)
     return next((n for n in range(least, 2 * least) if images % n == 0), least)
@@ -72,7 +72,7 @@ class Step:
         return math.ceil(self.spec.train.batch_size / self.devices)
 
     @property
-    def most_parts(self) -> int:
+    def max_micro_batches(self) -> int:
         return max(1, self.spec.train.batch_size // self.devices)
 
     def too_many_parts(self) -> str:
@@ -97,7 +97,7 @@ class Step:
             layout = Layout(1, recomputes, sharding)
             parts = recipe.accumulation
             layout = replace(
-                layout, accumulation=self.fewest_parts(layout) if parts == "auto" else parts
+                layout, accumulation=self.fewest_micro_batches(layout) if parts == "auto" else parts
             )
             tried.append(layout)
             if not self.fits(layout):
@@ -108,7 +108,7 @@ class Step:
                 break
         return best or min(tried, key=self.peak_bytes)
 
-    def fewest_parts(self, layout: Layout) -> int:
+    def fewest_micro_batches(self, layout: Layout) -> int:
         """That fit, with the rest of `layout` as it is; or past which more would save nothing."""
 
         def peak(images: int) -> int:
@@ -117,8 +117,8 @@ class Step:
         images, limit = self.share, max(self.device.room, peak(1))
         while peak(images) > limit:
             images = min(images - 1, math.ceil(0.95 * images))
-        parts = even_parts(self.share, math.ceil(self.share / images))
-        return min(parts, self.most_parts)
+        parts = even_micro_batches(self.share, math.ceil(self.share / images))
+        return min(parts, self.max_micro_batches)
 
     def fits(self, layout: Layout) -> bool:
         return self.peak_bytes(layout) <= self.device.room

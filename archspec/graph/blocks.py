@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from archspec.graph.scope import Failed
-from archspec.graph.wires import Trunk, Wire
+from archspec.graph.wires import BlockOutputs, Wire
 from archspec.spec.diagnostics import Fault
 
 
@@ -45,7 +45,7 @@ class Blocks:
         """What `blocks` stands for in a reference."""
         if not self.complete:
             raise Failed
-        return Wire(nodes={"after": Trunk(items=self.after)}, items=self.results)
+        return Wire(nodes={"after": BlockOutputs(items=self.after)}, items=self.results)
 
     def spliced_input(self, name: str) -> Wire:
         if not self.complete:

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from archspec.graph.captures import exposed
 from archspec.graph.cursor import Offer
 from archspec.graph.editor import Edited
-from archspec.graph.ir import Edge, Graph, Node, Path, Touch
+from archspec.graph.ir import Edge, EditEffect, Graph, Node, Path
 from archspec.graph.op import MAIN, Op
 from archspec.graph.scope import Failed, Site
-from archspec.graph.tunnels import exposed
 from archspec.graph.wires import Outputs, Wire
 from archspec.spec.diagnostics import Fault
 from archspec.spec.expressions import evaluate, truth
@@ -24,14 +24,14 @@ class Instance:
 
     graph: Graph
     outputs: Outputs  # the absent ones too
-    touches: list[Touch]
+    touches: list[EditEffect]
     unread: set[str]  # its parameters that nothing asked for
 
 
 @dataclass
 class Builder:
     nodes: list[Node] = field(default_factory=list)
-    touches: list[Touch] = field(default_factory=list)
+    touches: list[EditEffect] = field(default_factory=list)
     names: set[Path] = field(default_factory=set)  # taken, also by nodes that are left out
     size: int = 0
 
@@ -81,15 +81,17 @@ class Builder:
             if is_shared is not None or not all(map(is_offer, edit.node_keys)):
                 idle = frozenset(key for key in edit.changes if key in unread)
                 is_left_out = is_gone and "op" in edit.changes
-                self.touches.append(Touch(path, edit, is_left_out, is_shared, idle))
+                self.touches.append(EditEffect(path, edit, is_left_out, is_shared, idle))
 
     def note_offers(self, taken: dict[str, Offer], path: Path) -> None:
-        self.touches += [Touch(path, o.edit, offer=f"{key}?") for key, o in taken.items() if o.edit]
+        self.touches += [
+            EditEffect(path, o.edit, offer=f"{key}?") for key, o in taken.items() if o.edit
+        ]
 
     def note_left_out(self, edited: Edited, path: Path, key: str) -> None:
         """Of a node that its `when` or its `repeat` leaves out."""
         setting = [edit for edit in edited.edits if key in edit.changes]
-        self.touches += [Touch(path, edit, is_left_out=True) for edit in setting]
+        self.touches += [EditEffect(path, edit, is_left_out=True) for edit in setting]
 
     def name_beside(self, path: Path, side: str) -> Path:
         """`attn_after`, or `body_3_after` beside an iteration; a second one is `attn_after2`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
 
-from archspec.graph.ir import Graph, Path, Touch, path_text
+from archspec.graph.ir import EditEffect, Graph, Path, path_text
 from archspec.graph.scope import Site
 from archspec.graph.ties import tied, untied, weighted_layers
 from archspec.spec.diagnostics import Fault, Problem, listing
@@ -14,7 +14,7 @@ from archspec.spec.schema import is_offer
 from archspec.spec.selectors import BLOCKS, op_word
 
 
-def with_edits(model: Graph, edits: Sequence[Edit], touches: list[Touch], site: Site) -> Graph:
+def with_edits(model: Graph, edits: Sequence[Edit], touches: list[EditEffect], site: Site) -> Graph:
     """The pruned `model`, with the touches of nodes that it still has, and its weights tied."""
     if not touches:
         return model
@@ -32,8 +32,8 @@ def with_edits(model: Graph, edits: Sequence[Edit], touches: list[Touch], site: 
     return model
 
 
-def touched(model: Graph) -> dict[Edit, list[Touch]]:
-    by_edit: dict[Edit, list[Touch]] = {}
+def touched(model: Graph) -> dict[Edit, list[EditEffect]]:
+    by_edit: dict[Edit, list[EditEffect]] = {}
     for touch in model.edits:
         by_edit.setdefault(touch.edit, []).append(touch)
     return by_edit

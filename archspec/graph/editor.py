@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from archspec.graph.callees import Callee
+from archspec.graph.captures import NeedsCapture
 from archspec.graph.choices import Modules, callee_name, required_fields
 from archspec.graph.cursor import Cursor, Pending, Position
 from archspec.graph.scope import Failed, Scope, Site
-from archspec.graph.tunnels import Wanted
 from archspec.graph.wires import port_for
 from archspec.spec.diagnostics import Fault, SpecError, shown, unknown
 from archspec.spec.edits import Edit
@@ -183,7 +183,7 @@ class Editor:
         for text, root in edit.reads.items():
             port = port_for(text)
             if root in site.cursor.outer and not scope.has_node(root) and not scope.has(port):
-                scope.define(port, Wanted(text, root, edit.place).throw, is_node=True)
+                scope.define(port, NeedsCapture(text, root, edit.place).throw, is_node=True)
         return scope
 
     def _refuse_ambiguous(self, name: str, edit: Edit, site: Site) -> None:

@@ -8,7 +8,7 @@ from archspec.graph.checked import Spec, checked_or_none
 from archspec.graph.stored import architecture
 from archspec.spec.diagnostics import Place, Problem, shown
 from archspec.spec.document import Document
-from archspec.spec.processes import SHIPPED_PROCESSES
+from archspec.spec.processes import PROCESS_RULES, SHIPPED_PROCESSES
 from archspec.spec.recipe import GUIDE_FIELDS, SECTIONS
 from archspec.spec.source import Table
 
@@ -17,13 +17,11 @@ Setting = tuple[str, ...]  # ("width",) or ("train", "losses", "repa", "weight")
 Need = tuple[Setting, Callable[[Spec], object], str]  # another field, the test, and in words
 
 
-def _for_process(names: list[str], *settings: Setting) -> dict[Setting, Need]:
+def _needs_process(field: str) -> Need:
     """A plugin's process may read any field."""
-    others = SHIPPED_PROCESSES.difference(names)
-    words = f"`train.process: {names[0]}`"
-    return dict.fromkeys(
-        settings, (("train", "process"), lambda spec: spec.train.process not in others, words)
-    )
+    readers = [name for name, rules in PROCESS_RULES.items() if field in rules.reads]
+    others, words = SHIPPED_PROCESSES.difference(readers), f"`train.process: {readers[0]}`"
+    return ("train", "process"), lambda spec: spec.train.process not in others, words
 
 
 # Recipe fields that act only beside another.
@@ -52,9 +50,11 @@ _NEEDS: dict[Setting, Need] = {
         lambda spec: spec.is_droppable or spec.learns_guidance,
         "a model with classes, or a text",
     ),
-    **_for_process(["edm"], ("train", "weighting"), ("sample", "sigmas")),
-    **_for_process(["mean_flow"], ("train", "instant_share"), ("train", "uniform_share")),
-    **_for_process(["flow", "mean_flow"], ("train", "predict"), ("train", "floor")),
+    **{
+        tuple(field.split(".")): _needs_process(field)
+        for rules in PROCESS_RULES.values()
+        for field in rules.reads
+    },
     ("train", "sigma_data"): (
         ("train", "process"),
         lambda spec: (

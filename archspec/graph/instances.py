@@ -8,13 +8,13 @@ from typing import Any
 
 from archspec.graph.builder import Instance
 from archspec.graph.callees import Callee
+from archspec.graph.captures import NeedsCapture
 from archspec.graph.choices import Modules
 from archspec.graph.cursor import Offer
 from archspec.graph.editor import Editor, Parameters
 from archspec.graph.ir import Edge, Graph
 from archspec.graph.params import default_of, enforce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.tunnels import Wanted
 from archspec.graph.wires import Wire
 from archspec.graph.wiring import Types, Wiring
 from archspec.spec.diagnostics import Fault
@@ -28,7 +28,7 @@ class Instances:
     modules: Modules
     spec: Parameters
     # By the call, then by the words inside, then by the edits that could match among those.
-    done: dict[str, dict[frozenset[str], dict[Hashable, Instance | Wanted | None]]] = field(
+    done: dict[str, dict[frozenset[str], dict[Hashable, Instance | NeedsCapture | None]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(dict))
     )
     count: int = 0
@@ -61,7 +61,7 @@ class Instances:
                 instance = self._elaborate(callee, arguments, types, editor, site)
             except Failed:
                 instance = None
-            except Wanted as wanted:
+            except NeedsCapture as wanted:
                 instance = wanted
             self.using.pop()
             words = frozenset(editor.words)

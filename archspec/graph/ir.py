@@ -35,7 +35,7 @@ class Edge:
     type: EdgeType
 
 
-class Touch(NamedTuple):
+class EditEffect(NamedTuple):
     """What an edit did at a node."""
 
     path: Path
@@ -105,7 +105,7 @@ class Graph:
     ties: dict[Path, Path] = field(default_factory=dict, kw_only=True)
     # Of a model: for each input but the noisy image, the time and the label.
     origins: dict[str, Origin] = field(default_factory=dict, kw_only=True)
-    edits: tuple[Touch, ...] = field(default=(), repr=False)  # of a model, by full path
+    edits: tuple[EditEffect, ...] = field(default=(), repr=False)  # of a model, by full path
 
     @cached_property
     def cost(self) -> Cost:

@@ -71,7 +71,7 @@ class Wire(Readable):
 
 
 @dataclass(frozen=True)
-class Trunk(Wire):
+class BlockOutputs(Wire):
     """`blocks.after`: item n is the output of the n-th block, and item 0 the first one's input."""
 
     def item(self, index: int) -> Wire:

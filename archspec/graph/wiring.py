@@ -10,13 +10,13 @@ from typing import Any
 from archspec.graph.blocks import Blocks
 from archspec.graph.builder import MAX_NODES, Builder, Instance
 from archspec.graph.callees import Callee, offers_at
+from archspec.graph.captures import NeedsCapture, fetch, visible_inside
 from archspec.graph.cursor import Cursor, Position
 from archspec.graph.editor import Edited, Editor, op_name
-from archspec.graph.ir import Edge, Path, Touch
+from archspec.graph.ir import Edge, EditEffect, Path
 from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
-from archspec.graph.tunnels import Wanted, fetch, visible_inside
 from archspec.graph.types import EdgeType
 from archspec.graph.wires import Outputs, Wire, port_for, resolve
 from archspec.spec.diagnostics import Fault, unknown
@@ -156,7 +156,7 @@ class Wiring:
                     scope.define(path[-1], partial(replace, wire), is_node=True)
                 own = self.builder.name_beside(path, str(insert.edit.changes.get("as", side)))
                 new = self._node(node, own, scope, partial(replace, wire), insert.cursor)
-                self.builder.touches.append(Touch(own, insert.edit, new.edge == wire.edge))
+                self.builder.touches.append(EditEffect(own, insert.edit, new.edge == wire.edge))
                 wire = new.instead_of(wire)
             return wire
 
@@ -287,7 +287,7 @@ class Wiring:
         types = {port: edge.type if edge else None for port, edge in inputs.items()}
         try:
             instance = self.instantiate(callee, arguments, types, site, self.editor.words)
-        except Wanted as wanted:
+        except NeedsCapture as wanted:
             more = inputs | {port_for(wanted.text): fetch(wanted, scope, site)}
             return self._instance(callee, arguments, more, scope, site)
         return instance, {port: edge for port, edge in inputs.items() if edge}

@@ -15,13 +15,19 @@ class ProcessRules:
     solvers: tuple[str, ...] = ()  # all, if empty
     differentiates: bool = False  # whether it takes the model's derivative in forward mode
     takes_floor: bool = True  # whether a shipped `sample.floor` suits its steps
+    reads: tuple[str, ...] = ()  # of the recipe fields that only some processes read
 
 
 # The runtime's `process` decorator adds to these.
 PROCESS_RULES = {
-    "flow": ProcessRules(),
-    "mean_flow": ProcessRules(needs=("span",), solvers=("euler",), differentiates=True),
-    "edm": ProcessRules(takes_floor=False),
+    "flow": ProcessRules(reads=("train.predict", "train.floor")),
+    "mean_flow": ProcessRules(
+        needs=("span",),
+        solvers=("euler",),
+        differentiates=True,
+        reads=("train.predict", "train.floor", "train.instant_share", "train.uniform_share"),
+    ),
+    "edm": ProcessRules(takes_floor=False, reads=("train.weighting", "sample.sigmas")),
 }
 SHIPPED_PROCESSES = frozenset(PROCESS_RULES)
 

@@ -15,6 +15,7 @@ from pydantic import (
 
 from archspec.spec.diagnostics import unknown
 from archspec.spec.losses import AnyLoss
+from archspec.spec.metrics import Metric
 from archspec.spec.processes import known_process
 from archspec.spec.values import (
     Checked,
@@ -33,7 +34,6 @@ from archspec.spec.values import (
 # The runtime's `solver` decorator adds to these.
 SOLVER_NAMES = {"adams", "dpmpp_2m", "euler", "heun"}
 
-Metric = Literal["fid", "sfid", "is", "precision", "recall", "fd_dinov2", "psnr"]
 Precision = Literal["auto", "fp32", "bf16"]
 Kernels = Literal["auto", "torch", "triton"]
 Decay = Annotated[Real, Field(ge=0, lt=1)]

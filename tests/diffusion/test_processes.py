@@ -17,7 +17,7 @@ from archspec_runtime.analysis.bench import random_batch, ready_trainer
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import LABEL, nulled
 from archspec_runtime.diffusion.flow import noised, per_image
-from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.system.execution import Execution
@@ -81,7 +81,7 @@ def gaussian(write, process, **sample):
 )
 def test_each_solver_takes_noise_to_gaussian_data(write, process, solver, steps, within):
     spec = gaussian(write, process, solver=solver, steps=steps)
-    guided = Guided(BEST[process], process_of(spec), spec.sample)
+    guided = GuidedDenoiser(BEST[process], process_of(spec), spec.sample)
     noise, start = SCALE * torch.linspace(-2, 2, 9).view(-1, 1, 1, 1), guided.times[0]
     assert start == pytest.approx(SCALE / (SCALE + 80) if process == "edm" else 0)
     expected = moved((1 - start) * noise, start, 1)
@@ -233,7 +233,7 @@ def test_each_family_takes_a_step_under_each_process_or_names_the_input_it_lacks
         return
     spec = archspec.load(name, image_size=16, train=recipe)
     trainer = ready_trainer(spec, Execution(CPU, "bf16", False))
-    figures = trainer.advance(random_batch(spec, CPU))
+    figures = trainer.train_step(random_batch(spec, CPU))
     assert 0 < figures["loss"] < math.inf and 0 < figures["grad_norm"] < math.inf
 
 

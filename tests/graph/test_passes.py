@@ -144,7 +144,7 @@ def test_a_step_reads_no_value_back(name, optimizer):
     spec = archspec.load(name, train={"batch_size": 2, "optimizer": optimizer})
     trainer, batch = ready_trainer(spec, EAGER), random_batch(spec, EAGER.device)
     with Calls() as calls:
-        trainer.advance(batch)
+        trainer.train_step(batch)
     assert "_fused_adamw_" in calls.names
     assert not calls.names & {"_local_scalar_dense", "nonzero", "equal", "masked_select"}
 

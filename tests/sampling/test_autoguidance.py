@@ -13,7 +13,7 @@ import archspec
 from archspec_runtime import sample, score
 from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.diffusion.flow import Flow
-from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.scoring.search import best_scale
@@ -40,7 +40,7 @@ def test_the_golden_samples():
 
         process = Flow(spec.train, process_of(spec).signature)
         process.times, process.in_sigma = process_of(spec).times, process_of(spec).in_sigma
-        return Guided(denoiser, process, recipe, guide)
+        return GuidedDenoiser(denoiser, process, recipe, guide)
 
     both = guided(**case["main"], guide=guided(**case["guide"]))
     noise = torch.tensor(case["noise"], dtype=torch.float64).view(-1, 1, 1, 1)

@@ -21,8 +21,8 @@ from support import MICRO, ROOT, in_long_run, randomised
 
 import archspec
 from archspec.api import changed, overrides_of
-from archspec.spec.recipe import Sample, Train
-from archspec_runtime import save_model, train
+from archspec.spec.recipe import GUIDE_FIELDS, Sample, Train
+from archspec_runtime import load_model, save_model, train
 from archspec_runtime.data import hashes, status
 from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.sources import open_data
@@ -30,7 +30,7 @@ from archspec_runtime.sampling.shards import Job
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.plugin_sources import source_of
 from archspec_runtime.training.optimizer import Muon
-from archspec_runtime.training.run_lookup import readings
+from archspec_runtime.training.run_lookup import candidate_runs
 
 BASE = {"data": "photos", "steps": 5, "batch_size": 6, "schedule": "constant", "warmup_steps": 2}
 BASE |= {"precision": "fp32", "val_every": 0, "ema": [0.1], "lr": 0.02, "grad_clip": 0}
@@ -163,7 +163,7 @@ def outcome(*changes):
     spec = archspec.load("mine.yaml", **MICRO, train=BASE)
     for change in changes:
         spec = changed(spec, overrides_of(change))  # `load` refuses those that change nothing
-    new = readings(spec, training_data(spec))[0]
+    new = candidate_runs(spec, training_data(spec))[0]
     sets = state(train(spec, tempfile.mkdtemp(dir="."), "cpu"))
     weights = {
         f"{name}/{key}": x
@@ -211,14 +211,29 @@ def test_the_same_for_every_change(lab, start, subtests):
 SAMPLER = {"solver": "heun", "steps": 3, "cfg": 3, "cfg_interval": (0.3, 1), "internal": 0.5}
 SAMPLER |= {"internal_interval": (0.5, 1), "internal_output": "prediction", "floor": 0.6}
 SAMPLER |= {"precision": "bf16", "compile": False, "kernels": "torch", "sigmas": (0.5, 5)}
+SAMPLER |= {"autoguidance": 3, "autoguidance_interval": (0.5, 1), "guide": "b.safetensors"}
+SAMPLER |= {"guide_step": 4, "guide_ema_width": 0.07}
 
 
-@pytest.mark.parametrize("field", Sample.model_fields)
+@pytest.mark.parametrize("field", sorted(Sample.model_fields.keys() - {"autoguidance"}))
 def test_a_scores_identity_changes_exactly_when_the_samples_do(field):
     start = {"steps": 4, "precision": "fp32", "internal_interval": (0, 1)}
     model = randomised(archspec.build("pixsgr_tiny", image_size=16, sample=start))
-    recipes = model.spec.sample, model.spec.sample.model_copy(update={field: SAMPLER[field]})
-    a, b = (Job(model, recipe, [0, 1], 0) for recipe in recipes)
+    assert_same_exactly_when_samples_are(model, model.spec.sample, field)
+
+
+@pytest.mark.parametrize("field", sorted(GUIDE_FIELDS))
+def test_the_same_with_autoguidance(field):
+    model = load_model(run(snapshot_every=4, lr=0.05))
+    save_model(randomised(archspec.build(model.spec)), "b.safetensors")
+    start = {"steps": 3, "autoguidance": 2, "guide": "run/checkpoints/step-00000004.safetensors"}
+    start |= {"guide": "run"} if field == "guide_step" else {}
+    assert_same_exactly_when_samples_are(model, model.spec.sample.model_copy(update=start), field)
+
+
+def assert_same_exactly_when_samples_are(model, recipe, field):
+    recipes = recipe, recipe.model_copy(update={field: SAMPLER[field]})
+    a, b = (Job(model, own, [0, 1], 0) for own in recipes)
     is_same = (a.in_memory(torch.device("cpu")) == b.in_memory(torch.device("cpu"))).all()
     assert (a.identity() == b.identity()) == is_same
 

@@ -11,7 +11,7 @@ from support import ROOT, flags
 
 import archspec
 from archspec_runtime import load_model
-from archspec_runtime.store.ema import exponent, fitted, power_decay
+from archspec_runtime.store.ema import exponent, post_hoc_coefficients, power_decay
 from archspec_runtime.training.optimizer import Optimizer
 
 GOLDEN = json.loads((ROOT / "tests/golden/references/ema_expected.json").read_text())
@@ -33,7 +33,9 @@ def test_exponents_and_decays():
 def test_coefficients(case):
     stored = list(zip(case["snapshot_steps"], case["snapshot_sigma_rel"], strict=True))
     used = [index for index, (step, _) in enumerate(stored) if step <= case["target_step"]]
-    shares, _ = fitted([stored[i] for i in used], (case["target_step"], case["target_sigma_rel"]))
+    shares, _ = post_hoc_coefficients(
+        [stored[i] for i in used], (case["target_step"], case["target_sigma_rel"])
+    )
     expected = np.array(case["coefficients"])
     np.testing.assert_allclose(shares, expected[used], atol=1e-9)
     assert expected[used].sum() == pytest.approx(1)

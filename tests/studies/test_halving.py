@@ -78,15 +78,15 @@ def test_ranking_by_a_score_and_rows_that_tie(cli, settings, table, trained, wri
 
 @pytest.mark.slow
 def test_a_failed_row_neither_goes_on_nor_loses(cli, settings, table, trained, write, monkeypatch):
-    study, advance = write(STUDY % RATES[:3]), Trainer.advance
+    study, train_step = write(STUDY % RATES[:3]), Trainer.train_step
 
     def failing(trainer, batch):
         if trainer.recipe.lr == 3e-2:
             raise InputError("a disk failed")
-        return advance(trainer, batch)
+        return train_step(trainer, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "advance", failing)
+        patch.setattr(Trainer, "train_step", failing)
         assert cli("study", "run", study, *settings)[0] == 1
     assert lengths(table()) == {1e-4: ("8", "done"), 1e-5: ("4", "stopped"), 3e-2: ("", "failed")}
     assert re.search(r"0\.03 .* failed", Path("report/table.tex").read_text())

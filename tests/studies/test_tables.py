@@ -124,7 +124,7 @@ def test_a_difference_within_the_spread_or_the_digits_is_no_win(latex, fids):
 
 
 def test_a_diverged_row_takes_no_digits_from_the_others(latex):
-    assert r"\textbf{0.1522 $\pm$ 0.0001}" in latex([0.1521, 0.1523], [3, 40], [5, 90])
+    assert r"& 0.1522 $\pm$ 0.0001 &" in latex([0.1521, 0.1523], [3, 40], [5, 90])
 
 
 def test_any_text_is_safe_for_pdflatex():

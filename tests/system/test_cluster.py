@@ -171,7 +171,7 @@ SLOW_DISK = """
     from archspec_runtime.data.tree import Tree
     from archspec_runtime.training.trainer import Trainer
 
-    read, advance, is_between_steps = Tree.read, Trainer.advance, threading.Event()
+    read, train_step, is_between_steps = Tree.read, Trainer.train_step, threading.Event()
     is_between_steps.set()
 
     def slow_read(tree, name):
@@ -183,11 +183,11 @@ SLOW_DISK = """
     def advance_alone(trainer, batch):
         is_between_steps.clear()
         try:
-            return advance(trainer, batch)
+            return train_step(trainer, batch)
         finally:
             is_between_steps.set()
 
-    Tree.read, Trainer.advance = slow_read, advance_alone
+    Tree.read, Trainer.train_step = slow_read, advance_alone
 """
 
 

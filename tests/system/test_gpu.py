@@ -108,7 +108,7 @@ def test_replayed_steps_are_the_plain_ones():
 
     def figures(trainer):
         for batch in batches:
-            yield trainer.advance(batch)
+            yield trainer.train_step(batch)
             with trainer.evaluating():
                 pass
 
@@ -151,10 +151,10 @@ def test_the_host_never_waits_inside_a_step(optimizer):
     spec = archspec.load("pixsgr_tiny", train={"optimizer": optimizer})
     trainer, batch = ready_trainer(spec, Execution(GPU, "bf16", False)), random_batch(spec, GPU)
     for _ in range(2):  # the second is recorded
-        trainer.advance(batch)
+        trainer.train_step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        figures = trainer.advance(batch)
+        figures = trainer.train_step(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert figures["loss"].isfinite()

@@ -70,7 +70,7 @@ def test_a_study_is_a_group(cli, small, trained, write):
     named = {(s.run_group, s.display_name) for starts, _ in found for s in starts}
     assert named == {("mine", "a, seed 0"), ("mine", "b, seed 0")}
     assert all(rows[-1]["step"] == 4 and "fd_dinov2" in rows[-1] for _, rows in found)
-    assert cli("study", "run", study, *small, "--set=sample.cfg=5")[0] == 0
+    assert cli("study", "run", study, *small, "--set=score.seed=1")[0] == 0
     for folder in Path("runs").glob("row-*"):
         scores = [row["fd_dinov2"] for row in sent(folder)[1] if "fd_dinov2" in row]
         assert scores == [row["fd_dinov2"] for row in read_rows(folder / "scores.jsonl")]

@@ -35,7 +35,7 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
     checked_layout(estimated(spec, execution, 1))
     with explaining_memory("lower --batch-size"):
         batch, trainer = random_batch(spec, device), ready_trainer(spec, execution)
-        step = _seconds(partial(trainer.advance, batch), device, seconds)
+        step = _seconds(partial(trainer.train_step, batch), device, seconds)
     peak = _peak_bytes(device)
     parts = trainer.layout.accumulation
     del trainer

@@ -20,7 +20,7 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.diffusion.solvers import SOLVERS
-from archspec_runtime.sampling.given import GivenRows
+from archspec_runtime.sampling.given import DatasetConditions
 from archspec_runtime.sampling.guide import guided_by, load_guide
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.sampler import seeded_noise
@@ -58,7 +58,9 @@ class Probe:
         shown = np.unique(data.labels)[:: max(1, len(data.class_names) // _CLASSES)][:_CLASSES]
         order = order[np.isin(data.labels[order], shown)][: self.count]
         parts, unlabelled = [], replace(data, class_names=())
-        rows = GivenRows(spec, unlabelled, source, (), order) if has_conditions(spec) else None
+        rows = (
+            DatasetConditions(spec, unlabelled, source, (), order) if has_conditions(spec) else None
+        )
         for start in range(0, len(order), _BATCH):
             indices = order[start : start + _BATCH]
             pixels = torch.from_numpy(np.stack([data.pixels(i, spec.image) for i in indices]))
@@ -121,9 +123,9 @@ def _conditions(model: Any, count: int, data: str | None) -> Conditions:
     if not has_conditions(spec):
         return {LABEL: torch.tensor(even_labels(named_classes(model), count), device=device)}
     if data is None:
-        rows = GivenRows.held_out(spec, names)
+        rows = DatasetConditions.held_out(spec, names)
     else:
-        rows = GivenRows(spec, open_data(data, spec.data, is_strict=False), data, names)
+        rows = DatasetConditions(spec, open_data(data, spec.data, is_strict=False), data, names)
     labels = torch.tensor(rows.labels(count), device=device)
     return rows.conditions(range(count), device) | {LABEL: labels}
 

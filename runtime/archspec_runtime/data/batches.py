@@ -28,7 +28,15 @@ from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.diffusion.conditions import BOXES, Conditions, Slot, derived, nulled
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.seeds import Stream, gaussian, shuffled, uniform, uniforms, word, words
+from archspec_runtime.system.seeds import (
+    Stream,
+    derived_seed,
+    gaussian,
+    shuffled,
+    uniform,
+    uniforms,
+    words,
+)
 
 _MOST_SKIPPED = 20
 _BATCHES_AHEAD = 2
@@ -226,4 +234,4 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 @lru_cache(maxsize=2)
 def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
-    return shuffled(count, word(seed, Stream.ORDER, epoch))
+    return shuffled(count, derived_seed(seed, Stream.ORDER, epoch))

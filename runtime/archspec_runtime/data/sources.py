@@ -19,7 +19,7 @@ from archspec_runtime.data.metadata import is_metadata
 from archspec_runtime.data.named import NAMES, named
 from archspec_runtime.data.packed import MANIFEST, from_packed
 from archspec_runtime.data.pictures import EXTENSIONS
-from archspec_runtime.data.table import Found, understood
+from archspec_runtime.data.table import Found, dataset_from_tables
 from archspec_runtime.data.tree import OUR_MARK, files_in, note, unpacked, without_ours
 
 HUB = "hf:"
@@ -33,7 +33,7 @@ _KINDS = (
 def open_data(source: str, settings: Data | None = None, is_strict: bool = True) -> Dataset:
     """The training split. Unless `is_strict`, the settings were made for another source."""
     settings = settings or Data()
-    return understood(_found(source, settings), settings, is_strict)
+    return dataset_from_tables(_found(source, settings), settings, is_strict)
 
 
 def _found(source: str, settings: Data) -> Found:

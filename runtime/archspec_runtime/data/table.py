@@ -127,7 +127,7 @@ def found_in_files(
     return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
 
 
-def understood(found: Found, settings: Data, is_strict: bool) -> Dataset:
+def dataset_from_tables(found: Found, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
     if isinstance(first, Table) and (

@@ -58,7 +58,7 @@ def nulled(conditions: Conditions, slots: Sequence[Slot], rows: Tensor | None = 
     return result
 
 
-def beside_null(conditions: Conditions, slots: Sequence[Slot]) -> Conditions:
+def cfg_batch(conditions: Conditions, slots: Sequence[Slot]) -> Conditions:
     """The conditions, and then as many rows of null ones."""
     null = nulled(conditions, slots)
     return {name: torch.cat([value, null[name]]) for name, value in conditions.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec_runtime.diffusion.conditions import Conditions, beside_null, with_known
+from archspec_runtime.diffusion.conditions import Conditions, cfg_batch, with_known
 from archspec_runtime.diffusion.flow import Flow
 
 
@@ -31,7 +31,7 @@ class Velocity:
         return self._last
 
 
-class Guided:
+class GuidedDenoiser:
     """A model under its process. `sample` has the fields of a spec's section of that name.
 
     `guide` is the weaker model of autoguidance (Karras et al., arXiv 2406.02507).
@@ -39,7 +39,7 @@ class Guided:
 
     def __init__(self, model: nn.Module, process: Flow, sample: Any, guide: Any = None) -> None:
         self.model, self.process, self.sample = model, process, sample
-        self.guide: Guided | None = guide
+        self.guide: GuidedDenoiser | None = guide
         self.slots, self.times = process.signature.slots, process.times(sample)
         guides_itself = "guidance" in process.sampling_scalars(sample, 0)
         can_drop = any(slot.droppable for slot in self.slots)
@@ -62,7 +62,7 @@ class Guided:
             ends += sample.internal_interval
         if self.guide:
             ends += sample.autoguidance_interval
-        both = beside_null(conditions, self.slots) if self.has_cfg else {}
+        both = cfg_batch(conditions, self.slots) if self.has_cfg else {}
         switches = sorted({end for end in ends if self.times[0] < end < 1})
         at = partial(self._at, conditions, both)
         return Velocity(at, sample.floor, switches, self.process.in_sigma)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from archspec_runtime.diffusion.conditions import Conditions, beside_null
+from archspec_runtime.diffusion.conditions import Conditions, cfg_batch
 from archspec_runtime.diffusion.flow import Flow, per_image
 from archspec_runtime.diffusion.guidance import within
 
@@ -66,7 +66,7 @@ class MeanFlow(Flow):
             return self.velocity(model, z, t, batch.undropped, [name])[name], data
         is_inside = (draws["guidance_end"] <= 1 - t) & (1 - t <= draws["guidance_start"])
         guidance = draws["guidance"] * is_inside
-        both = beside_null(batch.undropped, self.signature.slots)
+        both = cfg_batch(batch.undropped, self.signature.slots)
         pair = torch.cat([guidance, torch.zeros_like(guidance)])
         found = self.velocity(model, torch.cat([z, z]), t.repeat(2), both, [name], guidance=pair)
         own, null = found[name].chunk(2)

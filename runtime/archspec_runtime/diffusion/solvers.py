@@ -37,10 +37,11 @@ def heun(velocity: Velocity, z: Tensor, times: Sequence[float]) -> Tensor:
 
     Heun's steps in sigma, which are EDM's, have the same correction times t_next / t.
     """
+    in_sigma = getattr(velocity, "in_sigma", False)
     for t, t_next in pairwise(times[:-1]):
         v = velocity(z, t)
         v_next = velocity(z + (t_next - t) * v, t_next)
-        twice = 2 * v + t_next / t * (v_next - v) if velocity.in_sigma else v + v_next
+        twice = 2 * v + t_next / t * (v_next - v) if in_sigma else v + v_next
         z = z + (t_next - t) * twice / 2
     return euler(velocity, z, times[-2:])
 

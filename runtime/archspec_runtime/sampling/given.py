@@ -26,7 +26,7 @@ from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.sampling.input_files import Pictures, read_input
 
 
-class Given(ABC):
+class ConditionSource(ABC):
     """Sample i takes row i of each input, and from the first again after the last."""
 
     slots: list[Slot]
@@ -47,7 +47,7 @@ class Given(ABC):
         """A hash of all rows."""
 
 
-class GivenFiles(Given):
+class FileConditions(ConditionSource):
     """From the command line. Making one reads and checks all of it."""
 
     def __init__(
@@ -101,7 +101,7 @@ class GivenFiles(Given):
         return digest({name: list(map(plain, rows)) for name, rows in self.rows.items()})
 
 
-class GivenRows(Given):
+class DatasetConditions(ConditionSource):
     """A data set's examples in a fixed order, with nothing flipped or dropped."""
 
     def __init__(
@@ -128,14 +128,16 @@ class GivenRows(Given):
     @classmethod
     def held_out(
         cls, spec: Spec, class_names: Sequence[str], training: Dataset | None = None
-    ) -> GivenRows:
+    ) -> DatasetConditions:
         """As for the validation loss: the training images serve where there are no others."""
         if (source := spec.train.val_data) is not None:
             return cls(spec, open_data(source, spec.data, is_strict=False), source, class_names)
         return cls.of(spec, training or training_data(spec), str(spec.train.data), class_names)
 
     @classmethod
-    def of(cls, spec: Spec, data: Dataset, source: str, class_names: Sequence[str]) -> GivenRows:
+    def of(
+        cls, spec: Spec, data: Dataset, source: str, class_names: Sequence[str]
+    ) -> DatasetConditions:
         """From a data set's held-out split, if it has one whose classes the model knows."""
         held_out = data.held_out
         if held_out and not (spec.classes and with_labels_of(held_out, class_names)[1]):

@@ -12,7 +12,7 @@ lazy from matplotlib.font_manager import findfont
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import to_picture
 from archspec_runtime.diffusion.conditions import Slot
-from archspec_runtime.sampling.given import Given
+from archspec_runtime.sampling.given import ConditionSource
 from archspec_runtime.sampling.shards import to_pixels
 from archspec_runtime.store.pretrained import as_rgb
 
@@ -29,7 +29,7 @@ def class_grid(tiles: Sequence[Pixels], labels: Sequence[int]) -> Pillow.Image:
     return _laid_out(np.stack(tiles), columns)
 
 
-def given_grid(tiles: Sequence[Pixels], given: Given) -> Pillow.Image:
+def given_grid(tiles: Sequence[Pixels], given: ConditionSource) -> Pillow.Image:
     """Each sample has the images that it was given on its left, and its texts below."""
     cells = []
     for index, tile in enumerate(tiles):

@@ -7,7 +7,7 @@ from torch import nn
 
 from archspec import InputError
 from archspec.spec.recipe import Sample
-from archspec_runtime.diffusion.guidance import Guided
+from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of, signature_of
 from archspec_runtime.store.model_file import load_model, open_at_step, open_model, spec_of
 from archspec_runtime.store.snapshots import tracked_widths
@@ -31,15 +31,15 @@ def load_guide(model: nn.Module, recipe: Sample) -> Any:
     return load_model(file.path, ema_width=recipe.guide_ema_width or next(iter(usual), None))
 
 
-def guided_by(model: nn.Module, recipe: Sample, guide: nn.Module | None) -> Guided:
+def guided_by(model: nn.Module, recipe: Sample, guide: nn.Module | None) -> GuidedDenoiser:
     weaker = None
     if guide is not None:
         ours, theirs = _what_it_reads(model), _what_it_reads(guide)
         if other := [name for name in ours.keys() & theirs if ours[name] != theirs[name]]:
             message = f"the guide differs from the model in its {min(other)}"
             raise InputError(f"{message}\n  hint: train both on the same data and noise")
-        weaker = Guided(guide, process_of(spec_of(guide)), recipe)
-    return Guided(model, process_of(spec_of(model)), recipe, weaker)
+        weaker = GuidedDenoiser(guide, process_of(spec_of(guide)), recipe)
+    return GuidedDenoiser(model, process_of(spec_of(model)), recipe, weaker)
 
 
 def _what_it_reads(model: nn.Module) -> dict[str, object]:

@@ -25,7 +25,7 @@ from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.devices import explaining_memory, is_out_of_memory, what_is_free
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.seeds import Stream, gaussian, word
+from archspec_runtime.system.seeds import Stream, derived_seed, gaussian
 
 
 @dataclass
@@ -106,7 +106,9 @@ def _conditions(
 
 def seeded_noise(spec: Spec, seed: int, indices: range) -> Tensor:
     """The starting point of each of these samples. It is drawn on the CPU, for any device."""
-    first = word(seed, Stream.SAMPLES)  # torch uses 32 bits of a seed, so random ones could meet
+    first = derived_seed(
+        seed, Stream.SAMPLES
+    )  # torch uses 32 bits of a seed, so random ones could meet
     seeds = [(first + index) % 2**32 for index in indices]
     return spec.train.noise_scale * gaussian(seeds, spec.image.shape, torch.device("cpu"))
 

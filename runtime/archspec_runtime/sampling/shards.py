@@ -24,7 +24,7 @@ from archspec.spec.recipe import Sample, Score
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.diffusion.conditions import LABEL
-from archspec_runtime.sampling.given import Given
+from archspec_runtime.sampling.given import ConditionSource
 from archspec_runtime.sampling.guide import load_guide
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
 from archspec_runtime.store.identity import sampling_inputs, score_identity
@@ -56,7 +56,7 @@ class Job:
     labels: Sequence[int]
     seed: int
     batch_size: int | None = None
-    given: Given | None = None
+    given: ConditionSource | None = None
 
     @cached_property
     def guide(self) -> nn.Module | None:
@@ -86,7 +86,7 @@ class Job:
         own = [missing[index] for index in ranks.share(range(len(missing)))]
         ranks.each(lambda: self._write(folder, own, ranks))
         for _ in range(_SECONDS_TO_APPEAR):
-            if not (shards := _Shards(folder, count)).missing() or not ranks.is_first:
+            if not (shards := _Shards(folder, count)).missing() or not ranks.is_main:
                 break
             time.sleep(1)
         unseen = ranks.first(lambda: bool(shards.missing()))

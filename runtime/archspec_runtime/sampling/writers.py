@@ -33,7 +33,7 @@ def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> No
     work = place.with_name(f".shards-{place.name}")
     with ranks.holding(sole_writer(path)):
         images = job.on_disk(work / ranks.first(job.identity), ranks)
-        if ranks.is_first:
+        if ranks.is_main:
             with atomic(path) as partial:
                 write(partial, images, job)
             shutil.rmtree(work)

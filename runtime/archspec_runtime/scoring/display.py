@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
+from archspec.spec.metrics import METRICS
 from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, fields_with
 
 OFFICIAL = "official"
-NAMES = {"fid": "FID", "sfid": "sFID", "is": "IS", "precision": "precision", "recall": "recall"}
-NAMES |= {"fd_dinov2": "FD-DINOv2", "psnr": "PSNR"}
-HIGHER_IS_BETTER = {"is", "precision", "recall", "psnr"}
+NAMES: dict[str, str] = {name: facts.heading for name, facts in METRICS.items()}
+HIGHER_IS_BETTER = {name for name, facts in METRICS.items() if facts.is_higher_better}
+_OF_INCEPTION = {name for name, facts in METRICS.items() if facts.network == "inception"}
 
 
 def as_loss(metric: str, value: float) -> float:
@@ -23,7 +24,7 @@ def leading(metrics: Collection[str]) -> str:
 
 def heading(metric: str, protocols: list[dict[str, Any]]) -> str:
     is_unofficial = any(p.get("inception", OFFICIAL) != OFFICIAL for p in protocols)
-    is_marked = is_unofficial and metric not in ("fd_dinov2", "psnr")
+    is_marked = is_unofficial and metric in _OF_INCEPTION
     return f"{NAMES[metric]} (unofficial weights)" if is_marked else NAMES[metric]
 
 

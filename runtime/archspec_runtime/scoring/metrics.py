@@ -6,24 +6,19 @@ import numpy as np
 import torch
 lazy from torch_fidelity import metric_fid, metric_isc, metric_prc
 
-from archspec.spec.recipe import Metric
+from archspec.spec.metrics import METRICS, Metric
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.scoring.statistics import Statistics
 
 # For each metric, its network and what it reads of a reference.
 NEEDS: dict[Metric, tuple[str, tuple[str, ...]]] = {
-    "fid": ("inception", ("mu", "sigma")),
-    "sfid": ("inception", ("mu_s", "sigma_s")),
-    "is": ("inception", ()),
-    "precision": ("inception", ("pool",)),
-    "recall": ("inception", ("pool",)),
-    "fd_dinov2": ("dinov2", ("mu_dinov2", "sigma_dinov2")),
+    name: (facts.network, facts.statistics) for name, facts in METRICS.items() if facts.network
 }
 
 
 def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) -> dict[str, float]:
     values: dict[str, float] = {}
-    for metric in [metric for metric in metrics if len(NEEDS[metric][1]) == 2]:
+    for metric in [metric for metric in metrics if METRICS[metric].is_frechet]:
         mu, sigma = NEEDS[metric][1]
         pair = [
             {"mu": s[mu].astype(np.float64), "sigma": s[sigma].astype(np.float64)}

@@ -13,7 +13,7 @@ from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.sampling.given import GivenRows
+from archspec_runtime.sampling.given import DatasetConditions
 from archspec_runtime.sampling.guide import guide_file
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
@@ -49,14 +49,16 @@ class ModelScores:
     class_names: Sequence[str]  # the model's
 
     @cached_property
-    def given(self) -> GivenRows | None:
+    def given(self) -> DatasetConditions | None:
         """For a model with inputs beside a label: those of the reference, or else held-out ones."""
         spec, source = self.spec, self.spec.score.reference
         if not has_conditions(spec):
             return None
         if source is None or not Reference.open(source, None, spec.data).images:
-            return GivenRows.held_out(spec, self.class_names)
-        return GivenRows.of(spec, open_data(source, spec.data, False), source, self.class_names)
+            return DatasetConditions.held_out(spec, self.class_names)
+        return DatasetConditions.of(
+            spec, open_data(source, spec.data, False), source, self.class_names
+        )
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -134,7 +136,7 @@ class ModelScores:
                 values = ranks.first(lambda: self.scorer(images.__getitem__, len(labels)))
                 result = {**values, "protocol": protocol, "sampled": how, "key": key}
                 ranks.first(lambda: self._record(result))
-        if ranks.is_first:
+        if ranks.is_main:
             shutil.rmtree(work, ignore_errors=True)
         return result
 

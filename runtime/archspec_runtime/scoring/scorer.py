@@ -10,7 +10,8 @@ import torch
 
 from archspec import InputError
 from archspec.graph.types import Image
-from archspec.spec.recipe import Metric, Score
+from archspec.spec.metrics import Metric
+from archspec.spec.recipe import Score
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import MODES
 from archspec_runtime.scoring.metrics import NEEDS, measured, psnr

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from archspec.spec.recipe import Score, Train
 
+EMA_SET = "ema "  # begins the name of each EMA's weights in a checkpoint
 WIDTH = "width "  # begins the name of a post-hoc EMA, as in `width 0.05`
 
 type Profile = tuple[int, float]  # its last step, and its width
@@ -52,7 +53,9 @@ def exponent(width: float) -> float:
     return float(np.roots([1, 7, 16 - width**-2, 12 - width**-2]).real.max())
 
 
-def fitted(stored: Sequence[Profile], target: Profile) -> tuple[NDArray[np.float64], float]:
+def post_hoc_coefficients(
+    stored: Sequence[Profile], target: Profile
+) -> tuple[NDArray[np.float64], float]:
     """The mix of stored profiles that is nearest to the target, and its relative error."""
     products = np.array([[_product(a, b) for b in stored] for a in stored])
     with_target = np.array([_product(a, target) for a in stored])

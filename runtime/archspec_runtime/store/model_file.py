@@ -16,7 +16,7 @@ from archspec.spec.overrides import Override, section_with
 from archspec.spec.recipe import Score
 from archspec_runtime.data.hashes import encoder_hashes
 from archspec_runtime.store.checkpoints import by_step, is_run, newest_checkpoint, step_of
-from archspec_runtime.store.ema import WIDTH, width_name
+from archspec_runtime.store.ema import EMA_SET, WIDTH, width_name
 from archspec_runtime.store.snapshots import reconstructed, tracked_widths
 from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
 
@@ -100,14 +100,16 @@ def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[s
     name, *others = weight_sets(file, [] if ema is None else [str(ema)])
     if others:
         raise InputError(f"only `score` takes all EMAs\n  hint: choose one, such as {name}")
-    if name and name.startswith(WIDTH) and f"ema {name}" not in file.header.sets:
+    if name and name.startswith(WIDTH) and f"{EMA_SET}{name}" not in file.header.sets:
         return reconstructed(file, float(name.removeprefix(WIDTH)))
-    return file.read(ONLY_SET if name is None else name if name == "raw" else f"ema {name}")
+    return file.read(ONLY_SET if name is None else name if name == "raw" else f"{EMA_SET}{name}")
 
 
 def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
     """The EMAs that `wanted` names: by default the first, and None if the file has just one set."""
-    held = [name.removeprefix("ema ") for name in file.header.sets if name[:4] in ("ema ", "raw")]
+    held = [
+        name.removeprefix(EMA_SET) for name in file.header.sets if name.startswith((EMA_SET, "raw"))
+    ]
     widths = [name for name in wanted if name.startswith(WIDTH)]
     for name in widths:
         section_with(Score, [Override.of("score.ema_width", name.removeprefix(WIDTH))])

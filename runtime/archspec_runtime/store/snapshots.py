@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from archspec import InputError
-from archspec_runtime.store.ema import WIDTH, fitted, width_name
+from archspec_runtime.store.ema import EMA_SET, WIDTH, post_hoc_coefficients, width_name
 from archspec_runtime.store.weights_file import Damaged, Header, Weights, WeightsFile
 from archspec_runtime.system.progress import say
 
-_PREFIX = f"ema {WIDTH}"
+_PREFIX = f"{EMA_SET}{WIDTH}"
 _NEGLIGIBLE = 1e-9  # as a snapshot's share
 _ROUGH = 0.2  # as a profile's relative error
 
@@ -44,15 +44,17 @@ def reconstructed(file: WeightsFile, width: float) -> Weights:
     """The EMA of this width at the file's step. Buffers are the file's own."""
     widths = tracked_widths(file)
     sources = [(each, w) for each in (*_earlier(file), file) for w in widths]
-    shares, error = fitted([(each.step, w) for each, w in sources], (file.step, width))
+    shares, error = post_hoc_coefficients(
+        [(each.step, w) for each, w in sources], (file.step, width)
+    )
     if error > _ROUGH:
         count = len(sources) // len(widths)
         say(f"The nearest that {count} snapshot(s) come to width {width} is {error:.0%} off.")
-    own = file.read(f"ema {width_name(widths[0])}")
+    own = file.read(f"{EMA_SET}{width_name(widths[0])}")
     sums = {k: x.double().zero_() for k, x in own.items() if k not in file.header.buffers}
     for (each, tracked), share in zip(sources, shares.tolist(), strict=True):
         if abs(share) > _NEGLIGIBLE:
-            weights = each.read(f"ema {width_name(tracked)}")
+            weights = each.read(f"{EMA_SET}{width_name(tracked)}")
             for key, total in sums.items():
                 total.add_(weights[key], alpha=share)
     return own | {key: total.to(own[key].dtype) for key, total in sums.items()}

@@ -130,7 +130,7 @@ def trial_identity(spec: Spec, inputs: Inputs, pause: str) -> str:
     return score_identity(spec, run_identity(spec, inputs), protocol)
 
 
-def yardstick_of(spec: Spec, inputs: Inputs) -> str:
+def validation_set_hash(spec: Spec, inputs: Inputs) -> str:
     """The images of the validation loss. Its times, noise and weighting are the same for all."""
     images = inputs.hashes.get(VALIDATION), spec.train.val_images
     is_held_out = images[0] != digest(None)

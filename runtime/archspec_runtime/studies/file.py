@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from archspec.estimate.devices import GIB
 from archspec.spec.diagnostics import Place, Problem, SpecError, shown, unknown
 from archspec.spec.loader import LOCAL, SHIPPED, find_file, specs_in
+from archspec.spec.metrics import Metric
 from archspec.spec.overrides import Override
-from archspec.spec.recipe import Metric
 from archspec.spec.schema import UNITS, Declared, Figure
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
 from archspec.spec.values import Count, Natural, NonNegative, Positive, Several, validate
@@ -122,9 +122,7 @@ class StudyFile(Declared):
                 tables = list(points.items())
             else:
                 tables = [(shown(value), Table.of(place, {name: value})) for value in points]
-            axes[name] = [
-                (label, validate(RowDecl, table)) for label, table in dict(tables).items()
-            ]
+            axes[name] = [(label, validate(RowDecl, table)) for label, table in tables]
         return axes
 
 

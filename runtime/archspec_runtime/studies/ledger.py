@@ -20,8 +20,8 @@ from archspec.spec.recipe import Role, fields_with
 from archspec_runtime.data.of_spec import has_free_classes, with_classes
 from archspec_runtime.store.identity import IMAGES, changed_text
 from archspec_runtime.studies.entries import FORMAT, Entry, Sources, trial_identity
+from archspec_runtime.studies.legacy import LegacyResult
 from archspec_runtime.studies.plan import Plan, Row, Trial
-from archspec_runtime.studies.released import Released
 
 
 class Ledger:
@@ -78,7 +78,7 @@ class Ledger:
 
     def outdated_runs(self, trial: Trial) -> set[Path]:
         """Runs of release 0.1.0 know only a sample of their data. Its results know more."""
-        released = [stored for stored in self._stored.values() if isinstance(stored, Released)]
+        released = [stored for stored in self._stored.values() if isinstance(stored, LegacyResult)]
         current = {r.folder for r in released if r.is_current(trial.spec, self.sources)}
         return {stored.folder for stored in released} - current
 
@@ -124,7 +124,7 @@ class Ledger:
             r for r in plan.rows if not (r.spec.sample.floor or r.spec.states("sample", "floor"))
         ]
         found = self._stored.values()
-        stored = {s.floor for s in found if isinstance(s, Released)}
+        stored = {s.floor for s in found if isinstance(s, LegacyResult)}
         scores = (s.score for s in found if isinstance(s, Entry) and s.keeps_floor and s.score)
         stored = (stored | {score["sampled"]["floor"] for score in scores}) - {0}
         if not stored or any(entry.score for row in rows for entry in entries(row)):
@@ -155,10 +155,10 @@ class Ledger:
             self._found[trial] = best or (Entry(), own)
         return self._found[trial]
 
-    def _as_entry(self, stored: Entry | Released | None, trial: Trial) -> Entry | None:
+    def _as_entry(self, stored: Entry | LegacyResult | None, trial: Trial) -> Entry | None:
         """What this stored result is to the trial: its own, a stale one, or nothing."""
         spec, now = self._today(trial)
-        if isinstance(stored, Released) and not trial.pause:
+        if isinstance(stored, LegacyResult) and not trial.pause:
             entries = (other for other in self._stored.values() if isinstance(other, Entry))
             is_adopted = any(other.score == stored.stored["score"] for other in entries)
             return None if is_adopted else stored.entry(trial.spec, self.sources)
@@ -183,18 +183,18 @@ class Ledger:
         return None
 
     @cached_property
-    def _stored(self) -> dict[Path, Entry | Released | None]:
+    def _stored(self) -> dict[Path, Entry | LegacyResult | None]:
         """The newest first."""
         paths = sorted(
             (self.runs / "studies").glob("[!.]*.json"), key=lambda p: -p.stat().st_mtime_ns
         )
         return {path: self._load(path) for path in paths}
 
-    def _load(self, path: Path) -> Entry | Released | None:
+    def _load(self, path: Path) -> Entry | LegacyResult | None:
         try:
             content = json.loads(path.read_bytes())
             if "format" not in content:
-                return Released.read(content, path, self.runs)
+                return LegacyResult.read(content, path, self.runs)
             refuse_newer(path, content["format"], FORMAT)
             return Entry.model_validate(content)
         except FileNotFoundError:

@@ -150,7 +150,7 @@ class Plan:
         """What was solved for, and which rows the settings have made one and the same."""
         notes = []
         for row in self.rows:
-            own = row.budget and row.budget.note(trained.get(row, row.spec)), row.note
+            own = row.budget.note(trained.get(row, row.spec)) if row.budget else "", row.note
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
         first: dict[str, Row] = {}
         for row in self.rows:

@@ -21,7 +21,7 @@ from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.model_file import load_model, weight_sets
 from archspec_runtime.store.weights_file import Damaged, WeightsFile
-from archspec_runtime.studies.entries import Entry, yardstick_of
+from archspec_runtime.studies.entries import Entry, validation_set_hash
 from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Trial, by_task
 from archspec_runtime.system.progress import say
@@ -29,9 +29,9 @@ from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.run_lookup import held_in, in_folder, readings, steps_of
-from archspec_runtime.training.setup import carry_out
-from archspec_runtime.training.validation import common_loss
+from archspec_runtime.training.run_lookup import candidate_runs, in_folder, matching_runs, steps_of
+from archspec_runtime.training.setup import run_training
+from archspec_runtime.training.validation import comparable_val_loss
 
 
 def unfinished(every: list[Trial], ledger: Ledger) -> dict[str, list[Trial]]:
@@ -103,7 +103,7 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
     dataset = ranks.each(
         lambda: ledger.sources.data(spec.train.data, spec.data) or training_data(spec)
     )
-    runs = ranks.each(lambda: readings(spec, dataset))
+    runs = ranks.each(lambda: candidate_runs(spec, dataset))
     steps = ranks.each(lambda: trial.last_step(runs[0].schedule.steps))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
     with ranks.holding(ledger.turn_at(name)):
@@ -129,7 +129,7 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
         scores = ModelScores(run.spec, ranks, folder, run.dataset.class_names)
         scores.check(with_statistics=trial.is_scored)
         if not ranks.first(lambda: _checkpoint_at(folder, steps)):
-            carry_out(run, ranks, time.monotonic())
+            run_training(run, ranks, time.monotonic())
         file = ranks.first(lambda: _checkpoint_at(folder, steps))
         assert file
         entry.score = scores.as_stated(file) if trial.is_scored else None
@@ -152,10 +152,10 @@ def _measured(entry: Entry, run: Run, file: WeightsFile, grid: Path, device: tor
     if not spec.train.val_every:
         return entry
     judged = model if entry.pause else load_model(file.path, "raw")
-    if not math.isfinite(loss := common_loss(judged, spec, run.dataset, device)):
+    if not math.isfinite(loss := comparable_val_loss(judged, spec, run.dataset, device)):
         raise InputError("the validation loss is not finite; the weights may have diverged")
     return entry.model_copy(
-        update={"val_loss": loss, "yardstick": yardstick_of(spec, entry.inputs)}
+        update={"val_loss": loss, "yardstick": validation_set_hash(spec, entry.inputs)}
     )
 
 
@@ -173,7 +173,7 @@ def _track(run: Run, entry: Entry, suffix: str) -> None:
 
 def _folder(named: Path, others: list[Path], runs: list[Run], steps: int) -> Path:
     """One that holds this run's last step, or is on its way there; or else a new one."""
-    for run, newest in held_in(dict.fromkeys([named, *others]), runs):
+    for run, newest in matching_runs(dict.fromkeys([named, *others]), runs):
         is_as_long = steps_of(newest.spec(), run.dataset) == run.schedule.steps
         if (is_as_long and newest.step < steps) or steps in by_step(run.folder).values():
             return run.folder

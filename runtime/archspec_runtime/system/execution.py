@@ -22,8 +22,8 @@ from archspec.graph.types import values
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Sample, Train
 from archspec_runtime.system.compiling import can_compile, check_float8, compile_parts, has_triton
+from archspec_runtime.system.cuda_graphs import CudaGraphed
 from archspec_runtime.system.devices import has_bf16, keep_freed_memory, known_card
-from archspec_runtime.system.replay import Replayed
 from archspec_runtime.system.sparse_attention import attend_with, by_size
 lazy from archspec_runtime.system.kernels.heads import use_head_kernels
 lazy from archspec_runtime.system.kernels.sparse import sparse
@@ -117,7 +117,7 @@ class Execution:
         for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
                 module.hold_weights()
-        return Replayed(twin, self.device) if is_replayed and is_as_built else twin
+        return CudaGraphed(twin, self.device) if is_replayed and is_as_built else twin
 
     @property
     def peak_flops(self) -> float | None:

@@ -48,7 +48,7 @@ class Ranks:
     watchdog: Watchdog | None = None
 
     @property
-    def is_first(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def share(self, span: range) -> range:
@@ -74,7 +74,7 @@ class Ranks:
 
     def error(self, message: str) -> InputError:
         """For every rank to raise, and the first to report."""
-        return (JobError if self.is_first else Told)(message)
+        return (JobError if self.is_main else Told)(message)
 
     def is_shared(self, error: BaseException) -> bool:
         """Whether all ranks have it, and so are still in step."""
@@ -83,7 +83,7 @@ class Ranks:
     def reports(self, error: Exception) -> bool:
         """Whether it is for this rank to record, and no mere result of another's failure."""
         if self.is_shared(error):
-            return self.is_first
+            return self.is_main
         return not (self.watchdog and self.watchdog.cause(error))
 
     def agree(self, error: Exception | None) -> None:
@@ -130,7 +130,7 @@ class Ranks:
 
     def first[T](self, task: Callable[[], T]) -> T:
         """Run `task` on the first rank, and give all its result or its error."""
-        result: Any = self.each(lambda: task() if self.is_first else None)
+        result: Any = self.each(lambda: task() if self.is_main else None)
         return self.gathered(result)[0]
 
     @contextmanager

@@ -31,7 +31,7 @@ def words(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:
     return np.random.Philox(key=key, counter=positions.start).random_raw((len(positions), 4))
 
 
-def word(seed: int, stream: Stream, position: int = 0) -> int:
+def derived_seed(seed: int, stream: Stream, position: int = 0) -> int:
     return int(words(seed, stream, range(position, position + 1))[0, 0])
 
 

@@ -14,7 +14,7 @@ from archspec.spec.recipe import Sample
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.sampling.given import GivenRows
+from archspec_runtime.sampling.given import DatasetConditions
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.sampling.writers import writer_for
@@ -115,7 +115,7 @@ def write_grid(
     labels = even_labels(shown, len(shown) * (40 // len(shown)) if shown else 36)[:most]
     given = None
     if has_conditions(spec):
-        given = GivenRows.held_out(spec, model.class_names, data)
+        given = DatasetConditions.held_out(spec, model.class_names, data)
         labels = given.labels(min(most, 24))
     job = Job(model, recipe, labels, spec.train.seed, given=given)
     images = job.in_memory(device)

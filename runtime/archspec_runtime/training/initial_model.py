@@ -18,7 +18,7 @@ from archspec_runtime.data.classes import matched
 from archspec_runtime.store.model_file import open_model, sampled_weights
 from archspec_runtime.store.weights_file import Weights, WeightsFile
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.seeds import Stream, word
+from archspec_runtime.system.seeds import Stream, derived_seed
 
 _LISTED = 8  # layers that a report names
 
@@ -41,7 +41,7 @@ def starting_model(spec: Spec, class_names: Sequence[str], is_resumed: bool) -> 
 
 def new_model(spec: Spec) -> nn.Module:
     """Only those of its weights need a gradient that a loss reaches and that are not frozen."""
-    torch.manual_seed(word(spec.train.seed, Stream.WEIGHTS))
+    torch.manual_seed(derived_seed(spec.train.seed, Stream.WEIGHTS))
     model = build(spec)
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
     trained = every_use(spec.graph, (p for p, node in needed.walk() if isinstance(node.callee, Op)))

@@ -59,13 +59,13 @@ class Loop:
     def _advance(self, batch: Batch, stop: StopRequest) -> None:
         is_saved, layout = self.saved_step == self.trainer.step, self.trainer.layout
         try:
-            self.meter.add(self.trainer.advance(batch))
+            self.meter.add(self.trainer.train_step(batch))
         except Exception:
             # A first step compiles, and a signal to the whole group ends the compiler too.
             if stop.signal is None or not is_saved:
                 raise
             raise Stopped from None
-        if self.trainer.layout != layout and self.ranks.is_first:
+        if self.trainer.layout != layout and self.ranks.is_main:
             amend_start(self.run.folder, vars(self.trainer.layout))
 
     def _checkpoint(self, stop: StopRequest) -> None:
@@ -138,7 +138,7 @@ class Loop:
         self.trackers.write(row)
 
     def close(self) -> None:
-        if self.ranks.is_first:
+        if self.ranks.is_main:
             self.trackers.close()
 
     def _workers(self) -> int:

@@ -34,9 +34,9 @@ def checked_layout(step: Step) -> Layout:
 
 def remedies(step: Step, layout: Layout) -> str:
     """Those settings that the estimate expects to help."""
-    parts = min(2 * layout.accumulation, step.most_parts)
+    parts = min(2 * layout.accumulation, step.max_micro_batches)
     if step.spec.train.accumulation != "auto":
-        parts = max(parts, step.fewest_parts(layout))
+        parts = max(parts, step.fewest_micro_batches(layout))
     changes = {
         f"train.accumulation={parts}": replace(layout, accumulation=parts),
         "train.activation_checkpointing=true": replace(layout, activation_checkpointing=True),

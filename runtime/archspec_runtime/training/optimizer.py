@@ -10,7 +10,7 @@ from torch.optim.adamw import adamw
 from archspec import Spec
 from archspec.graph.ties import stored_keys
 from archspec_runtime.store.weights_file import Weights
-from archspec_runtime.training.parallel import placed_like, whole
+from archspec_runtime.training.parallel import full_tensor, placed_like
 
 _STATE = {"adamw": ("exp_avg", "exp_avg_sq", "step"), "muon": ("momentum_buffer",)}
 
@@ -111,7 +111,9 @@ class Muon:
             if not (state := self.state[param]):
                 state["momentum_buffer"] = torch.zeros_like(param)
             average = state["momentum_buffer"].lerp_(param.grad, 1 - self.momentum)
-            update = _orthogonalised(whole(param.grad.lerp(average, self.momentum).to(self.dtype)))
+            update = _orthogonalised(
+                full_tensor(param.grad.lerp(average, self.momentum).to(self.dtype))
+            )
             scale = 0.2 * max(param.shape) ** 0.5  # as large as AdamW's, so one rate serves both
             param.mul_(1 - group["lr"] * self.weight_decay)
             param.add_(placed_like(update, param), alpha=-group["lr"] * scale)

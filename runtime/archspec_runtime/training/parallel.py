@@ -89,7 +89,7 @@ def accumulating(model: nn.Module, is_last: bool) -> Iterator[None]:
         yield
 
 
-def whole(tensor: Any) -> Tensor:
+def full_tensor(tensor: Any) -> Tensor:
     """Gather a sharded tensor. Every rank must ask."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 

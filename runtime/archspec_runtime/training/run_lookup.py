@@ -18,7 +18,7 @@ from archspec_runtime.system.progress import say
 from archspec_runtime.training.run import Run
 
 
-def readings(spec: Spec, dataset: Dataset, is_stored: bool = False) -> list[Run]:
+def candidate_runs(spec: Spec, dataset: Dataset, is_stored: bool = False) -> list[Run]:
     """The run, as yet without a folder. A stored one may also have its labels by number."""
     runs = []
     for data in dict.fromkeys([dataset, dataset.by_number]):
@@ -28,7 +28,7 @@ def readings(spec: Spec, dataset: Dataset, is_stored: bool = False) -> list[Run]
     return runs
 
 
-def held_in(folders: Iterable[Path], runs: list[Run]) -> Iterator[tuple[Run, WeightsFile]]:
+def matching_runs(folders: Iterable[Path], runs: list[Run]) -> Iterator[tuple[Run, WeightsFile]]:
     """Each of these folders that holds a part of the run, with its newest checkpoint."""
     for folder in folders:
         with suppress(InputError, OSError):  # such as a run whose plugin is not loaded
@@ -38,7 +38,7 @@ def held_in(folders: Iterable[Path], runs: list[Run]) -> Iterator[tuple[Run, Wei
 
 
 def in_folder(folder: Path, runs: list[Run]) -> Run:
-    found = held_in([folder], runs) if len(runs) > 1 else ()
+    found = matching_runs([folder], runs) if len(runs) > 1 else ()
     return next((run for run, _ in found), replace(runs[0], folder=folder))
 
 
@@ -53,7 +53,7 @@ def in_default_folder(runs: list[Run]) -> Run:
     plain = Path("runs", f"{stem}-{digest(identity)[:8]}")
     longer = plain.with_name(f"{plain.name}-{steps_of(new.spec, new.dataset)}")
     others = sorted(Path("runs").glob(f"{stem}-{'[0-9a-f]' * 8}*"))
-    for run, _ in held_in(dict.fromkeys([longer, plain, *others]), runs):
+    for run, _ in matching_runs(dict.fromkeys([longer, plain, *others]), runs):
         return run
     file = newest_checkpoint(plain, verified=False)
     if file and steps_of(file.spec(), new.dataset) != steps_of(new.spec, new.dataset):

@@ -36,7 +36,7 @@ from archspec_runtime.training.memory import checked_layout, estimated, run_seco
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
-from archspec_runtime.training.run_lookup import in_default_folder, in_folder, readings
+from archspec_runtime.training.run_lookup import candidate_runs, in_default_folder, in_folder
 from archspec_runtime.training.trackers import check_installed
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
@@ -60,14 +60,14 @@ def train(
         if run.spec.classes != checked.classes:
             found = f"The data has {run.spec.classes or 'no'} classes"
             say(f"{found}, so `classes` is {run.spec.classes}, not {checked.classes}.")
-        carry_out(run, ranks, started)
+        run_training(run, ranks, started)
     return run.folder
 
 
 def _run(spec: Spec, out: str | os.PathLike[str] | None, source: Path) -> Run:
     """`source` is the spec's file, which may be a run's."""
     is_its_own = source == Path(out or os.devnull, "spec.yaml").resolve()
-    runs = readings(spec, training_data(spec), is_its_own)
+    runs = candidate_runs(spec, training_data(spec), is_its_own)
     run = in_folder(Path(out), runs) if out else in_default_folder(runs)
     if spec.train.schedule == "cooldown":
         siblings = [] if out else sorted(run.folder.parent.glob(f"{file_stem(spec.name)}-*"))
@@ -79,7 +79,7 @@ def _run(spec: Spec, out: str | os.PathLike[str] | None, source: Path) -> Run:
     return run
 
 
-def carry_out(run: Run, ranks: Ranks, started: float) -> None:
+def run_training(run: Run, ranks: Ranks, started: float) -> None:
     """`train.max_minutes` counts from `started`, on the monotonic clock."""
     check_path(run.folder)
     hint = "use a smaller batch or model, or more devices with --set train.parallel=fsdp"

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from archspec import Spec
-from archspec.estimate.training import Layout, even_parts
+from archspec.estimate.training import Layout, even_micro_batches
 from archspec.plugins import is_plugin
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.store.ema import tracked_emas
+from archspec_runtime.store.ema import EMA_SET, tracked_emas
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import Weights, WeightsFile
+from archspec_runtime.system.cuda_graphs import CudaGraphs
 from archspec_runtime.system.devices import explaining_memory, is_out_of_memory
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
-from archspec_runtime.system.replay import Replays
-from archspec_runtime.system.seeds import Stream, word
+from archspec_runtime.system.seeds import Stream, derived_seed
 from archspec_runtime.training.initial_model import is_frozen
 from archspec_runtime.training.memory import estimated, remedies
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.parallel import accumulating, distributed, placed_like, whole
+from archspec_runtime.training.parallel import accumulating, distributed, full_tensor, placed_like
 
 TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
 _MAX_RANKS = 2**20
@@ -67,7 +67,7 @@ class Trainer:
         }
         has_plugin = any(map(is_plugin, objective.terms.values()))
         is_replayed = self.estimate.is_replayed(self.layout) and not has_plugin
-        self.replays = Replays(execution.device) if is_replayed else None
+        self.replays = CudaGraphs(execution.device) if is_replayed else None
         self._recorded_gradients: dict[str, Tensor | None] = {}
 
     def spans(self) -> Iterator[range]:
@@ -76,21 +76,23 @@ class Trainer:
         for start in range(self.step * size, self.schedule.steps * size, size):
             yield self.ranks.share(range(start, start + size))
 
-    def advance(self, batch: Batch) -> dict[str, Tensor]:
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
         """Take one step. Gives figures which, summed over the ranks, are those of the step."""
         self.step, self._is_exchanging = self.step + 1, False
         with explaining_memory(lambda: remedies(self.estimate, self.layout)):
             while (terms := self._gradients(batch)) is None:
                 self._take_smaller_parts()
-            return self._figures(terms, batch.t) | {"grad_norm": self._update() / self.ranks.size}
+            return self._step_metrics(terms, batch.t) | {
+                "grad_norm": self._update() / self.ranks.size
+            }
 
     def _gradients(self, batch: Batch) -> Tensor | None:
         """Gives the loss terms, or None if memory ran out and the step can be tried again."""
         place = self.step * _MAX_RANKS + self.ranks.rank
-        torch.manual_seed(word(self.recipe.seed, Stream.DROPOUT, place))
+        torch.manual_seed(derived_seed(self.recipe.seed, Stream.DROPOUT, place))
         try:
             if not self.replays:
-                return self._passes(**vars(batch))
+                return self._forward_backward(**vars(batch))
             terms = self.replays.run(self._recorded_passes, **vars(replace(batch, host={})))
             for key, gradient in self._recorded_gradients.items():
                 self.params[key].grad = gradient
@@ -102,11 +104,11 @@ class Trainer:
 
     def _recorded_passes(self, **batch: Any) -> Tensor:
         """A replay writes into the gradients that its recording made, whoever has let them go."""
-        terms = self._passes(**batch)
+        terms = self._forward_backward(**batch)
         self._recorded_gradients = {key: param.grad for key, param in self.params.items()}
         return terms
 
-    def _passes(self, **batch: Any) -> Tensor:
+    def _forward_backward(self, **batch: Any) -> Tensor:
         """Forward and backward."""
         self.optimizer.zero_grad()
         parts, count = [], self.layout.accumulation
@@ -135,11 +137,11 @@ class Trainer:
             self.layout.parallel == "ddp" and not self._is_exchanging
         )
         is_free = self.recipe.accumulation == "auto"
-        return is_alone and is_free and self.layout.accumulation < self.estimate.most_parts
+        return is_alone and is_free and self.layout.accumulation < self.estimate.max_micro_batches
 
     def _take_smaller_parts(self) -> None:
-        parts = even_parts(self.estimate.share, 2 * self.layout.accumulation)
-        self.layout = replace(self.layout, accumulation=min(parts, self.estimate.most_parts))
+        parts = even_micro_batches(self.estimate.share, 2 * self.layout.accumulation)
+        self.layout = replace(self.layout, accumulation=min(parts, self.estimate.max_micro_batches))
         self.replays, self._recorded_gradients = None, {}
         say(f"Memory ran out at step {self.step}, which is taken again in {self.layout}.")
         gc.collect()  # a traceback may still hold the activations
@@ -171,9 +173,9 @@ class Trainer:
         self.optimizer.step(self.schedule.lr(self.step))
         for name, ema in self.emas.items():
             torch._foreach_lerp_(list(ema.values()), [*params], 1 - self.decays[name](self.step))
-        return whole(norm)
+        return full_tensor(norm)
 
-    def _figures(self, terms: Tensor, t: Tensor) -> dict[str, Tensor]:
+    def _step_metrics(self, terms: Tensor, t: Tensor) -> dict[str, Tensor]:
         losses, size = self.objective.total(terms), self.recipe.batch_size
         ranges = (t * TIME_RANGES).long().clamp_max(TIME_RANGES - 1)
         is_in = ranges == torch.arange(TIME_RANGES, device=t.device)[:, None]
@@ -189,13 +191,13 @@ class Trainer:
         """A copy of all that a checkpoint holds, in named sets. Only the first rank keeps it."""
 
         def copied(weights: Weights) -> Weights:
-            gathered = ((key, whole(tensor.detach())) for key, tensor in weights.items())
-            return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_first}
+            gathered = ((key, full_tensor(tensor.detach())) for key, tensor in weights.items())
+            return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_main}
 
         # A layer may have put a new tensor in a buffer's place.
         raw = copied(self.weights | {key: self.model.get_buffer(key) for key in self.buffers})
         return {
-            **{f"ema {name}": raw | copied(ema) for name, ema in self.emas.items()},
+            **{f"{EMA_SET}{name}": raw | copied(ema) for name, ema in self.emas.items()},
             "raw": raw,
             **{name: copied(moments) for name, moments in self.optimizer.state().items()},
         }
@@ -203,7 +205,7 @@ class Trainer:
     @torch.no_grad()
     def restore(self, checkpoint: WeightsFile) -> None:
         self.step = checkpoint.step
-        sets = {"raw": self.weights, **{f"ema {name}": ema for name, ema in self.emas.items()}}
+        sets = {"raw": self.weights, **{f"{EMA_SET}{name}": ema for name, ema in self.emas.items()}}
         for name, weights in sets.items():
             stored = checkpoint.read(name)
             for key, tensor in weights.items():

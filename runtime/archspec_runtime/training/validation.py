@@ -64,7 +64,9 @@ class Validation:
 
 
 @torch.no_grad()
-def common_loss(model: nn.Module, spec: Spec, training: Dataset, device: torch.device) -> float:
+def comparable_val_loss(
+    model: nn.Module, spec: Spec, training: Dataset, device: torch.device
+) -> float:
     """One yardstick for any recipe: the velocity's square error at the default times and floor.
 
     A model with another scale of noise sees the same noisy image, at the time that has its ratio.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 
-class Replays:
+class CudaGraphs:
     """Runs a task whose kernels follow from its arguments' shapes, and from nothing else.
 
     Any other tensor that the task reads or writes must stay where it is in memory.
@@ -59,12 +59,12 @@ class Replays:
                 gc.enable()
 
 
-class Replayed(nn.Module):
+class CudaGraphed(nn.Module):
     """A model for inference, with a recording for each size of batch and each set of outputs."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         super().__init__()
-        self.model, self.replays = model, Replays(device)
+        self.model, self.replays = model, CudaGraphs(device)
 
     def forward(self, *inputs: Tensor, **options: Any) -> Any:
         return self.replays.run(self.model, *inputs, **options)

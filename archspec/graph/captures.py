@@ -10,7 +10,7 @@ from archspec.graph.wires import port_for, resolve
 from archspec.spec.diagnostics import Place, unknown
 
 
-class Wanted(Exception):
+class NeedsCapture(Exception):
     """An edit reads a node outside its module, which is then built again with an input for it."""
 
     def __init__(self, text: str, root: str, place: Place) -> None:
@@ -45,7 +45,7 @@ def visible_inside(cursor: Cursor, scope: Scope) -> frozenset[str]:
     return frozenset(root for root in roots if root in cursor.outer or scope.has_node(root))
 
 
-def fetch(wanted: Wanted, scope: Scope, site: Site) -> Edge | None:
+def fetch(wanted: NeedsCapture, scope: Scope, site: Site) -> Edge | None:
     """From the caller's `scope`, or else that module asks its own caller in turn."""
     if not (scope.has_node(wanted.root) or scope.has_node(port_for(wanted.text))):
         raise wanted

@@ -33,14 +33,14 @@ _FLOOR = 0.05  # its default
 
 
 @dataclass(frozen=True)
-class Released:
+class LegacyResult:
     stored: dict[str, Any]
     name: str
     folder: Path
     spec: Spec | None  # of the run, which other rows may share
 
     @classmethod
-    def read(cls, stored: dict[str, Any], path: Path, runs: Path) -> Released | None:
+    def read(cls, stored: dict[str, Any], path: Path, runs: Path) -> LegacyResult | None:
         if not stored.get("score"):
             return None
         spec, folder = None, runs / stored["run"]
