@@ -59,7 +59,10 @@ def overridden(document: Document, overrides: Iterable[Override]) -> Document:
         elif _is_edit(override):
             document = replace(document, edits=document.edits + _edits(override))
         else:
-            problems.append(unknown_parameter(override.name, document.params).at(override.place))
+            fault = unknown_parameter(override.name, document.params)
+            if fault.hint.startswith("choose from"):
+                fault.hint += f". To replace a node, set {override.name}.op"
+            problems.append(fault.at(override.place))
         inner = override.value if isinstance(override.value, dict) else {}
         names = {override.name, *(f"{override.name}.{key}" for key in inner)}
         document = replace(document, expect={}, changed=document.changed | names)
