@@ -140,7 +140,7 @@ def run(
     print(table(Results(study, ledger).states(), "<><<"))
     print(
         *study.notes(),
-        "`archspec study report`, with the same settings, writes the table.",
+        f"To write the table: {_report_command(file, settings, data, seeds, runs, plugins)}",
         sep="\n",
         file=sys.stderr,
     )
@@ -163,11 +163,31 @@ def report(
     Example: archspec study report pixelu_table5 --data imagenet-256
     """
     ledger = _ledger(file, runs)
-    results = Results(ledger.with_stored_floors(_planned(file, settings, data, seeds)), ledger)
+    study = _planned(file, settings, data, seeds)
+    try:
+        results = Results(ledger.with_stored_floors(study), ledger)
+    except InputError as error:
+        raise InputError(
+            f"{error}\n  hint: `report` needs the --data and --set that `run` had"
+        ) from None
     paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
     notes = "\n".join([*results.caption(), *results.details()])
     parts = table(results.states(), "<><<"), columns_text(result_columns(results)), notes
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
+
+
+def _report_command(
+    file: str,
+    settings: list[str] | None,
+    data: str | None,
+    seeds: str,
+    runs: Path | None,
+    plugins: list[Path] | None,
+) -> str:
+    flags = [("--data", data), ("--seeds", seeds), ("--runs", runs)]
+    flags += [("--set", own) for own in settings or []] + [("--plugin", p) for p in plugins or []]
+    words = (str(word) for flag in flags if flag[1] for word in flag)
+    return shlex.join(["archspec", "study", "report", file, *words])
 
 
 def _words(options: str) -> list[str]:

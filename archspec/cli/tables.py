@@ -1,5 +1,6 @@
 """Tables for people. They are plain text, so they read the same in a terminal and in a pipe."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -63,12 +64,13 @@ def layout_text(found: dict[str, Any], devices: int) -> str:
     """Of what `estimate` has found."""
     layout = Layout(found["accumulation"], found["activation_checkpointing"])
     sharing = f", {found['parallel']}" * (devices > 1)
-    return f"{layout}{sharing}{'' if found['fits'] else '; may not fit'}"
+    return f"{layout}{sharing}{'' if found['fits'] else '; does not fit'}"
 
 
 def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any]) -> str:
     def row(name: str, images: int, size: int, seconds: float) -> list[str]:
-        return [name, f"{images:,}", f"{size / GIB:,.1f} GiB", f"{1000 * seconds:,.1f} ms"]
+        time = f"{1000 * seconds:,.1f} ms" if seconds < 1 else f"{seconds:,.2f} s"
+        return [name, f"{images:,}", f"{size / GIB:,.1f} GiB", time]
 
     training = spec.train.batch_size, found["train_bytes"], found["step_seconds"]
     sampling = found["sample_batch_size"], found["sample_bytes"], found["sample_pass_seconds"]
@@ -78,7 +80,15 @@ def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any
         [*row("a training step", *training), layout_text(found, devices)],
         [*row("a sampling pass, on one", *sampling), ""],
     ]
-    return table(rows, "<>>><")
+    parts = found["accumulation"]
+    size = math.ceil(spec.train.batch_size / devices / parts)
+    verdict = f"Training fits, with {size:,} image{'s' * (size > 1)} at a time on each device."
+    if not found["fits"]:
+        verdict = (
+            f"Training does not fit into the {device.room / GIB:,.1f} GiB that a run plans for."
+        )
+        verdict += " Try more --devices, or a larger card."
+    return f"{table(rows, '<>>><')}\n\n{verdict}"
 
 
 def diff_text(before: Spec, after: Spec) -> str:

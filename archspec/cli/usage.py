@@ -6,6 +6,7 @@ from archspec.spec.recipe import SECTIONS
 
 _OF_TRAINED_MODELS = ("sample", "score", "analyze", "export")  # these take no `train.` setting
 _RESUMING = ("train", "sample", "score", "run")
+_SYNONYMS = {"--gpus": "--devices", "--output": "--out", "--dataset": "--data"}
 
 
 def usage_text(error: Any) -> str:
@@ -15,7 +16,8 @@ def usage_text(error: Any) -> str:
     command = context.command_path if context else "archspec"
     if advice := _advice(getattr(error, "option_name", ""), context):
         return f"{command}: {error.message}. {advice}"
-    return f"{command}: {' '.join(message.split()).rstrip('.')}. See `{command} --help`."
+    sentence = " ".join(message.split()).rstrip(".")
+    return f"{command}: {sentence}{'.' * (sentence[-1:] != '?')} See `{command} --help`."
 
 
 def _advice(flag: str, context: Any) -> str:
@@ -23,11 +25,14 @@ def _advice(flag: str, context: Any) -> str:
     flags = {name for param in context.command.params for name in param.opts} if context else set()
     if "--set" not in flags or flag in flags or not flag.startswith("--"):
         return ""
-    field, own = flag[2:].replace("-", "_"), context.command.name
+    field, own = flag[2:].replace("-", "_").replace("learning_rate", "lr"), context.command.name
     if flag == "--resume" and own in _RESUMING:
         return "The same command resumes by itself."
-    if f"{flag}s" in flags:
-        return f"Write {flag}s."
+    for own_flag in f"{flag}s", flag.replace("_", "-"), _SYNONYMS.get(flag):
+        if own_flag in flags:
+            return f"Write {own_flag}."
+    if flag == "--config":
+        return "Give the spec as the first argument."
     sections = [name for name in SECTIONS if name != "train" or own not in _OF_TRAINED_MODELS]
     for name in sorted(sections, key=lambda name: name != own):
         if field in SECTIONS[name].model_fields:

@@ -88,6 +88,7 @@ def described_device(text: str) -> Device:
     hint += "memory=24,tflops=165,bandwidth=1008"
     parts = [part.strip() for part in text.lower().split(",")]
     name, figures = "" if "=" in parts[0] else parts.pop(0), {}
+    name = f"rtx{name}" if f"rtx{name}" in CARDS else name
     for key, _, value in (part.partition("=") for part in parts):
         with suppress(ValueError):
             figures[key] = float(value)

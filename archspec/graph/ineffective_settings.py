@@ -148,7 +148,7 @@ def _lack_of_param(name: Setting, spec: Spec) -> str | None:
         third = checked_or_none(replace(document, params=document.params | {key: probe}))
         if not third or architecture(third.graph) != architecture(spec.graph):
             return None
-    hint = "nothing that this model uses depends on it: set what it needs too, or remove it"
+    hint = "the model is the same without it: set what it needs too, or remove it"
     is_in_spec = param.where().source in document.sources
     return hint + f"; `{key}: {{default: ...}}` keeps a value for later" * is_in_spec
 

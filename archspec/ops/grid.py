@@ -14,6 +14,7 @@ def without_prefix(x: Tokens) -> Tokens:
         raise OpError("in", f"this op works on a grid, but gets {x}", "give it an image's tokens")
     if x.prefix:
         hint = "put `drop_prefix` before it, and `copy_prefix` after it to keep them"
+        hint += ", with `in: [_, NODE]`, where NODE is what `drop_prefix` reads"
         raise OpError("in", f"this op works on a grid, but gets {x.prefix} prefix tokens too", hint)
     return x
 

@@ -51,7 +51,8 @@ def test_a_card_may_be_given_by_its_figures(cli):
 
     named, given = info("rtx4090"), info("memory=24,tflops=165,bandwidth=1008")
     assert named == given and info("rtx4090,memory=12")["accumulation"] > named["accumulation"] > 1
-    assert "may not fit" in cli("info", "jit_g16", "--device=rtx4090")[1]
+    assert "Training fits, with" in cli("info", "jit_b16", "--device=rtx4090")[1]
+    assert "Training does not fit" in cli("info", "jit_g16", "--device=rtx4090")[1]
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def test_the_job_script_runs_its_task_and_requeues_when_stopped(cli, small, writ
 def test_a_killed_study_does_only_what_is_missing(small, write):
     study = write("base: pixelu_tiny\ngrid: {skip: [add, none]}")
     longer = flags("train", {"steps": 300, "checkpoint_every": 20, "val_every": 0})
-    command = sys.executable, "-m", "archspec", "study", "run", study, *small, *longer
+    command = sys.executable, "-m", "archspec", "study", "run", study, *small, *longer, "--jobs=1"
     with subprocess.Popen(command) as process:
         while len({path.parent for path in Path("runs").glob("*/checkpoints/step*")}) < 2:
             assert process.poll() is None

@@ -1,5 +1,6 @@
 """A frozen text encoder from `transformers`. Exported files carry a copy."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ class TextEncoder:
     """By its name on the Hugging Face Hub, or from a folder. No code of theirs is ever run."""
 
     def __init__(self, slot: Slot, device: torch.device) -> None:
+        # transformers imports torchao where that is installed, which logs its own deprecated calls.
+        logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
         import transformers as hf  # here, since it takes seconds and few models need it
 
         self.tokens, self.width, self.device = slot.shape[0], slot.shape[1] - 1, device
@@ -23,8 +26,13 @@ class TextEncoder:
         has_encoder = type(config) in hf.MODEL_FOR_TEXT_ENCODING_MAPPING
         kind: Any = hf.AutoModelForTextEncoding if has_encoder else hf.AutoModel
         options = {"dtype": torch.float32, "attn_implementation": "eager", **safely}
-        with torch.random.fork_rng([]):
-            model, loading = kind.from_pretrained(name, output_loading_info=True, **options)
+        verbosity = hf.logging.get_verbosity()
+        hf.logging.set_verbosity_error()  # it would report the decoder's weights as unexpected
+        try:
+            with torch.random.fork_rng([]):
+                model, loading = kind.from_pretrained(name, output_loading_info=True, **options)
+        finally:
+            hf.logging.set_verbosity(verbosity)
         if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
             raise ValueError(f"its weights lack {missing[0]}")
         self.model = getattr(model, "text_model", model).to(device).eval().requires_grad_(False)

@@ -11,7 +11,7 @@ from archspec import InputError, Spec, build
 from archspec.estimate.devices import main_memory
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
-from archspec.spec.diagnostics import listing
+from archspec.spec.diagnostics import Place, listing
 from archspec.spec.overrides import Override, section_with
 from archspec.spec.recipe import Score
 from archspec_runtime.data.hashes import encoder_hashes
@@ -112,12 +112,14 @@ def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
     ]
     widths = [name for name in wanted if name.startswith(WIDTH)]
     for name in widths:
-        section_with(Score, [Override.of("score.ema_width", name.removeprefix(WIDTH))])
+        width = name.removeprefix(WIDTH)
+        section_with(Score, [Override("score.ema_width", width, Place(f"--ema-width {width}"))])
         if not tracked_widths(file):
             hint = "a run has one if it was trained with `train.snapshot_every`"
             raise InputError(f"{file.path} has no post-hoc EMA\n  hint: {hint}")
     if missing := [name for name in wanted if name not in (*held, *widths, "all")]:
         hint = f"it holds {', '.join(held) or 'one set of weights only'}"
+        hint += "; --ema-width gives any other width" * bool(tracked_widths(file))
         raise InputError(f"{file.path} has no EMA `{missing[0]}`\n  hint: {hint}")
     names = [*held, *widths] if "all" in wanted else wanted or held[:1]
     return [*dict.fromkeys(names)] or [None]

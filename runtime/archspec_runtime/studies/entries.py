@@ -43,6 +43,7 @@ class Entry(BaseModel):
     score: dict[str, Any] | None = None
     val_loss: float | None = None
     yardstick: str = ""  # validation losses can be compared if this is the same
+    is_held_out: bool = True  # whether those images are, and not the training set's
     is_released: bool = False  # by 0.1.0, whose validation loss was each row's own objective
     keeps_floor: bool = False  # whether its sampler has the floor of such results
     error: str = ""

@@ -43,6 +43,17 @@ def _amount(value: Any) -> Any:
     return value
 
 
+def _one_spec(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError(
+            "a base is one spec: write this list under `extends:` in a file of its own"
+        )
+    return value
+
+
+Base = Annotated[str | None, BeforeValidator(_one_spec)]
+
+
 class Solve(Declared):
     param: str
     match: Literal[Figure, "step_seconds", "train_bytes"] = "macs"
@@ -76,7 +87,7 @@ class RowDecl(Declared):
 
     model_config = ConfigDict(extra="allow")
 
-    base: str | None = None
+    base: Base = None
     solve: Solve | None = None
     published: dict[str, Printed] = Field(default_factory=dict)
 
@@ -92,7 +103,7 @@ def _switched(value: Any) -> Any:
 
 class StudyFile(Declared):
     doc: str = ""
-    base: str | None = None
+    base: Base = None
     settings: dict[str, Any] = Field(default_factory=dict, alias="set")
     rows: dict[str, RowDecl] = Field(default_factory=dict)
     grid: dict[str, Any] = Field(default_factory=dict)

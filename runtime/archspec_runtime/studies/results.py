@@ -134,6 +134,8 @@ class Results:
             notes.append("Rows of different lengths are not compared.")
         if len(self.protocols) > 1:
             notes.append("Scores under different protocols cannot be compared.")
+        if not all(entry.is_held_out for line in self.lines for entry in line.entries):
+            notes.append("The validation loss is on training images, since none are held out.")
         if len(self.yardsticks) > 1:
             notes.append("Validation losses that were measured unlike the most are left out.")
         if any(row.published for row in self.plan.rows):

@@ -31,7 +31,7 @@ from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.run_lookup import candidate_runs, in_folder, matching_runs, steps_of
 from archspec_runtime.training.setup import run_training
-from archspec_runtime.training.validation import comparable_val_loss
+from archspec_runtime.training.validation import Validation, comparable_val_loss
 
 
 def unfinished(every: list[Trial], ledger: Ledger) -> dict[str, list[Trial]]:
@@ -155,7 +155,11 @@ def _measured(entry: Entry, run: Run, file: WeightsFile, grid: Path, device: tor
     if not math.isfinite(loss := comparable_val_loss(judged, spec, run.dataset, device)):
         raise InputError("the validation loss is not finite; the weights may have diverged")
     return entry.model_copy(
-        update={"val_loss": loss, "yardstick": validation_set_hash(spec, entry.inputs)}
+        update={
+            "val_loss": loss,
+            "yardstick": validation_set_hash(spec, entry.inputs),
+            "is_held_out": Validation(spec, run.dataset).is_held_out,
+        }
     )
 
 

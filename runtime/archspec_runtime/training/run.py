@@ -138,9 +138,8 @@ class Run:
         """Refuse to carry on a run that was started as a different experiment."""
         if changes := self.changes(checkpoint):
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
-            hint = (
-                f"hint: choose another --out to start anew, with --init {self.folder} to fine-tune"
-            )
+            hint = f"hint: `archspec train {self.folder}` carries on with its own settings. Or "
+            hint += f"choose another --out to start anew, with --init {self.folder} to fine-tune"
             raise InputError("\n  ".join([*lines, hint]))
 
     def describe(self, trainer: Trainer) -> None:

@@ -37,6 +37,7 @@ class Validation:
                 )
             else:
                 self.description += f", since held-out ones have `{others[0]}` and these do not"
+        self.is_held_out = held_out is not training
         # The same for every seed, so that runs can be compared; but not what seed 0 trains on.
         fixed = recipe.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
         self.examples = Examples(held_out, spec, fixed)
