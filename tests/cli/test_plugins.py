@@ -18,6 +18,7 @@ def command(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_plugin_is_checked_counted_compiled_trained_and_sampled():
     shutil.copy(EXAMPLES / "my_plugin.py", ".")
     script = f"""

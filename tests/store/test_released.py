@@ -74,13 +74,20 @@ runtime.train("mixer.yaml", train={{"steps": 7}})
     assert column(LAB["plugin_run"]) == pytest.approx(LAB["plugin_losses"], rel=1e-4)
 
 
+def assert_the_released_table():
+    """It has two more columns now."""
+    heading, *rows = LAB["table"].splitlines()
+    expected = [f"{heading},steps,state", *(f"{row},4,done" for row in rows)]
+    assert Path("reports/study/table.csv").read_text().splitlines() == expected
+
+
 @pytest.mark.slow
 def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
     monkeypatch.setattr(runner, "Launched", None)
     status, out, err = cli("study", "run", "study.yaml")
     assert status == 0 and out.count("done") == 3 and "sample.floor=0.05" in err, err
     assert cli("study", "report", "study.yaml")[0] == 0
-    assert Path("reports/study/table.csv").read_text() == LAB["table"]
+    assert_the_released_table()
     assert "done" not in cli("study", "run", "study.yaml", "--set=sample.floor=0", "--dry-run")[1]
 
 
@@ -92,7 +99,10 @@ def test_its_results_outlive_their_runs(lab, cli, is_adopted):
     for folder in Path("runs").glob("row-*"):
         shutil.rmtree(folder)
     assert cli("study", "run", "study.yaml", "--slurm", "--dry-run")[1].count("done") == 3
-    assert "519.89" in cli("study", "report", "study.yaml")[1]
+    assert "519.9" in cli("study", "report", "study.yaml")[1]
+    found = Path("reports/study/table.csv").read_text().splitlines()
+    for ours, theirs in zip(*map(csv.DictReader, (found, LAB["table"].splitlines())), strict=True):
+        assert ours["fd_dinov2"] == theirs["fd_dinov2"]
 
 
 @pytest.mark.slow

@@ -46,6 +46,7 @@ def lengths(rows):
     return {float(row["grid_train.lr"]): (row["steps"], row["state"]) for row in rows}
 
 
+@pytest.mark.slow
 def test_the_best_go_on_and_end_as_in_the_full_grid(cli, settings, table, trained, write):
     study = write(STUDY % RATES)
     assert "50% of the full grid" in cli("study", "plan", study, *settings)[1]

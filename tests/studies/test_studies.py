@@ -107,6 +107,7 @@ def test_keep_may_drop_what_is_no_model_and_rows_made_equal_are_named(cli, plan,
     )
 
 
+@pytest.mark.slow
 def test_equal_rows_train_once_also_across_studies(cli, small, trained, write):
     status, out, err = cli("study", "run", "pixelu_table5", *small)
     assert status == 0 and out.count("done") == 4 and len(trained) == 16, err

@@ -91,6 +91,7 @@ with joined("cuda") as ranks:
 """
 
 
+@pytest.mark.slow
 def test_training_names_the_flag_that_hides_gpus_and_sampling_needs_no_other(write):
     write(ONE_GPU_EACH, "one_gpu_each.py")
     with Forks() as forks:

@@ -28,6 +28,7 @@ def test_the_rates():
     assert list(map(schedule.lr, range(1, 11))) == [2.5, 5, 5, 5, 5, 5, 5, 4, 3, 2]
 
 
+@pytest.mark.slow
 def test_a_longer_run_branches_and_equals_one_made_alone(trained, cli):
     settings = {"params": {"dropout": 0.2}, "checkpoint_every": 1, **COOLED}
     short = run(None, steps=8, **settings)
