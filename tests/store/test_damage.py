@@ -145,15 +145,18 @@ def test_labels_that_end_in_zeros():
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 def test_a_picture(damage, suffix):
     Path("data").mkdir()
-    Pillow.effect_noise((64, 64), 50).save(f"data/a.{suffix}")
-    damage(f"data/a.{suffix}")
-    with pytest.raises(archspec.InputError, match=f"a.{suffix}: cannot read"):
-        open_data("data").pixels(0, archspec.Image(3, 8, 8))
+    for seed in range(20):  # whether a decoder notices depends on the bytes
+        noise = np.random.default_rng(seed).normal(128, 50, (64, 64)).clip(0, 255)
+        Pillow.fromarray(noise.astype(np.uint8)).save(f"data/a.{suffix}")
+        damage(f"data/a.{suffix}")
+        with pytest.raises(archspec.InputError, match=f"a.{suffix}: cannot read"):
+            open_data("data").pixels(0, archspec.Image(3, 8, 8))
 
 
-def test_a_whole_jpeg_may_be_padded_with_zeros():
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_whole_picture_may_be_padded_with_zeros(suffix):
     Path("data").mkdir()
-    Pillow.new("L", (8, 8), 90).save(path := Path("data/a.jpg"))
+    Pillow.new("L", (8, 8), 90).save(path := Path(f"data/a.{suffix}"))
     path.write_bytes(path.read_bytes() + bytes(4000))
     assert open_data("data").pixels(0, archspec.Image(1, 8, 8)).mean() == 90
 

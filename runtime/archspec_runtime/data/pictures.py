@@ -21,8 +21,7 @@ EXTENSIONS += (".ppm", ".tif", ".tiff", ".webp", ".heic", ".heif")
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # By EXIF orientation. Pillow's own helper also rewrites the EXIF, and fails on a sloppy one.
 _TURNS = dict(enumerate(map(Pillow.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
-
-
+_END_MARKS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}
 _DEEP = 2**14  # 16-bit images that all stay below this hold 14 bits or fewer
 
 
@@ -68,9 +67,9 @@ def read_heic(name: str) -> None:
 
 
 def _check_end(picture: Any, content: bytes) -> None:
-    """These decoders make pixels of the zeros in a half-copied file. A JPEG may be padded."""
-    is_jpeg = picture.format in ("JPEG", "MPO") and content.endswith(bytes(8))
-    if (is_jpeg and content.find(b"\xff\xd9", picture.fp.tell()) < 0) or (
+    """These decoders make pixels of the zeros in a half-copied file. A whole one may be padded."""
+    mark = _END_MARKS.get(picture.format)
+    if (mark and content.endswith(bytes(8)) and content.find(mark, picture.fp.tell()) < 0) or (
         picture.format in ("WEBP", "AVIF", "HEIF") and content.endswith(bytes(512))
     ):
         raise ValueError("it ends in zeros, as a half-copied file does")
