@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import archspec.ops  # noqa: F401  (adds the primitives to the language)
-from archspec.graph.checked import Spec, check
+from archspec.graph.checked_spec import Spec, check
 from archspec.graph.ineffective_settings import settings, verdicts
 from archspec.spec.diagnostics import SpecError
 from archspec.spec.loader import read_spec, read_stored

@@ -32,7 +32,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 def counts(spec: Spec) -> tuple[int, float, float]:
     """Launches, GB in Triton's kernels, and GiB at the peak."""
     trainer = ready_trainer(spec, for_long_run(spec, GPU))
-    trainer.replays = None  # whose kernels would go uncounted
+    trainer.cuda_graphs = None  # whose kernels would go uncounted
     if spec.graph.origins:  # the digits have only labels
         batches: Any = repeat(random_batch(spec, GPU))
     else:

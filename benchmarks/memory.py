@@ -86,12 +86,12 @@ def estimate_and_peak(spec: Spec, devices: int = 1) -> tuple[float, int]:
             model, objective, Schedule(spec.train, 2, 0), for_long_run(spec, GPU), ranks
         )
         share = changed(spec, [Override.of("train.batch_size", trainer.estimate.share)])
-        batch, layout = random_batch(share, GPU), trainer.layout
+        batch, plan = random_batch(share, GPU), trainer.plan
         for _ in range(2):
             torch.cuda.reset_peak_memory_stats()
             trainer.train_step(batch)
-    assert trainer.layout == layout, "memory ran out"
-    estimate = trainer.estimate.peak_bytes(layout) - encoder_bytes(spec)[0]
+    assert trainer.plan == plan, "memory ran out"
+    estimate = trainer.estimate.peak_bytes(plan) - encoder_bytes(spec)[0]
     return estimate, torch.cuda.max_memory_allocated()
 
 

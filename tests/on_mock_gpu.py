@@ -165,7 +165,7 @@ def test_a_plugin_is_never_replayed(own, monkeypatch):
     losses = {"flow": {"kind": "power", "exponent": 2}}
     mixer, with_loss = ROOT / "docs/examples/mixer.yaml", {"train": {"losses": losses}}
     spec = archspec.load(mixer) if own == "op" else archspec.load("jit_tiny", **with_loss)
-    assert ready_trainer(spec, Execution(GPU, "bf16", False)).replays is None
+    assert ready_trainer(spec, Execution(GPU, "bf16", False)).cuda_graphs is None
 
 
 def test_a_recording_gives_its_memory_back():
@@ -174,7 +174,7 @@ def test_a_recording_gives_its_memory_back():
         trainer = ready_trainer(spec, Execution(GPU, "bf16", False))
         for _ in range(3):
             trainer.train_step(random_batch(spec, GPU))
-        assert trainer.replays.recorded
+        assert trainer.cuda_graphs.recorded
         del trainer
         gc.collect()
         torch.cuda.empty_cache()

@@ -69,10 +69,10 @@ def test_the_papers_recipe_trains_on_this_card(depth, capsys):
 def test_a_step_that_runs_out_of_memory_takes_smaller_parts():
     spec = archspec.load("jit_b16", depths=[2], train={"batch_size": 256})
     trainer, batch = ready_trainer(spec, EAGER), random_batch(spec, GPU)
-    assert trainer.layout.accumulation == 1
+    assert trainer.plan.accumulation == 1
     with only_free(4):
         trainer.train_step(batch), trainer.train_step(batch)
-    assert (trainer.step, trainer.layout.accumulation) == (2, 4)
+    assert (trainer.step, trainer.plan.accumulation) == (2, 4)
 
 
 def test_a_sampler_takes_what_memory_is_free():

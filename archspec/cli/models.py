@@ -28,7 +28,7 @@ from archspec.spec.diagnostics import InputError
 lazy from archspec_runtime import load_model
 lazy from archspec_runtime import train as train_model
 lazy from archspec_runtime.convert.export import export_model
-lazy from archspec_runtime.sampling.given import FileConditions
+lazy from archspec_runtime.sampling.condition_sources import FileConditions
 lazy from archspec_runtime.sampling.input_files import read_prompts
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes, null_label
 lazy from archspec_runtime.sampling.shards import Job

@@ -22,7 +22,7 @@ from archspec.cli.options import (
     overrides,
 )
 from archspec.files import atomic
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.summary import summary
 from archspec.outputs import file_stem, refuse_existing, signed
 from archspec.spec.diagnostics import InputError, SpecError

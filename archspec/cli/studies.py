@@ -30,9 +30,9 @@ lazy from archspec.cli.plans import columns_text, estimates_text, plan_text
 lazy from archspec_runtime.studies import runner, tasks
 lazy from archspec_runtime.studies import slurm as job_arrays
 lazy from archspec_runtime.studies.halving import rounds
-lazy from archspec_runtime.studies.ledger import Ledger
 lazy from archspec_runtime.studies.plan import Plan
 lazy from archspec_runtime.studies.report import write_report
+lazy from archspec_runtime.studies.result_store import ResultStore
 lazy from archspec_runtime.studies.results import Results
 lazy from archspec_runtime.studies.rows import plan_study
 lazy from archspec_runtime.studies.table import result_columns
@@ -115,29 +115,29 @@ def run(
 
     Example: archspec study run pixelu_table5 --data imagenet-256 --devices 8 --slurm
     """
-    ledger = _ledger(file, runs)
-    study = ledger.with_stored_floors(_planned(file, settings, data, seeds))
+    result_store = _result_store(file, runs)
+    study = result_store.with_stored_floors(_planned(file, settings, data, seeds))
     if task:
         spread(context, devices)
-        trials = job_arrays.trials_of_task(study, ledger, round_number, task)
-        return tasks.run_task(trials, ledger, device, study.name)
+        trials = job_arrays.trials_of_task(study, result_store, round_number, task)
+        return tasks.run_task(trials, result_store, device, study.name)
     if any(row.spec.train.data is None for row in study.rows):
         raise InputError(f"{study.name} needs data to train on\n  hint: add --data DATA")
     for trial in [] if dry_run else [t for trials in study.tasks().values() for t in trials]:
-        ledger.adopt(trial)
+        result_store.adopt(trial)
     status = 0
     if slurm or sbatch:
-        if scripts := job_arrays.job_scripts(study, ledger, context.obj):
+        if scripts := job_arrays.job_scripts(study, result_store, context.obj):
             if dry_run:
                 return print(*scripts, sep="\n", end="")
-            logs, name = ledger.runs / "studies" / "logs", file_stem(study.name)
+            logs, name = result_store.runs / "studies" / "logs", file_stem(study.name)
             raise Exit(job_arrays.submit(scripts, name, logs, _words(sbatch)))
     elif dry_run:
-        for number, trials in enumerate(rounds(study, ledger)):
-            runner.work_left(study, number, trials, ledger)
+        for number, trials in enumerate(rounds(study, result_store)):
+            runner.work_left(study, number, trials, result_store)
     else:
-        status = runner.run_here(study, ledger, context.obj, device, devices, jobs)
-    print(table(Results(study, ledger).states(), "<><<"))
+        status = runner.run_here(study, result_store, context.obj, device, devices, jobs)
+    print(table(Results(study, result_store).states(), "<><<"))
     print(
         *study.notes(),
         f"To write the table: {_report_command(file, settings, data, seeds, runs, plugins)}",
@@ -162,10 +162,10 @@ def report(
 
     Example: archspec study report pixelu_table5 --data imagenet-256
     """
-    ledger = _ledger(file, runs)
+    result_store = _result_store(file, runs)
     study = _planned(file, settings, data, seeds)
     try:
-        results = Results(ledger.with_stored_floors(study), ledger)
+        results = Results(result_store.with_stored_floors(study), result_store)
     except InputError as error:
         raise InputError(
             f"{error}\n  hint: `report` needs the --data and --set that `run` had"
@@ -197,10 +197,12 @@ def _words(options: str) -> list[str]:
         raise BadParameter(str(error), param_hint="--sbatch") from None
 
 
-def _ledger(file: str, runs: Path | None) -> Ledger:
+def _result_store(file: str, runs: Path | None) -> ResultStore:
     """By default `./runs`, unless only the study's own folder has results."""
     usual = Path("runs"), Path(file).parent / "runs"
-    return Ledger(runs or next((path for path in usual if (path / "studies").is_dir()), usual[0]))
+    return ResultStore(
+        runs or next((path for path in usual if (path / "studies").is_dir()), usual[0])
+    )
 
 
 def _planned(file: str, settings: list[str] | None, data: str | None, seeds: str) -> Plan:

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from archspec.estimate.devices import GIB, Device
-from archspec.estimate.training import Layout
-from archspec.graph.checked import Spec
+from archspec.estimate.training import StepPlan
+from archspec.graph.checked_spec import Spec
 from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.edit_effects import described, edits_inside
 from archspec.graph.ir import Graph, Node, Path, path_text
@@ -62,9 +62,9 @@ def info_text(spec: Spec, depth: int) -> str:
 
 def layout_text(found: dict[str, Any], devices: int) -> str:
     """Of what `estimate` has found."""
-    layout = Layout(found["accumulation"], found["activation_checkpointing"])
+    plan = StepPlan(found["accumulation"], found["activation_checkpointing"])
     sharing = f", {found['parallel']}" * (devices > 1)
-    return f"{layout}{sharing}{'' if found['fits'] else '; does not fit'}"
+    return f"{plan}{sharing}{'' if found['fits'] else '; does not fit'}"
 
 
 def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any]) -> str:

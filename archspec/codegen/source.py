@@ -16,7 +16,7 @@ from archspec.codegen.forward import Forward
 from archspec.codegen.imports import Imports
 from archspec.codegen.names import WIDTH, Names
 from archspec.codegen.ties import tie_lines
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from archspec.spec.recipe import Sample, Train
 _SHARE = 1 / 3  # of a card: a recording keeps its memory to itself, and other work needs some too
 
 
-def can_replay(graph: Graph, recipe: Train | Sample, device: Device, peak_bytes: int) -> bool:
+def can_use_cuda_graph(
+    graph: Graph, recipe: Train | Sample, device: Device, peak_bytes: int
+) -> bool:
     """A replay runs no Python, which a plugin may rely on."""
     ops = (op for node in graph.nodes for _, op in node.primitives())
     is_open = recipe.kernels != "torch" and peak_bytes <= _SHARE * device.room

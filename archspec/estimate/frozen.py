@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 
 from archspec.estimate.timing import Work
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT
 from archspec.graph.types import Text, Tokens, values
 from archspec.spec.losses import Loss, Lpips, Repa

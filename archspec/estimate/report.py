@@ -5,7 +5,7 @@ from typing import Any
 from archspec.estimate.devices import Device
 from archspec.estimate.sampling import Sampling
 from archspec.estimate.training import Step
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT, Mode
 from archspec.spec.diagnostics import InputError
 from archspec.spec.recipe import Sample, Train
@@ -16,14 +16,14 @@ def estimate(spec: Spec, device: Device, devices: int = 1) -> dict[str, Any]:
     step = Step(spec, device, _mode(spec.train, device), devices)
     if problem := step.too_many_parts():
         raise InputError(problem)
-    sampling, layout = Sampling(spec, device, _mode(spec.sample, device)), step.layout()
+    sampling, plan = Sampling(spec, device, _mode(spec.sample, device)), step.plan()
     images = sampling.batch_size()
     return {
-        "train_bytes": step.peak_bytes(layout),
-        "step_seconds": step.seconds(layout),
-        **vars(layout),
-        "fits": step.fits(layout),
-        "waits_for_host": step.waits_for_host(layout),
+        "train_bytes": step.peak_bytes(plan),
+        "step_seconds": step.seconds(plan),
+        **vars(plan),
+        "fits": step.fits(plan),
+        "waits_for_host": step.waits_for_host(plan),
         "sample_batch_size": images,
         "sample_bytes": sampling.peak_bytes(images),
         "sample_pass_seconds": sampling.pass_seconds(images),

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from archspec.estimate.cuda_graphs import can_replay
+from archspec.estimate.cuda_graphs import can_use_cuda_graph
 from archspec.estimate.devices import Device
 from archspec.estimate.frozen import encoder_bytes
 from archspec.estimate.profile import Profile, profile
 from archspec.estimate.timing import Work
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT, Mode
 from archspec.graph.types import values
 
@@ -42,13 +42,17 @@ class Sampling:
 
     def pass_seconds(self, images: int) -> float:
         """One call of the model on so many."""
-        return self._work(images).seconds(self.device, self.mode.itemsize, self.is_replayed(images))
+        return self._work(images).seconds(
+            self.device, self.mode.itemsize, self.uses_cuda_graph(images)
+        )
 
-    def is_replayed(self, images: int) -> bool:
+    def uses_cuda_graph(self, images: int) -> bool:
         """As a CUDA graph."""
         spec, device = self.spec, self.device
         is_waiting = self._work(images).waits_for_host(device, self.mode.itemsize)
-        return is_waiting and can_replay(spec.graph, spec.sample, device, self.peak_bytes(images))
+        return is_waiting and can_use_cuda_graph(
+            spec.graph, spec.sample, device, self.peak_bytes(images)
+        )
 
     def _work(self, images: int) -> Work:
         weights = Work(traffic=self.mode.itemsize * self.spec.graph.cost.params)

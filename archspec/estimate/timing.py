@@ -34,12 +34,12 @@ class Work:
         """A batch takes as many launches as one image."""
         return replace(self * images, launches=self.launches)
 
-    def seconds(self, device: Device, itemsize: int, is_replayed: bool = False) -> float:
+    def seconds(self, device: Device, itemsize: int, uses_cuda_graph: bool = False) -> float:
         """A GPU works while the host queues kernels, so the slower of the two sets the pace."""
         busy = self._busy_seconds(device, itemsize)
-        if device.is_gpu and not is_replayed:
+        if device.is_gpu and not uses_cuda_graph:
             return max(busy, self.launches * _LAUNCH_SECONDS)
-        return busy + self.launches * (_REPLAY_SECONDS if is_replayed else _CALL_SECONDS)
+        return busy + self.launches * (_REPLAY_SECONDS if uses_cuda_graph else _CALL_SECONDS)
 
     def waits_for_host(self, device: Device, itemsize: int) -> bool:
         """With a margin, since a host may be slow or busy."""

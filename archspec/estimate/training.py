@@ -1,16 +1,16 @@
-"""A training step's memory and time, and the layout in which it fits a device."""
+"""A training step's memory and time, and the plan by which it fits a device."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
-from archspec.estimate.cuda_graphs import can_replay
+from archspec.estimate.cuda_graphs import can_use_cuda_graph
 from archspec.estimate.devices import Device
 from archspec.estimate.frozen import Extra, encoder_bytes, loss_extra
 from archspec.estimate.profile import Profile, profile
 from archspec.estimate.timing import BACKWARD, Work
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT, Mode
 from archspec.graph.ties import every_use
 from archspec.graph.types import values
@@ -20,7 +20,7 @@ _WORTH_A_CHANGE = 0.9  # recomputing or sharding must bring a step's time below 
 
 
 @dataclass(frozen=True)
-class Layout:
+class StepPlan:
     """The recipe's fields of these names, with each `auto` settled."""
 
     accumulation: int = 1
@@ -84,7 +84,7 @@ class Step:
         each = f"{parts} part(s) on each of {self.devices} devices"
         return f"cannot cut a batch of {recipe.batch_size} into {each}"
 
-    def layout(self) -> Layout:
+    def plan(self) -> StepPlan:
         """The fastest that fits, or else the smallest. What the recipe states is kept."""
         recipe = self.spec.train
         recompute, parallel = recipe.activation_checkpointing, recipe.parallel
@@ -94,25 +94,25 @@ class Step:
         )
         best, tried = None, []
         for sharding, recomputes in ways:
-            layout = Layout(1, recomputes, sharding)
+            plan = StepPlan(1, recomputes, sharding)
             parts = recipe.accumulation
-            layout = replace(
-                layout, accumulation=self.fewest_micro_batches(layout) if parts == "auto" else parts
+            plan = replace(
+                plan, accumulation=self.fewest_micro_batches(plan) if parts == "auto" else parts
             )
-            tried.append(layout)
-            if not self.fits(layout):
+            tried.append(plan)
+            if not self.fits(plan):
                 continue
-            if not best or self.seconds(layout) < _WORTH_A_CHANGE * self.seconds(best):
-                best = layout
+            if not best or self.seconds(plan) < _WORTH_A_CHANGE * self.seconds(best):
+                best = plan
             if best.accumulation == 1:
                 break
         return best or min(tried, key=self.peak_bytes)
 
-    def fewest_micro_batches(self, layout: Layout) -> int:
-        """That fit, with the rest of `layout` as it is; or past which more would save nothing."""
+    def fewest_micro_batches(self, plan: StepPlan) -> int:
+        """That fit, with the rest of `plan` as it is; or past which more would save nothing."""
 
         def peak(images: int) -> int:
-            return self.peak_bytes(replace(layout, accumulation=math.ceil(self.share / images)))
+            return self.peak_bytes(replace(plan, accumulation=math.ceil(self.share / images)))
 
         images, limit = self.share, max(self.device.room, peak(1))
         while peak(images) > limit:
@@ -120,21 +120,21 @@ class Step:
         parts = even_micro_batches(self.share, math.ceil(self.share / images))
         return min(parts, self.max_micro_batches)
 
-    def fits(self, layout: Layout) -> bool:
-        return self.peak_bytes(layout) <= self.device.room
+    def fits(self, plan: StepPlan) -> bool:
+        return self.peak_bytes(plan) <= self.device.room
 
-    def peak_bytes(self, layout: Layout) -> int:
+    def peak_bytes(self, plan: StepPlan) -> int:
         """Of the tensors on one device."""
-        images, found = math.ceil(self.share / layout.accumulation), self._profile(layout)
-        params, is_sharded = self.spec.graph.cost.params, self._is_sharded(layout)
-        state, gradients = self._state_bytes(layout), FLOAT * found.trained
+        images, found = math.ceil(self.share / plan.accumulation), self._profile(plan)
+        params, is_sharded = self.spec.graph.cost.params, self._is_sharded(plan)
+        state, gradients = self._state_bytes(plan), FLOAT * found.trained
         batch, image = self.share * self._example_bytes, FLOAT * values(self.spec.image)
         cast = self.mode.itemsize * (self.mode.itemsize < FLOAT and not is_sharded)
         gradients //= self.devices if is_sharded else 1
 
         def beside(activations: float, passed: float) -> float:
             """In the backward pass, where the weights that are still to come have their casts."""
-            made = 1 if layout.accumulation > 1 else 1 - passed / max(params, 1)
+            made = 1 if plan.accumulation > 1 else 1 - passed / max(params, 1)
             return batch + made * gradients + cast * passed + images * activations
 
         saved = sum(extra.saved for extra in self._losses)
@@ -148,60 +148,62 @@ class Step:
         ]
         return int(max(state + max(peaks), FLOAT * params))
 
-    def validation_images(self, layout: Layout, held: int) -> int:
+    def validation_images(self, plan: StepPlan, held: int) -> int:
         """How many fit in an uncompiled pass without gradients, beside `held` that wait."""
         eager = replace(self.mode, is_compiled=False)
         each = self._inference(eager).peak + sum(e.saved + e.scratch for e in self._losses)
-        fixed = self._state_bytes(layout) + self.mode.itemsize * self.spec.graph.cost.params
+        fixed = self._state_bytes(plan) + self.mode.itemsize * self.spec.graph.cost.params
         free = self.device.room - fixed - held * self._example_bytes
         return max(1, int(free / max(each, self._without_gradients(eager))))
 
-    def seconds(self, layout: Layout) -> float:
-        busy = self._work(layout).seconds(self.device, self.mode.itemsize, self.is_replayed(layout))
+    def seconds(self, plan: StepPlan) -> float:
+        busy = self._work(plan).seconds(self.device, self.mode.itemsize, self.uses_cuda_graph(plan))
         # A ring sends the gradients twice. FSDP gathers and scatters as much for each part.
-        exchanges = layout.accumulation if self._is_sharded(layout) else 1
-        sent = 2 * FLOAT * self._profile(layout).trained * (1 - 1 / self.devices) * exchanges
+        exchanges = plan.accumulation if self._is_sharded(plan) else 1
+        sent = 2 * FLOAT * self._profile(plan).trained * (1 - 1 / self.devices) * exchanges
         return busy + sent / (1e9 * self.device.link)
 
-    def is_replayed(self, layout: Layout) -> bool:
+    def uses_cuda_graph(self, plan: StepPlan) -> bool:
         """As a CUDA graph. A derivative is taken on only some examples, whose number varies."""
         process = self.spec.train.process
         is_fixed = process in SHIPPED_PROCESSES and not PROCESS_RULES[process].differentiates
-        is_whole = self.devices == layout.accumulation == 1 and not layout.activation_checkpointing
+        is_whole = self.devices == plan.accumulation == 1 and not plan.activation_checkpointing
         return (
             is_fixed
             and is_whole
-            and self.waits_for_host(layout)
-            and can_replay(self.spec.graph, self.spec.train, self.device, self.peak_bytes(layout))
+            and self.waits_for_host(plan)
+            and can_use_cuda_graph(
+                self.spec.graph, self.spec.train, self.device, self.peak_bytes(plan)
+            )
         )
 
-    def waits_for_host(self, layout: Layout) -> bool:
+    def waits_for_host(self, plan: StepPlan) -> bool:
         """Whether it is too small to keep a GPU busy."""
-        return self._work(layout).waits_for_host(self.device, self.mode.itemsize)
+        return self._work(plan).waits_for_host(self.device, self.mode.itemsize)
 
-    def _work(self, layout: Layout) -> Work:
-        found, (plain, dual) = self._profile(layout), extra_passes(self.spec)
-        images, params = self.share / layout.accumulation, self.spec.graph.cost.params
+    def _work(self, plan: StepPlan) -> Work:
+        found, (plain, dual) = self._profile(plan), extra_passes(self.spec)
+        images, params = self.share / plan.accumulation, self.spec.graph.cost.params
         part = sum((extra.work for extra in self._losses), found.work).on(images)
         if plain:
             part += self._inference(self.mode).work.on(plain * images)
             part += self._inference(self._dual).work.on(dual * images) * 2
         part += Work(traffic=5 * FLOAT * params)  # casts of the weights, and sums of gradients
-        shards = self.devices if self._is_sharded(layout) else 1
+        shards = self.devices if self._is_sharded(plan) else 1
         moved = FLOAT * found.trained * (8 + 3 * self._emas) / shards
-        return part * layout.accumulation + Work(traffic=moved, launches=50)
+        return part * plan.accumulation + Work(traffic=moved, launches=50)
 
-    def _is_sharded(self, layout: Layout) -> bool:
-        return layout.parallel == "fsdp" and self.devices > 1
+    def _is_sharded(self, plan: StepPlan) -> bool:
+        return plan.parallel == "fsdp" and self.devices > 1
 
-    def _state_bytes(self, layout: Layout) -> float:
+    def _state_bytes(self, plan: StepPlan) -> float:
         """What stays from step to step."""
-        graph, recipe, trained = self.spec.graph, self.spec.train, self._profile(layout).trained
+        graph, recipe, trained = self.spec.graph, self.spec.train, self._profile(plan).trained
         blocks = [block.cost.params for block in graph.blocks]
         in_blocks = sum(graph.cost_at(block.path, block).params for block in graph.blocks)
         moments = 2 * trained - (min(in_blocks, trained) if recipe.optimizer == "muon" else 0)
         own = graph.cost.params + moments + self._emas * trained
-        if self._is_sharded(layout):  # whole: what is outside the blocks, and those in flight
+        if self._is_sharded(plan):  # whole: what is outside the blocks, and those in flight
             own = own // self.devices + 2 * (graph.cost.params - in_blocks)
             own += 3 * max(blocks, default=0)
         elif self.devices > 1:
@@ -217,8 +219,8 @@ class Step:
         passes = plain * self._inference(mode).peak, 2 * dual * self._inference(self._dual).peak
         return max(passes) + 6 * FLOAT * values(self.spec.image)
 
-    def _profile(self, layout: Layout) -> Profile:
-        recomputes = layout.activation_checkpointing
+    def _profile(self, plan: StepPlan) -> Profile:
+        recomputes = plan.activation_checkpointing
         return profile(self.spec.graph, self._outputs, self.mode, recomputes, self._frozen)
 
     def _inference(self, mode: Mode) -> Profile:

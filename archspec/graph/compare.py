@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.ir import Edge, Graph, Path, path_text
 from archspec.graph.op import MAIN
 from archspec.graph.stages import Stage, stages

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from archspec.graph.checked import Spec, checked_or_none
+from archspec.graph.checked_spec import Spec, checked_or_none
 from archspec.graph.stored import architecture
 from archspec.spec.diagnostics import Place, Problem, shown
 from archspec.spec.document import Document

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.ir import Edge, Graph, Path, node_key
 from archspec.graph.op import OPS
 from archspec.spec.edits import written as written_edits

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.edit_effects import described
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost, Op

@@ -111,3 +111,13 @@ def explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
+
+
+def gist(error: Exception) -> str:
+    """A library's error, in one short line."""
+    return f"{type(error).__name__}: {str(error).strip().partition('\n')[0][:200]}"
+
+
+def distinct(problems: Sequence[Problem]) -> list[Problem]:
+    """The first of each message at each place, which each member of a union may repeat."""
+    return list({(p.place, p.message): p for p in reversed(problems)}.values())[::-1]

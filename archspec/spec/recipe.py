@@ -220,6 +220,10 @@ class Train(Checked):
     def tracked_widths(self) -> tuple[float, ...]:
         return tuple(dict.fromkeys(self.ema_widths or (0.05, 0.1) * bool(self.snapshot_every)))
 
+    def for_evaluation(self) -> Self:
+        """Nothing is flipped or dropped, and the draws are the same for every seed."""
+        return self.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
+
     @property
     def snapshot_interval(self) -> int:
         """0 for a run without post-hoc EMA."""

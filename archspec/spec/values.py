@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from archspec.spec.diagnostics import Fault, Problem, SpecError, shown, unknown
+from archspec.spec.diagnostics import Fault, SpecError, distinct, shown, unknown
 from archspec.spec.source import THOUSANDS, Table
 
 MAX_NUMBER = 2**63 - 1
@@ -123,7 +123,7 @@ def validate[M: BaseModel](model: type[M], table: Table) -> M:
                 fault = complaint(detail)
             on_key = detail["type"] == "extra_forbidden" or path[-1:] == ("[key]",)
             problems.append(fault.at(table.where(*path, key=on_key)))
-        raise SpecError(_first_at_each_field(problems)) from None
+        raise SpecError(distinct(problems)) from None
 
 
 def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
@@ -160,11 +160,6 @@ def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
     elif isinstance(value, str) and "parsing" in kind:
         reason = reason.split(", unable")[0] + "; to read a parameter, write $name"
     return Fault(f"`{field}` cannot be {shown(value)}", reason, field)
-
-
-def _first_at_each_field(problems: list[Problem]) -> list[Problem]:
-    """A union complains once for each of its members; one complaint is enough."""
-    return list({(p.place, p.message): p for p in reversed(problems)}.values())[::-1]
 
 
 def _keys_at(model: type[BaseModel], data: Any, path: tuple[str | int, ...]) -> list[str]:

@@ -243,6 +243,20 @@ def test_a_study_goes_stale_with_the_captions_that_it_scores_on(spec, role):
     assert Sources().of(checked)[1].changed_since(before)
 
 
+def test_a_vector_may_be_missing_but_not_a_part_of_it(spec):
+    def data(second):
+        poses = np.array([[1, 2], second], np.float32)
+        np.savez("poses.npz", images=np.zeros((2, 8, 8, 3), np.uint8), pose=poses)
+        return "poses.npz"
+
+    posed = spec("lib/tiny", VECTOR, train={"label_dropout": 0})
+    found = batch_of(posed, data([np.nan, np.nan]), range(2)).conditions["pose"]
+    assert sorted(found.tolist()) == [[0, 0], [1, 2]]
+    with pytest.raises(InputError, match="row 1 of `pose` has a number that is missing"):
+        trained(posed, data([3, np.nan]))
+    assert not Path("run").exists()
+
+
 def test_each_visit_draws_one_of_an_images_captions(spec):
     data = shapes(count=1, text=lambda n: ["red", "a blue circle"])
     batch = batch_of(spec("lib/text", train={"label_dropout": 0}), data, range(40))

@@ -35,7 +35,7 @@ from archspec_runtime.analysis.features import features
 from archspec_runtime.analysis.trace import trace_differences
 from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.store.ema import ema_decay
-from archspec_runtime.store.identity import Inputs, run_identity
+from archspec_runtime.store.identity import ContentHashes, run_identity
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.initial_model import new_model, starting_model
 from archspec_runtime.training.optimizer import Optimizer
@@ -308,7 +308,7 @@ def test_info_diff_and_draw_add_up_and_name_the_first_use(cli):
 def test_a_run_s_identity_sees_ties_and_what_they_freeze():
     def identity(*selectors, **train):
         spec = archspec.load("pixelu_tiny", **sharing(*selectors), train=train)
-        return run_identity(spec, Inputs())
+        return run_identity(spec, ContentHashes())
 
     assert len({identity(*chosen)["model"] for chosen in ([], ["attn"], ["body.middle"])}) == 3
     assert identity("attn", "body.middle") == identity("body.middle", "attn")

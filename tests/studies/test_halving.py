@@ -13,7 +13,7 @@ import pytest
 from archspec import InputError
 from archspec.cli.options import overrides
 from archspec.files import read_rows
-from archspec_runtime.studies.ledger import Ledger
+from archspec_runtime.studies.result_store import ResultStore
 from archspec_runtime.studies.rows import plan_study
 from archspec_runtime.studies.tasks import run_task
 from archspec_runtime.training.trainer import Trainer
@@ -162,7 +162,7 @@ def test_a_job_that_waited_for_its_turn_keeps_what_another_made(cli, settings, t
     [trials] = (
         plan_study(study, overrides([s[6:] for s in settings if "--set" in s])).tasks().values()
     )
-    late = Ledger(Path("runs"))
+    late = ResultStore(Path("runs"))
     assert not late.read(trials[0]).is_done
     assert cli("study", "run", study, *settings)[0] == 0
     [path] = Path("runs/studies").glob("*.json")

@@ -9,9 +9,9 @@ import torch
 
 import archspec
 from archspec.estimate.devices import CARDS
-from archspec_runtime.studies import lanes
+from archspec_runtime.studies import sharing
 from archspec_runtime.studies.latex_text import tex
-from archspec_runtime.studies.ledger import Ledger
+from archspec_runtime.studies.result_store import ResultStore
 from archspec_runtime.studies.rows import plan_study
 
 PROTOCOL = {"size": [32, 32], "samples": 9, "labels": "even", "reference": "r"}
@@ -84,12 +84,12 @@ def latex(cli, write):
     def latex(*fids):
         rows = {f"50% & x_{n}": {"train.lr": n + 1, "published": {"fid": "4.40"}} for n in range(3)}
         study = {"base": "jit_tiny", "seeds": [0, 1], "rows": rows, "grid": {"heads": [2]}}
-        plan, ledger = plan_study(write(json.dumps(study))), Ledger(Path("runs"))
+        plan, result_store = plan_study(write(json.dumps(study))), ResultStore(Path("runs"))
         for row, own in zip(plan.rows, fids, strict=True):
             for trial, fid in zip(plan.trials(row), own, strict=False):
                 score = {"fid": fid, "is": fid, "protocol": PROTOCOL, "sampled": {"floor": 0}}
-                ledger.write(
-                    trial, ledger.begun(trial).model_copy(update={"score": score, "steps": 8})
+                result_store.write(
+                    trial, result_store.begun(trial).model_copy(update={"score": score, "steps": 8})
                 )
         status, _, err = cli("study", "report", "mine.yaml")
         assert status == 0, err
@@ -134,13 +134,15 @@ def test_any_text_is_safe_for_pdflatex():
 @pytest.fixture
 def machine(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
-    monkeypatch.setattr(lanes, "cores", lambda: 16)
+    monkeypatch.setattr(sharing, "cores", lambda: 16)
     monkeypatch.setattr("archspec.estimate.devices.main_memory", lambda: 2**37)
 
 
 def test_runs_share_the_cores_as_far_as_memory_allows(machine):
     def threads(spec, count):
-        return [lane["OMP_NUM_THREADS"] for lane in lanes.lanes([spec] * count, "cpu", 1)]
+        return [
+            own["OMP_NUM_THREADS"] for own in sharing.worker_environments([spec] * count, "cpu", 1)
+        ]
 
     tiny, large = archspec.load("jit_tiny"), archspec.load("jit_h16")
     assert (threads(tiny, 1), threads(tiny, 3), threads(tiny, 40)) == (
@@ -152,14 +154,14 @@ def test_runs_share_the_cores_as_far_as_memory_allows(machine):
 
 
 def test_small_runs_share_a_card_and_large_ones_do_not(machine, monkeypatch):
-    monkeypatch.setattr(lanes, "pick_device", lambda _: torch.device("cuda"))
-    monkeypatch.setattr(lanes, "described", lambda _: CARDS["h100"])
+    monkeypatch.setattr(sharing, "pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(sharing, "described", lambda _: CARDS["h100"])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,6,7")
 
     def cards(name, devices):
-        found = lanes.lanes([archspec.load(name)] * 6, "auto", devices)
-        return [lane["CUDA_VISIBLE_DEVICES"] for lane in found]
+        found = sharing.worker_environments([archspec.load(name)] * 6, "auto", devices)
+        return [own["CUDA_VISIBLE_DEVICES"] for own in found]
 
     assert cards("jit_tiny", 1) == list("236723")
     assert (cards("jit_b16", 1), cards("jit_b16", 2)) == (list("2367"), ["2,3", "6,7"])

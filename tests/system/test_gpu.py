@@ -104,7 +104,7 @@ def test_replayed_steps_are_the_plain_ones():
     recipe = {"batch_size": 8, "warmup_steps": 0}
     spec = archspec.load("pixelu_tiny", **MICRO, dropout=0.3, train=recipe)
     replayed, plain = (ready_trainer(spec, Execution(GPU, "bf16", False)) for _ in range(2))
-    plain.replays, batches = None, [random_batch(spec, GPU) for _ in range(5)]
+    plain.cuda_graphs, batches = None, [random_batch(spec, GPU) for _ in range(5)]
 
     def figures(trainer):
         for batch in batches:
@@ -113,7 +113,7 @@ def test_replayed_steps_are_the_plain_ones():
                 pass
 
     found, expected = list(figures(replayed)), list(figures(plain))
-    assert len(replayed.replays.recorded) == 1
+    assert len(replayed.cuda_graphs.recorded) == 1
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     torch.testing.assert_close(replayed.state(), plain.state(), rtol=0, atol=0)
 
@@ -126,7 +126,7 @@ def test_replayed_samples_are_the_plain_ones(name):
     batch = random_batch(archspec.load(spec, train={"batch_size": 8}), GPU)
     found, replayed = sampler(batch.conditions, batch.noise), sampler.guided.model
     sampler.guided.model = replayed.model
-    assert len(replayed.replays.recorded) >= 2
+    assert len(replayed.cuda_graphs.recorded) >= 2
     assert found.isfinite().all() and torch.equal(found, sampler(batch.conditions, batch.noise))
 
 

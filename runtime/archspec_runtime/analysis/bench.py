@@ -13,7 +13,7 @@ from archspec import Spec, build
 from archspec.estimate.training import training_flops
 from archspec.graph.summary import sampling_cost
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.diffusion.conditions import Slot
+from archspec_runtime.diffusion.conditions import InputSpec
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.store.schedule import Schedule
@@ -21,7 +21,7 @@ from archspec_runtime.system.devices import explaining_memory
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training.initial_model import new_model
-from archspec_runtime.training.memory import checked_layout, estimated
+from archspec_runtime.training.memory import checked_plan, estimated
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.trainer import Trainer
 
@@ -32,12 +32,12 @@ _SIDE = {"cpu": 1024, "mps": 2048, "cuda": 8192}  # of the matrices whose produc
 def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]:
     """On random images, with each of the three timings taking about `seconds`."""
     size, execution = spec.train.batch_size, for_long_run(spec, device)
-    checked_layout(estimated(spec, execution, 1))
+    checked_plan(estimated(spec, execution, 1))
     with explaining_memory("lower --batch-size"):
         batch, trainer = random_batch(spec, device), ready_trainer(spec, execution)
         step = _seconds(partial(trainer.train_step, batch), device, seconds)
     peak = _peak_bytes(device)
-    parts = trainer.layout.accumulation
+    parts = trainer.plan.accumulation
     del trainer
     # Two solver steps give the time of one pass, and the recipe says how many an image takes.
     short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
@@ -74,7 +74,7 @@ def random_batch(spec: Spec, device: torch.device) -> Batch:
     return Batch(x, draws.pop("t"), noise, given, is_null, given, draws, host)
 
 
-def random_input(slot: Slot, count: int, device: torch.device) -> torch.Tensor:
+def random_input(slot: InputSpec, count: int, device: torch.device) -> torch.Tensor:
     if slot.kind == "label":
         return torch.randint(slot.null + 1, (count,), device=device)
     values = torch.rand(count, *slot.shape, device=device)

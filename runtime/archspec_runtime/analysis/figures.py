@@ -20,7 +20,7 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.diffusion.solvers import SOLVERS
-from archspec_runtime.sampling.given import DatasetConditions
+from archspec_runtime.sampling.condition_sources import DatasetConditions
 from archspec_runtime.sampling.guide import guided_by, load_guide
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.sampler import seeded_noise

@@ -19,7 +19,7 @@ from archspec.spec.processes import PROCESS_RULES
 from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, Train, fields_with
 from archspec_runtime.convert.inline import Inlined
 from archspec_runtime.data.encoder import TextEncoder
-from archspec_runtime.diffusion.conditions import Slot, for_samples, given_conditions
+from archspec_runtime.diffusion.conditions import InputSpec, for_samples, given_conditions
 from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
@@ -87,7 +87,7 @@ def _source(model: Any, template: str) -> str:
     process = process_of(spec)
     has_text = any(slot.kind == "text" for slot in process.signature.slots)
     copied: list[Any] = [type(process), *solvers.values(), GuidedDenoiser, checksum]
-    copied += [Slot, for_samples, given_conditions, *[TextEncoder] * has_text]
+    copied += [InputSpec, for_samples, given_conditions, *[TextEncoder] * has_text]
     modules = [module for module, _ in imported] + [each.__module__ for each in copied]
     packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
     inlined = Inlined(frozenset(packages))

@@ -25,7 +25,7 @@ from archspec_runtime.data.columns import alternatives, columns_of
 from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
 from archspec_runtime.data.texts import text_encoder
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.diffusion.conditions import BOXES, Conditions, Slot, derived, nulled
+from archspec_runtime.diffusion.conditions import BOXES, Conditions, InputSpec, derived, nulled
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import (
@@ -195,14 +195,14 @@ class Examples:
                 conditions = nulled(conditions, [slot], is_dropped)
         return conditions
 
-    def _column(self, slot: Slot, loaded: Loaded, device: torch.device) -> Tensor:
+    def _column(self, slot: InputSpec, loaded: Loaded, device: torch.device) -> Tensor:
         if slot.kind == "label":  # a model without classes has only the null label
             return torch.tensor(self.dataset.labels[loaded.indices] * bool(slot.null))
         if slot.kind == "text":
             return self.encoder(slot, device)(self.texts(slot, loaded))
         return torch.from_numpy(np.stack([row[slot.name] for row in loaded.cells]))
 
-    def texts(self, slot: Slot, loaded: Loaded) -> list[str]:
+    def texts(self, slot: InputSpec, loaded: Loaded) -> list[str]:
         """One of each example's captions."""
         numbers = words(self.recipe.seed, Stream.CAPTIONS, loaded.positions)[:, 0].tolist()
         choices = (alternatives(row[slot.name]) for row in loaded.cells)

@@ -24,6 +24,7 @@ class Column(Sequence[Any]):
     def __init__(self, name: str, spec: Spec, dataset: Dataset, source: object) -> None:
         self.type, self.rows = spec.graph.inputs[name], range(len(dataset))
         self.kind, self.title = type(self.type).__name__.lower(), spec.graph.origins[name].column
+        self.is_droppable = spec.graph.origins[name].droppable
         found = dataset.others.get(self.title) or dataset.others.get(column_name(self.title))
         if found is None or found.kind != self.kind:
             alike = [
@@ -58,9 +59,13 @@ class Column(Sequence[Any]):
             assert isinstance(self.type, Image)
             return self.values.pixels(rows, self.type)
         value = self.values.read(rows)
-        if self.kind == "vector" and np.isinf(value).any():
-            raise InputError(f"row {rows} of `{self.title}` is not finite")
-        return np.nan_to_num(value).ravel() if self.kind == "vector" else value  # missing is null
+        if self.kind != "vector":
+            return value
+        if not np.isfinite(value).all() and not (self.is_droppable and np.isnan(value).all()):
+            hint = "fill it in" + ", or leave it all out for the null value" * self.is_droppable
+            message = f"row {rows} of `{self.title}` has a number that is missing or not finite"
+            raise InputError(f"{message}\n  hint: {hint}")
+        return np.nan_to_num(value).ravel()
 
     def spread(self) -> Sequence[Any]:
         """Rows that stand for all of them, in a count."""

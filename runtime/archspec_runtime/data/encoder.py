@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archspec_runtime.diffusion.conditions import Slot, as_text_input
+from archspec_runtime.diffusion.conditions import InputSpec, as_text_input
 
 _TEXTS_AT_ONCE = 64
 
@@ -15,7 +15,7 @@ _TEXTS_AT_ONCE = 64
 class TextEncoder:
     """By its name on the Hugging Face Hub, or from a folder. No code of theirs is ever run."""
 
-    def __init__(self, slot: Slot, device: torch.device) -> None:
+    def __init__(self, slot: InputSpec, device: torch.device) -> None:
         # transformers imports torchao where that is installed, which logs its own deprecated calls.
         logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
         import transformers as hf  # here, since it takes seconds and few models need it

@@ -14,9 +14,10 @@ lazy from transformers.utils import logging
 from archspec import InputError
 from archspec.files import cache_folder
 from archspec.graph.stored import digest
+from archspec.spec.diagnostics import gist
 from archspec_runtime.data.encoder import TextEncoder
 from archspec_runtime.data.hashes import folder_hash
-from archspec_runtime.diffusion.conditions import Slot
+from archspec_runtime.diffusion.conditions import InputSpec
 from archspec_runtime.system.progress import say
 
 _PAGE = 2**14  # bytes
@@ -25,7 +26,7 @@ _PAGE = 2**14  # bytes
 class CachedEncoder(TextEncoder):
     """An entry is found by the encoder's weights and the token ids, so none can be out of date."""
 
-    def __init__(self, slot: Slot, device: torch.device) -> None:
+    def __init__(self, slot: InputSpec, device: torch.device) -> None:
         super().__init__(slot, device)
         self.name, content = (
             slot.encoder,
@@ -80,21 +81,20 @@ class CachedEncoder(TextEncoder):
                 say(f"{count:,} of the {len(texts):,} {what} {problem}.")
 
 
-def text_encoder(slot: Slot, device: torch.device) -> CachedEncoder:
+def text_encoder(slot: InputSpec, device: torch.device) -> CachedEncoder:
     return _loaded(slot, device, folder_hash(Path(slot.encoder).expanduser()))
 
 
 @lru_cache(maxsize=2)
-def _loaded(slot: Slot, device: torch.device, content: str) -> CachedEncoder:
+def _loaded(slot: InputSpec, device: torch.device, content: str) -> CachedEncoder:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         encoder = CachedEncoder(slot, device)
         width = encoder.features([encoder.token_ids(["a"])[0][:1] * encoder.tokens])[0].shape[1]
     except Exception as error:  # from the network, the cache or a file: each has its own
-        reason = f"{type(error).__name__}: {str(error).strip().partition('\n')[0][:200]}"
         hint = "name a `transformers` model on the Hugging Face Hub, or a folder that holds one"
-        message = f"cannot load the text encoder {slot.encoder} ({reason})"
+        message = f"cannot load the text encoder {slot.encoder} ({gist(error)})"
         raise InputError(f"{message}\n  hint: {hint}") from None
     if width != encoder.width:
         message = f"the input `{slot.name}` is {encoder.width} wide, but {slot.encoder} is {width}"

@@ -36,7 +36,7 @@ class Batch:
         assert self.target is not None and self.divisor is not None
         return (image - self.target) / self.divisor
 
-    def parts(self, count: int) -> Iterator["Batch"]:
+    def micro_batches(self, count: int) -> Iterator["Batch"]:
         def part(value: Any, number: int) -> Any:
             if isinstance(value, dict):
                 return {name: part(each, number) for name, each in value.items()}

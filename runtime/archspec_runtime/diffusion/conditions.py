@@ -13,7 +13,7 @@ BOXES = (1.2, 0.7, 0.4)  # the longest side of each hole in a masked copy, as a 
 Conditions = dict[str, Tensor]
 
 
-class Slot(NamedTuple):
+class InputSpec(NamedTuple):
     """One of a model's inputs after z and t."""
 
     name: str
@@ -30,15 +30,15 @@ class Signature(NamedTuple):
     """All that a process knows of a model."""
 
     shape: tuple[int, ...]  # of its image
-    slots: tuple[Slot, ...]
+    slots: tuple[InputSpec, ...]
     trained: tuple[str, ...]  # the outputs that a loss reads
 
     @property
-    def conditions(self) -> list[Slot]:
+    def conditions(self) -> list[InputSpec]:
         return [slot for slot in self.slots if slot.kind != "scalar"]
 
     @property
-    def others(self) -> list[Slot]:
+    def others(self) -> list[InputSpec]:
         """The conditions beside the label."""
         return [slot for slot in self.conditions if slot.kind != "label"]
 
@@ -46,7 +46,9 @@ class Signature(NamedTuple):
         return any(slot.kind == "scalar" and slot.source == scalar for slot in self.slots)
 
 
-def nulled(conditions: Conditions, slots: Sequence[Slot], rows: Tensor | None = None) -> Conditions:
+def nulled(
+    conditions: Conditions, slots: Sequence[InputSpec], rows: Tensor | None = None
+) -> Conditions:
     """With each droppable one of `slots` null, in these rows or in all."""
     result = dict(conditions)
     for slot in (slot for slot in slots if slot.droppable):
@@ -58,13 +60,13 @@ def nulled(conditions: Conditions, slots: Sequence[Slot], rows: Tensor | None = 
     return result
 
 
-def cfg_batch(conditions: Conditions, slots: Sequence[Slot]) -> Conditions:
+def cfg_batch(conditions: Conditions, slots: Sequence[InputSpec]) -> Conditions:
     """The conditions, and then as many rows of null ones."""
     null = nulled(conditions, slots)
     return {name: torch.cat([value, null[name]]) for name, value in conditions.items()}
 
 
-def derived(slot: Slot, x: Tensor, uniforms: Tensor) -> Tensor:
+def derived(slot: InputSpec, x: Tensor, uniforms: Tensor) -> Tensor:
     """From the clean images, with four uniform numbers for each image and each of BOXES."""
     if slot.source == "smaller":
         return F.avg_pool2d(x, (x.shape[2] // slot.shape[1], x.shape[3] // slot.shape[2]))
@@ -85,7 +87,7 @@ def with_mask(x: Tensor, known: Tensor) -> Tensor:
     return torch.cat([torch.where(known, x, 0), known.to(x.dtype)], 1)
 
 
-def with_known(x: Tensor, conditions: Conditions, slots: Sequence[Slot]) -> Tensor:
+def with_known(x: Tensor, conditions: Conditions, slots: Sequence[InputSpec]) -> Tensor:
     """What a masked copy shows is not left to the model."""
     for masked in (conditions[slot.name] for slot in slots if slot.source == "masked"):
         x = torch.where(masked[:, -1:] > 0, masked[:, :-1], x)
@@ -96,7 +98,7 @@ def as_text_input(features: Tensor, mask: Tensor) -> Tensor:
     return with_mask(features.mT, mask[:, None] > 0).mT.contiguous()
 
 
-def check_names(given: Sequence[str], slots: Sequence[Slot]) -> None:
+def check_names(given: Sequence[str], slots: Sequence[InputSpec]) -> None:
     names = [slot.name for slot in slots]
     known = ", ".join(f"`{name}`" for name in names) or "none beside the label"
     for name in given:
@@ -108,7 +110,7 @@ def check_names(given: Sequence[str], slots: Sequence[Slot]) -> None:
 
 
 def given_conditions(
-    inputs: Mapping[str, Any], slots: Sequence[Slot], encode: Any = None
+    inputs: Mapping[str, Any], slots: Sequence[InputSpec], encode: Any = None
 ) -> Conditions:
     """From what a caller gives: tensors, and for a text its features and mask, or strings.
 
@@ -119,7 +121,7 @@ def given_conditions(
     return tensors | {s.name: _given(s, inputs[s.name], encode) for s in slots if s.kind == "text"}
 
 
-def _given(slot: Slot, value: Any, encode: Callable[[Slot, list[str]], Tensor]) -> Tensor:
+def _given(slot: InputSpec, value: Any, encode: Callable[[InputSpec, list[str]], Tensor]) -> Tensor:
     if slot.kind == "text":
         parts = [value] if isinstance(value, str) else list(value)
         if parts and all(isinstance(part, str) for part in parts):

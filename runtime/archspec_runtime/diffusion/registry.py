@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_snake
 
 from archspec import InputError, Label, Spec
 from archspec.spec.processes import PROCESS_RULES, SHIPPED_PROCESSES, ProcessRules
-from archspec_runtime.diffusion.conditions import LABEL, Signature, Slot
+from archspec_runtime.diffusion.conditions import LABEL, InputSpec, Signature
 from archspec_runtime.diffusion.edm import Edm
 from archspec_runtime.diffusion.flow import Flow
 from archspec_runtime.diffusion.mean_flow import MeanFlow
@@ -33,9 +33,11 @@ def signature_of(spec: Spec) -> Signature:
     for name, kind in list(spec.graph.inputs.items())[2:]:
         if isinstance(kind, Label):
             drops = bool(kind.classes)
-            slots.append(Slot(LABEL, "label", (), "column", droppable=drops, null=kind.classes))
+            slots.append(
+                InputSpec(LABEL, "label", (), "column", droppable=drops, null=kind.classes)
+            )
         else:
             origin = asdict(spec.graph.origins[name])
-            slots.append(Slot(name, type(kind).__name__.lower(), kind.shape, **origin))
+            slots.append(InputSpec(name, type(kind).__name__.lower(), kind.shape, **origin))
     trained = dict.fromkeys(loss.output for loss in spec.losses.values())
     return Signature(spec.image.shape, tuple(slots), tuple(trained))

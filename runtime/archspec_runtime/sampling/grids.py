@@ -11,8 +11,8 @@ lazy from matplotlib.font_manager import findfont
 
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import to_picture
-from archspec_runtime.diffusion.conditions import Slot
-from archspec_runtime.sampling.given import ConditionSource
+from archspec_runtime.diffusion.conditions import InputSpec
+from archspec_runtime.sampling.condition_sources import ConditionSource
 from archspec_runtime.sampling.shards import to_pixels
 from archspec_runtime.store.pretrained import as_rgb
 
@@ -53,7 +53,7 @@ def given_grid(tiles: Sequence[Pixels], given: ConditionSource) -> Pillow.Image:
     return _laid_out(np.stack(cells), columns)
 
 
-def _shown(slot: Slot, value: torch.Tensor) -> Pillow.Image:
+def _shown(slot: InputSpec, value: torch.Tensor) -> Pillow.Image:
     """What a masked copy hides is grey."""
     return to_picture(to_pixels(as_rgb(value[:, :-1] if slot.source == "masked" else value))[0])
 

@@ -12,10 +12,10 @@ from archspec import Image, InputError, Spec
 from archspec_runtime.data.array_files import load_array
 from archspec_runtime.data.batches import as_floats
 from archspec_runtime.data.pictures import EXTENSIONS, decoded, opened
-from archspec_runtime.diffusion.conditions import Slot, given_conditions, with_mask
+from archspec_runtime.diffusion.conditions import InputSpec, given_conditions, with_mask
 
 
-def read_input(slot: Slot, path: Path, spec: Spec) -> Sequence[Any]:
+def read_input(slot: InputSpec, path: Path, spec: Spec) -> Sequence[Any]:
     if not (path := path.expanduser()).exists():
         raise InputError(f"--input {slot.name}: there is no file or folder {path}")
     if slot.kind == "text":
@@ -65,7 +65,7 @@ class Pictures(Sequence[Tensor]):
         return self.read(self.files[index])
 
 
-def _picture(slot: Slot, file: Path, white: float | None) -> Tensor:
+def _picture(slot: InputSpec, file: Path, white: float | None) -> Tensor:
     """One like a column's is cropped as in training. A derived one must have its exact size."""
     content, (channels, height, width) = file.read_bytes(), slot.shape
     with opened(content, str(file)) as picture:

@@ -16,7 +16,12 @@ from archspec import InputError, Spec, load
 from archspec.estimate.sampling import Sampling
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.texts import text_encoder
-from archspec_runtime.diffusion.conditions import Conditions, Slot, for_samples, given_conditions
+from archspec_runtime.diffusion.conditions import (
+    Conditions,
+    InputSpec,
+    for_samples,
+    given_conditions,
+)
 from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.guide import guided_by, load_guide
@@ -91,7 +96,7 @@ def _conditions(
     noise: Tensor | None,
     device: torch.device,
 ) -> tuple[Conditions, int]:
-    def encode(slot: Slot, prompts: list[str]) -> Tensor:
+    def encode(slot: InputSpec, prompts: list[str]) -> Tensor:
         encoder = text_encoder(slot, device)
         encoder.report(prompts, "prompts")
         return encoder(prompts)
@@ -134,10 +139,10 @@ class Sampler:
         )
         self.free = what_is_free(device)
         self.execution = self._settled(type(model), device, count, batch_size)
-        is_replayed = self._estimate(self.execution).is_replayed(self.batch_size)
+        uses_cuda_graph = self._estimate(self.execution).uses_cuda_graph(self.batch_size)
         for each in filter(None, (self.guided, self.guided.guide)):
             graph = spec_of(each.model).graph
-            each.model = self.execution.for_inference(each.model, graph, is_replayed)
+            each.model = self.execution.for_inference(each.model, graph, uses_cuda_graph)
             finalize(each, _untie, each.model)
 
     def _settled(

@@ -24,10 +24,10 @@ from archspec.spec.recipe import Sample, Score
 from archspec_runtime.data.array_files import reading
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.diffusion.conditions import LABEL
-from archspec_runtime.sampling.given import ConditionSource
+from archspec_runtime.sampling.condition_sources import ConditionSource
 from archspec_runtime.sampling.guide import load_guide
 from archspec_runtime.sampling.sampler import Sampler, seeded_noise
-from archspec_runtime.store.identity import sampling_inputs, score_identity
+from archspec_runtime.store.identity import sampling_hashes, score_identity
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.progress import progress, say
 from archspec_runtime.system.ranks import Ranks
@@ -65,7 +65,7 @@ class Job:
     def identity(self, protocol: object = None) -> str:
         """A hash of all that the images follow from, and their score under `protocol`."""
         spec = replace(spec_of(self.model), sample=self.recipe, score=Score())
-        how = {"labels": list(self.labels), "seed": self.seed, **sampling_inputs(spec).hashes}
+        how = {"labels": list(self.labels), "seed": self.seed, **sampling_hashes(spec).hashes}
         how |= {"given": self.given.content()} if self.given else {}
         if self.guide is not None:
             how["guide"] = Job(self.guide, Sample(), [], 0).identity()

@@ -13,7 +13,7 @@ from archspec.files import locked, read_rows, write_rows
 from archspec.spec.overrides import Override
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.sampling.given import DatasetConditions
+from archspec_runtime.sampling.condition_sources import DatasetConditions
 from archspec_runtime.sampling.guide import guide_file
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
 from archspec_runtime.sampling.shards import Job
@@ -24,7 +24,7 @@ from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.search import best_scale
 from archspec_runtime.scoring.statistics import enough
 from archspec_runtime.store.ema import scored_ema
-from archspec_runtime.store.identity import sampling_inputs
+from archspec_runtime.store.identity import sampling_hashes
 from archspec_runtime.store.model_file import load_model, weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
@@ -146,7 +146,7 @@ class ModelScores:
     def _known_before(self, file: WeightsFile, how: Result, protocol: Result) -> Result | None:
         """Release 0.1.0's scores of its own checkpoints, by what they say. They knew no plugin."""
         is_own = file.path.is_relative_to(self.folder)
-        if file.header.checksums or not is_own or sampling_inputs(self.spec).hashes:
+        if file.header.checksums or not is_own or sampling_hashes(self.spec).hashes:
             return None
         rows = read_rows(self.folder / "scores.jsonl")
         alike = (row for row in rows if (row["sampled"], row["protocol"]) == (how, protocol))

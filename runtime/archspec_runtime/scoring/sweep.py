@@ -22,7 +22,7 @@ from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.statistics import enough
 from archspec_runtime.store.checkpoints import is_run
 from archspec_runtime.store.ema import scored_ema, width_name
-from archspec_runtime.store.identity import IMAGES, Inputs
+from archspec_runtime.store.identity import IMAGES, ContentHashes
 from archspec_runtime.store.model_file import open_model, weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.ranks import Ranks, joined
@@ -93,7 +93,10 @@ def score_with(
 
 def _check_own_data(spec: Spec, file: WeightsFile) -> None:
     """From another folder, the path that a run has stored may name other images."""
-    then, now = Inputs.stored(file.header.progress), Inputs.of(spec, training_data(spec))
+    then, now = (
+        ContentHashes.stored(file.header.progress),
+        ContentHashes.of(spec, training_data(spec)),
+    )
     if IMAGES in now.changed_since(then):
         message = f"the images in {spec.train.data} are not those that {file.path} was trained on"
         raise InputError(f"{message}\n  hint: say what to compare with: --reference DATA")

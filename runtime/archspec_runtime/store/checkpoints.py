@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from archspec import InputError, load
-from archspec_runtime.store.identity import Inputs, run_changes
+from archspec_runtime.store.identity import ContentHashes, run_changes
 from archspec_runtime.store.record import last_start
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import Damaged, WeightsFile
@@ -67,7 +67,7 @@ def by_step(run: Path) -> dict[Path, int]:
 
 def _belongs(file: WeightsFile, run: Path) -> bool:
     """Another run's checkpoint may lie here too, such as the one that this run started from."""
-    ours, inputs = load(run / "spec.yaml"), Inputs.stored(last_start(run))
-    theirs = Inputs.stored(file.header.progress)
+    ours, inputs = load(run / "spec.yaml"), ContentHashes.stored(last_start(run))
+    theirs = ContentHashes.stored(file.header.progress)
     is_within = not inputs.count or file.step <= Schedule.of(ours.train, inputs.count).steps
     return is_within and not run_changes(file.spec(), theirs, ours, inputs, file.step)

@@ -1,7 +1,7 @@
 """What a run depends on, and what a score does. Whatever reuses a stored result asks here.
 
-An identity is plain data that follows from a spec and its `Inputs`. A run stores those two and no
-hash of its identity, so today's code can compare it with any other.
+An identity is plain data that follows from a spec and its `ContentHashes`. A run stores both, and
+no hash of its identity, so today's code can compare it with any other.
 """
 
 import sys
@@ -39,7 +39,7 @@ _WHY_FIXED = {
 }
 
 
-class Inputs(BaseModel):
+class ContentHashes(BaseModel):
     """What a result depends on beside its spec. What is missing here is not known."""
 
     hashes: dict[str, str] = {}
@@ -102,7 +102,7 @@ class Inputs(BaseModel):
             if found := source_of(definition):
                 self.add(PLUGIN + name, *found)
 
-    def changed_since(self, old: Inputs) -> list[str]:
+    def changed_since(self, old: ContentHashes) -> list[str]:
         """The names of those that both know, and that differ."""
         names = [name for name, now in self.hashes.items() if old.hashes.get(name, now) != now]
         pairs = (old.first_hash, self.first_hash), (old.class_names, self.class_names)
@@ -111,7 +111,7 @@ class Inputs(BaseModel):
         return names + [IMAGES] * (is_other and not is_whole)
 
 
-def run_identity(spec: Spec, inputs: Inputs) -> dict[str, Any]:
+def run_identity(spec: Spec, inputs: ContentHashes) -> dict[str, Any]:
     """All that the trained weights follow from."""
     recipe, train = spec.train, _that_matters(spec.train)
     if inputs.count:
@@ -165,8 +165,8 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
     return digest(_model_hash(spec.graph), weights, process, sampler, protocol)[:16]
 
 
-def sampling_inputs(spec: Spec) -> Inputs:
-    inputs = Inputs()
+def sampling_hashes(spec: Spec) -> ContentHashes:
+    inputs = ContentHashes()
     solvers = sys.modules.get("archspec_runtime.diffusion.solvers")  # which a plugin's has imported
     solver = solvers.SOLVERS.get(spec.sample.solver) if solvers else None
     own = {f"the solver `{spec.sample.solver}`": solver} if solver and is_plugin(solver) else {}
@@ -175,11 +175,13 @@ def sampling_inputs(spec: Spec) -> Inputs:
     return inputs
 
 
-def run_changes(old: Spec, then: Inputs, new: Spec, now: Inputs, step: int) -> list[str]:
+def run_changes(
+    old: Spec, then: ContentHashes, new: Spec, now: ContentHashes, step: int
+) -> list[str]:
     """In words, why the first `step` steps of `old` are not those of `new`."""
     known, count = then.hashes.keys() & now.hashes, then.count or now.count
     may_flip = now.may_flip if then.may_flip is None else then.may_flip
-    facts = Inputs(hashes=dict.fromkeys(known, ""), count=count, may_flip=may_flip)
+    facts = ContentHashes(hashes=dict.fromkeys(known, ""), count=count, may_flip=may_flip)
     before, after = run_identity(old, facts), run_identity(new, facts)
     schedules = [Schedule.of(spec.train, count or 1) for spec in (new, old)]
     if schedules[0].continues(schedules[1], step):
@@ -204,7 +206,7 @@ def without_length(identity: dict[str, Any]) -> dict[str, Any]:
     return identity | {"train": train}
 
 
-def changed_text(name: str, now: Inputs) -> str:
+def changed_text(name: str, now: ContentHashes) -> str:
     place = now.places.get(name)
     if name in (IMAGES, LABELS):
         return f"{name} in {place} are not those it was trained on"

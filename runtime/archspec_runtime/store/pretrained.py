@@ -17,6 +17,7 @@ lazy from torchmetrics.functional.image import lpips
 lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
+from archspec.spec.diagnostics import gist
 from archspec_runtime.store.torch_files import BLANK_BYTES, read_torch_file
 
 
@@ -120,7 +121,3 @@ def hub_file(url: str, sha256: str, name: str) -> Path:
             message = f"cannot download {name} ({gist(error)}); put {url} in {path.parent}"
             raise InputError(message) from None
     return path
-
-
-def gist(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"

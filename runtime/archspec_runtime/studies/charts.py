@@ -62,7 +62,7 @@ def loss_curves(results: Results) -> Any:
     """The validation loss of each seed; or the training loss, where there is too little of that."""
     figure, handles = new_figure(6.4, 4.2), dict[str, Any]()
     axes = figure.subplots()
-    logs = [(line, results.ledger.metrics(e)) for line in results.lines for e in line.entries]
+    logs = [(line, results.result_store.metrics(e)) for line in results.lines for e in line.entries]
     is_validated = all(sum("val_loss" in row for row in rows) > 1 for _, rows in logs)
     name = "val_loss" if is_validated else "loss"
     for line, rows in logs:

@@ -17,9 +17,9 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.scoring.display import NAMES, protocol_text
 from archspec_runtime.store.identity import (
     IMAGES,
-    Inputs,
+    ContentHashes,
     run_identity,
-    sampling_inputs,
+    sampling_hashes,
     score_identity,
 )
 lazy from archspec_runtime.sampling.guide import guide_file
@@ -39,7 +39,7 @@ class Entry(BaseModel):
     spec: str = ""  # as it was trained and scored
     pause: str = ""  # for a round of halving before the last
     macs_and_seed: tuple[int, int] = (0, 0)  # which spare loading most other specs
-    inputs: Inputs = Inputs()
+    inputs: ContentHashes = ContentHashes()
     score: dict[str, Any] | None = None
     val_loss: float | None = None
     yardstick: str = ""  # validation losses can be compared if this is the same
@@ -79,7 +79,7 @@ class Sources:
                 self._opened[key] = open_data(source, settings, is_strict)
         return None if source is None else self._opened[source, settings, is_strict]
 
-    def of(self, spec: Spec) -> tuple[Spec, Inputs]:
+    def of(self, spec: Spec) -> tuple[Spec, ContentHashes]:
         """With the classes of its data."""
         if dataset := self.data(spec.train.data, spec.data):
             with suppress(InputError):  # which its run will report
@@ -89,8 +89,8 @@ class Sources:
             inputs.add(IMAGES, _UNREADABLE, spec.train.data)
         return spec, inputs
 
-    def inputs(self, spec: Spec, dataset: Dataset | None) -> Inputs:
-        inputs, score, sampling = Inputs.of(spec, dataset), spec.score, sampling_inputs(spec)
+    def inputs(self, spec: Spec, dataset: Dataset | None) -> ContentHashes:
+        inputs, score, sampling = ContentHashes.of(spec, dataset), spec.score, sampling_hashes(spec)
         inputs.hashes |= sampling.hashes
         inputs.places |= sampling.places
         for field in ("inception_weights", "dinov2_weights"):
@@ -120,7 +120,7 @@ class Sources:
         return inputs
 
 
-def trial_identity(spec: Spec, inputs: Inputs, pause: str) -> str:
+def trial_identity(spec: Spec, inputs: ContentHashes, pause: str) -> str:
     """Of its run at the last step, its score and its validation loss."""
     paths = fields_with(Score, Role.CONTENT)
     settings = spec.score.model_dump(mode="json", exclude=paths, exclude_defaults=True)
@@ -131,7 +131,7 @@ def trial_identity(spec: Spec, inputs: Inputs, pause: str) -> str:
     return score_identity(spec, run_identity(spec, inputs), protocol)
 
 
-def validation_set_hash(spec: Spec, inputs: Inputs) -> str:
+def validation_set_hash(spec: Spec, inputs: ContentHashes) -> str:
     """The images of the validation loss. Its times, noise and weighting are the same for all."""
     images = inputs.hashes.get(VALIDATION), spec.train.val_images
     is_held_out = images[0] != digest(None)

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from archspec import InputError
 from archspec_runtime.scoring.display import as_loss
 from archspec_runtime.studies.entries import Entry
-from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Plan, Row, Trial, by_length
+from archspec_runtime.studies.result_store import ResultStore
 
 
-def rounds(plan: Plan, ledger: Ledger) -> Iterator[list[Trial]]:
+def rounds(plan: Plan, result_store: ResultStore) -> Iterator[list[Trial]]:
     """The trials of each. The next is decided when it is asked for, if it can be by then."""
     rows = plan.rows
     for share in plan.shares:
@@ -23,7 +23,7 @@ def rounds(plan: Plan, ledger: Ledger) -> Iterator[list[Trial]]:
         yield [*own for own in trials.values()]
         if share == plan.shares[-1]:
             return
-        entries = {row: list(map(ledger.read, own)) for row, own in trials.items()}
+        entries = {row: list(map(result_store.read, own)) for row, own in trials.items()}
         if not all(entry.is_done or entry.error for own in entries.values() for entry in own):
             return
         sound = [row for row in rows if all(entry.is_done for entry in entries[row])]

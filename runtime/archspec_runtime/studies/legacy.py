@@ -21,7 +21,7 @@ from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.of_spec import has_free_classes, with_classes
 from archspec_runtime.scoring.display import NAMES, sampler_of
 from archspec_runtime.store.ema import scored_ema
-from archspec_runtime.store.identity import Inputs, run_changes
+from archspec_runtime.store.identity import ContentHashes, run_changes
 from archspec_runtime.store.record import first_start
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.studies.entries import Entry, Sources
@@ -81,7 +81,7 @@ class LegacyResult:
                 reference = Reference.open(score.reference or str(train.data), None, spec.data)
                 start = train.init and open_model(Path(train.init).expanduser()).path
                 teachers = (getattr(loss, "weights_file", None) for loss in train.losses.values())
-                data = Inputs.of(spec, dataset).first_hash, reference.identity
+                data = ContentHashes.of(spec, dataset).first_hash, reference.identity
                 networks = of_files(score.inception_weights, score.dinov2_weights)
                 return _hash(data, of_files(start, *teachers), networks) == self.stored["inputs"]
         return None
@@ -94,12 +94,12 @@ class LegacyResult:
         if (spec.graph.cost.macs, spec.train.seed) != (run.graph.cost.macs, run.train.seed):
             return False
         spec = with_classes(spec, self.stored["classes"]) if has_free_classes(spec) else spec
-        steps, inputs = self.stored["steps"], Inputs.stored(first_start(self.folder))
+        steps, inputs = self.stored["steps"], ContentHashes.stored(first_start(self.folder))
         return (
             self._is_scored_as(spec)
             and all(getattr(spec.train, n) == getattr(run.train, n) for n in _VALIDATION)
             and Schedule.of(spec.train, inputs.count or 1).steps == steps
-            and not run_changes(run, inputs, spec, Inputs(), steps)
+            and not run_changes(run, inputs, spec, ContentHashes(), steps)
         )
 
     def _is_scored_as(self, spec: Spec) -> bool:

@@ -17,7 +17,12 @@ from archspec.estimate.training import snapshot_bytes, training_flops
 from archspec.graph.stored import digest
 from archspec.spec.overrides import Override
 from archspec_runtime.data.of_spec import has_free_classes
-from archspec_runtime.store.identity import Inputs, run_identity, score_identity, without_length
+from archspec_runtime.store.identity import (
+    ContentHashes,
+    run_identity,
+    score_identity,
+    without_length,
+)
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.studies.file import Halving
 from archspec_runtime.studies.solve import Budget
@@ -39,14 +44,14 @@ class Row:
     @cached_property
     def training(self) -> str:
         """Equal for rows that train alike from the same seed, as far as shows without the data."""
-        return self._digest(run_identity(self.spec, Inputs()))
+        return self._digest(run_identity(self.spec, ContentHashes()))
 
     @cached_property
     def trunk(self) -> str:
         """Equal also for rows that differ only in length, unless that sets all their rates."""
         if self.spec.train.schedule == "cosine":
             return self.training
-        return self._digest(without_length(run_identity(self.spec, Inputs())))
+        return self._digest(without_length(run_identity(self.spec, ContentHashes())))
 
     @property
     def length(self) -> tuple[float, int]:

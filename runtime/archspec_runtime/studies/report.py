@@ -68,7 +68,7 @@ def page(results: Results) -> str:
 
 
 def _card(results: Results, line: Line) -> dict[str, str]:
-    grids = [path for path in map(results.ledger.samples, line.trials) if path.exists()]
+    grids = [path for path in map(results.result_store.samples, line.trials) if path.exists()]
     return {
         "name": line.row.name,
         "samples": _embedded(grids[0].read_bytes(), "png") if grids and line.entries else "",

@@ -10,8 +10,8 @@ from archspec import Spec, load
 from archspec_runtime.scoring.display import NAMES, as_loss, heading, protocol_text
 from archspec_runtime.studies.entries import Entry
 from archspec_runtime.studies.halving import rounds
-from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import WHOLE, Plan, Row, Trial
+from archspec_runtime.studies.result_store import ResultStore
 
 FAILED, UNFINISHED = "failed", "unfinished"
 
@@ -55,10 +55,10 @@ class Line:
 
 
 class Results:
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        self.plan, self.ledger = plan, ledger
-        self.rounds = list(rounds(plan, ledger))
-        entries = [ledger.read(trial) for trials in self.rounds for trial in trials]
+    def __init__(self, plan: Plan, result_store: ResultStore) -> None:
+        self.plan, self.result_store = plan, result_store
+        self.rounds = list(rounds(plan, result_store))
+        entries = [result_store.read(trial) for trials in self.rounds for trial in trials]
         self.yardsticks = Counter(e.yardstick for e in entries if e.val_loss is not None)
         self.history: dict[Row, list[list[Line]]] = defaultdict(list)  # for each of its rounds
         for trials in self.rounds:
@@ -73,7 +73,7 @@ class Results:
         self.measures |= {"val_loss": "validation loss"} if "val_loss" in measured else {}
 
     def _lines(self, trials: list[Trial]) -> list[Line]:
-        every, spec = list(map(self.ledger.read, trials)), trials[0].row.spec
+        every, spec = list(map(self.result_store.read, trials)), trials[0].row.spec
         lacking = [entry for entry in every if not entry.is_done]
         state = FAILED if any(entry.error for entry in lacking) else UNFINISHED * bool(lacking)
         groups: dict[str | None, list[Entry]] = defaultdict(list)
@@ -157,7 +157,7 @@ class Results:
             line = self.history[row][-1][0]
             is_out = len(self.history[row]) < len(self.rounds) and line.state != FAILED
             for trial in line.trials:
-                entry, state = self.ledger.read(trial), self.ledger.state(trial)
+                entry, state = self.result_store.read(trial), self.result_store.state(trial)
                 if entry.is_done and not line.is_whole:
                     state = f"{'stopped' if is_out else 'paused'} at step {entry.steps:,}"
                 rows.append([row.name, str(trial.seed), entry.run, state])

@@ -13,7 +13,7 @@ from archspec import InputError, Spec, SpecError
 from archspec.api import changed, load_with
 from archspec.graph.ineffective_settings import verdicts
 from archspec.graph.summary import figures
-from archspec.spec.diagnostics import Fault, Place, Problem, unknown
+from archspec.spec.diagnostics import Fault, Place, Problem, distinct, unknown
 from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
 from archspec.spec.overrides import Override
@@ -71,7 +71,7 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
                 problems += [] if label in unwanted else found
         rows += [(list(declared).index(title), row) for title, row in made.items() if row]
     if problems:
-        raise SpecError(reversed({(p.place, p.message): p for p in reversed(problems)}.values()))
+        raise SpecError(distinct(problems))
     return [row for _, row in sorted(rows, key=lambda item: item[0])], unwanted
 
 

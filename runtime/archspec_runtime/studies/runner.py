@@ -5,29 +5,34 @@ import time
 from archspec import InputError
 from archspec.launch import STOP_SIGNALS, STOPPED, Launched, handling
 from archspec_runtime.studies.halving import rounds
-from archspec_runtime.studies.lanes import lanes
-from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Plan, Trial, by_task
+from archspec_runtime.studies.result_store import ResultStore
+from archspec_runtime.studies.sharing import worker_environments
 from archspec_runtime.studies.tasks import unfinished
 from archspec_runtime.system.progress import say
 
 
 def run_here(
-    plan: Plan, ledger: Ledger, arguments: list[str], device: str, devices: int, jobs: int | None
+    plan: Plan,
+    result_store: ResultStore,
+    arguments: list[str],
+    device: str,
+    devices: int,
+    jobs: int | None,
 ) -> int:
     """Each run has processes of its own, so that no crash stops the rest. Gives an exit status."""
     status, trials = 0, list[Trial]()
-    for number, trials in enumerate(rounds(plan, ledger)):
-        if not (tasks := work_left(plan, number, trials, ledger)):
+    for number, trials in enumerate(rounds(plan, result_store)):
+        if not (tasks := work_left(plan, number, trials, result_store)):
             continue
         specs = [own[-1].row.spec for own in by_task(trials).values()]
-        free = lanes(specs, device, devices)[: min(jobs or len(tasks), len(tasks))]
+        free = worker_environments(specs, device, devices)[: min(jobs or len(tasks), len(tasks))]
         command = [*arguments, f"--round={number}"]
-        if (outcome := _run_tasks(tasks, ledger, command, devices, free)) == STOPPED:
+        if (outcome := _run_tasks(tasks, result_store, command, devices, free)) == STOPPED:
             say("The study has stopped. The same command carries on from there.")
             return STOPPED
         status |= outcome
-    if not status and not all(ledger.read(trial).is_done for trial in trials):
+    if not status and not all(result_store.read(trial).is_done for trial in trials):
         raise InputError(
             "another job is at work on these rows\n  hint: run this again once it ends"
         )
@@ -35,10 +40,10 @@ def run_here(
 
 
 def work_left(
-    plan: Plan, number: int, trials: list[Trial], ledger: Ledger
+    plan: Plan, number: int, trials: list[Trial], result_store: ResultStore
 ) -> dict[str, list[Trial]]:
     """The unfinished tasks of this round, which it announces."""
-    tasks, count = unfinished(trials, ledger), len(plan.shares)
+    tasks, count = unfinished(trials, result_store), len(plan.shares)
     title = f"Round {number + 1} of {count}: " * (count > 1)
     say(f"{title}{len(tasks)} of {len(by_task(trials))} runs have work left.")
     return tasks
@@ -46,7 +51,7 @@ def work_left(
 
 def _run_tasks(
     tasks: dict[str, list[Trial]],
-    ledger: Ledger,
+    result_store: ResultStore,
     command: list[str],
     devices: int,
     free: list[dict[str, str]],
@@ -63,25 +68,28 @@ def _run_tasks(
                 for job in running:
                     job.send_signal(number)
             if waiting and free and STOPPED not in statuses:
-                (number, key), lane = waiting.pop(0), free.pop(0)
+                (number, key), environment = waiting.pop(0), free.pop(0)
                 first, label = tasks[key][0], f"run {number}" * is_shared
                 others = f", and {len(tasks[key]) - 1} that share its run" * (len(tasks[key]) > 1)
                 say(f"Run {number} of {len(tasks)}: {first.row.name}, seed {first.seed}{others}")
-                running[Launched([*command, "--task", key], devices, lane, label)] = key, lane
+                running[Launched([*command, "--task", key], devices, environment, label)] = (
+                    key,
+                    environment,
+                )
             else:
                 time.sleep(0.05)
             for job, status in [(job, own) for job in running if (own := job.poll()) is not None]:
-                key, lane = running.pop(job)
-                free.append(lane)
+                key, environment = running.pop(job)
+                free.append(environment)
                 statuses.add(status)
-                ledger.refresh()
+                result_store.refresh()
                 if status not in (0, STOPPED):
-                    give_up(tasks[key], ledger, f"its process ended with status {status}")
+                    give_up(tasks[key], result_store, f"its process ended with status {status}")
     return STOPPED if heard or STOPPED in statuses else int(statuses != {0})
 
 
-def give_up(trials: list[Trial], ledger: Ledger, reason: str) -> None:
+def give_up(trials: list[Trial], result_store: ResultStore, reason: str) -> None:
     """Write down as failed those that have neither a result nor an error of their own."""
     for trial in trials:
-        if not ((entry := ledger.read(trial)).is_done or entry.error):
-            ledger.fail(trial, reason)
+        if not ((entry := result_store.read(trial)).is_done or entry.error):
+            result_store.fail(trial, reason)

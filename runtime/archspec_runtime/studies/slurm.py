@@ -11,8 +11,8 @@ from pathlib import Path
 from archspec import InputError
 from archspec.launch import STOPPED
 from archspec_runtime.studies.halving import rounds
-from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Plan, Trial, by_task
+from archspec_runtime.studies.result_store import ResultStore
 from archspec_runtime.studies.runner import give_up, work_left
 
 _SCRIPT = """\
@@ -30,10 +30,10 @@ exit $status
 """
 
 
-def job_scripts(plan: Plan, ledger: Ledger, arguments: list[str]) -> list[str]:
+def job_scripts(plan: Plan, result_store: ResultStore, arguments: list[str]) -> list[str]:
     """Who is in a later round is not yet known, so its tasks go by their place, as in `2/9`."""
-    for number, trials in enumerate(rounds(plan, ledger)):
-        if tasks := work_left(plan, number, trials, ledger):
+    for number, trials in enumerate(rounds(plan, result_store)):
+        if tasks := work_left(plan, number, trials, result_store):
             scripts = [_script(list(tasks), number, arguments)]
             for later in range(number + 1, len(plan.shares)):
                 count = min(plan.rows_in_round(later) * (len(plan.seeds) or 1), len(plan.tasks()))
@@ -43,12 +43,14 @@ def job_scripts(plan: Plan, ledger: Ledger, arguments: list[str]) -> list[str]:
     return []
 
 
-def trials_of_task(plan: Plan, ledger: Ledger, round_number: int, task: str) -> list[Trial]:
+def trials_of_task(
+    plan: Plan, result_store: ResultStore, round_number: int, task: str
+) -> list[Trial]:
     """By its key or its place. The rounds before its own have ended, however they did."""
-    for number, trials in enumerate(rounds(plan, ledger)):
+    for number, trials in enumerate(rounds(plan, result_store)):
         if number == round_number:
             break
-        give_up(trials, ledger, "its job ended without a result")
+        give_up(trials, result_store, "its job ended without a result")
     else:
         trials = []
     tasks, (index, _, count) = by_task(trials), task.partition("/")

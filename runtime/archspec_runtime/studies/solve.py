@@ -9,8 +9,8 @@ from functools import cache
 from archspec import InputError, Spec
 from archspec.estimate.devices import described_device
 from archspec.estimate.report import estimate
-from archspec.estimate.training import Layout
-from archspec.graph.checked import checked_or_none
+from archspec.estimate.training import StepPlan
+from archspec.graph.checked_spec import checked_or_none
 from archspec.spec.diagnostics import Fault, shown, unknown
 from archspec.spec.overrides import Override, overridden
 from archspec_runtime.data.of_spec import has_free_classes, with_classes
@@ -25,7 +25,7 @@ def cost_of(spec: Spec, solve: Solve) -> float:
         return getattr(spec.graph.cost, solve.match)
     if solve.match == "train_bytes":  # `auto` would make any size fit
         plain = {
-            name: v for name, v in vars(Layout()).items() if getattr(spec.train, name) == "auto"
+            name: v for name, v in vars(StepPlan()).items() if getattr(spec.train, name) == "auto"
         }
         spec = replace(spec, train=spec.train.model_copy(update=plain))
     try:

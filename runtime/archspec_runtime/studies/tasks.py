@@ -22,8 +22,8 @@ from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.model_file import load_model, weight_sets
 from archspec_runtime.store.weights_file import Damaged, WeightsFile
 from archspec_runtime.studies.entries import Entry, validation_set_hash
-from archspec_runtime.studies.ledger import Ledger
 from archspec_runtime.studies.plan import Trial, by_task
+from archspec_runtime.studies.result_store import ResultStore
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks, joined
 from archspec_runtime.system.stopping import Stopped
@@ -34,33 +34,36 @@ from archspec_runtime.training.setup import run_training
 from archspec_runtime.training.validation import Validation, comparable_val_loss
 
 
-def unfinished(every: list[Trial], ledger: Ledger) -> dict[str, list[Trial]]:
+def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[Trial]]:
     """The tasks of a round that have work left. It changes nothing."""
-    entries = {trial: ledger.read(trial) for trial in every}
+    entries = {trial: result_store.read(trial) for trial in every}
     for trial, entry in entries.items():
         if entry.stale:
             say(f"{trial.row.name}, seed {trial.seed} is stale: {entry.stale}.")
+    # Results of release 0.1.0 are validated again only once others stand beside them.
     yardsticks = {e.yardstick for e in entries.values() if e.val_loss is not None or not e.is_done}
 
     def has_work(entry: Entry) -> bool:
-        return not entry.is_done or (len(yardsticks) > 1 and _can_validate_again(entry, ledger))
+        return not entry.is_done or (
+            len(yardsticks) > 1 and _can_validate_again(entry, result_store)
+        )
 
     left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
     for trial in (trial for trial, entry in entries.items() if not entry.is_done):
-        _check_budget(trial, ledger)
+        _check_budget(trial, result_store)
     specs = [trials[0].row.spec for trials in left.values()]
     if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
-        if not ledger.sources.data(spec.train.data, spec.data):
+        if not result_store.sources.data(spec.train.data, spec.data):
             training_data(spec)  # for its error, or every run would fail alike
     return left
 
 
-def _check_budget(trial: Trial, ledger: Ledger) -> None:
+def _check_budget(trial: Trial, result_store: ResultStore) -> None:
     row = trial.row
     if (
         row.budget
-        and abs(row.budget.miss(spec := ledger.as_trained(trial))) > row.budget.solve.within
+        and abs(row.budget.miss(spec := result_store.as_trained(trial))) > row.budget.solve.within
     ):
         message = (
             f"with the data's {spec.classes} classes, `{row.name}` has {row.budget.note(spec)}"
@@ -68,25 +71,25 @@ def _check_budget(trial: Trial, ledger: Ledger) -> None:
         raise InputError(f"{message}\n  hint: add --set classes={spec.classes}, to solve for those")
 
 
-def _can_validate_again(entry: Entry, ledger: Ledger) -> bool:
+def _can_validate_again(entry: Entry, result_store: ResultStore) -> bool:
     """Release 0.1.0 measured each row's validation loss by a yardstick of its own."""
     is_former = entry.is_released and entry.val_loss is not None
-    return is_former and entry.steps in by_step(ledger.runs / entry.run).values()
+    return is_former and entry.steps in by_step(result_store.runs / entry.run).values()
 
 
-def run_task(trials: list[Trial], ledger: Ledger, device: str, study: str) -> None:
+def run_task(trials: list[Trial], result_store: ResultStore, device: str, study: str) -> None:
     """A trial that fails is written down, and the others go on. Then its error is raised."""
     errors = []
     with joined(device) as ranks:
         for trial in trials:
             try:
-                if ranks.first(partial(_has_work, trial, ledger)):
-                    _run_trial(trial, trials, ledger, ranks, study)
+                if ranks.first(partial(_has_work, trial, result_store)):
+                    _run_trial(trial, trials, result_store, ranks, study)
             except Stopped:
                 raise
             except Exception as error:
                 if ranks.reports(error):
-                    ledger.fail(trial, explained(error) or repr(error))
+                    result_store.fail(trial, explained(error) or repr(error))
                 if not ranks.is_shared(error):
                     raise  # the other ranks do not know of it
                 errors.append(error)
@@ -94,26 +97,30 @@ def run_task(trials: list[Trial], ledger: Ledger, device: str, study: str) -> No
         raise errors[0]
 
 
-def _has_work(trial: Trial, ledger: Ledger) -> bool:
-    return not (entry := ledger.read(trial)).is_done or _can_validate_again(entry, ledger)
+def _has_work(trial: Trial, result_store: ResultStore) -> bool:
+    return not (entry := result_store.read(trial)).is_done or _can_validate_again(
+        entry, result_store
+    )
 
 
-def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, study: str) -> None:
+def _run_trial(
+    trial: Trial, task: list[Trial], result_store: ResultStore, ranks: Ranks, study: str
+) -> None:
     spec = trial.spec
     dataset = ranks.each(
-        lambda: ledger.sources.data(spec.train.data, spec.data) or training_data(spec)
+        lambda: result_store.sources.data(spec.train.data, spec.data) or training_data(spec)
     )
     runs = ranks.each(lambda: candidate_runs(spec, dataset))
     steps = ranks.each(lambda: trial.last_step(runs[0].schedule.steps))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
-    with ranks.holding(ledger.turn_at(name)):
-        ledger.refresh()  # another job may have had its turn meanwhile
-        if not ranks.first(partial(_has_work, trial, ledger)):
+    with ranks.holding(result_store.turn_at(name)):
+        result_store.refresh()  # another job may have had its turn meanwhile
+        if not ranks.first(partial(_has_work, trial, result_store)):
             return
         others = ranks.first(
-            lambda: sorted(set(ledger.runs.glob("row-*")) - ledger.outdated_runs(trial))
+            lambda: sorted(set(result_store.runs.glob("row-*")) - result_store.outdated_runs(trial))
         )
-        folder = ranks.first(lambda: _folder(ledger.runs / name, others, runs, steps))
+        folder = ranks.first(lambda: _folder(result_store.runs / name, others, runs, steps))
         alike = [other for other in task if other.row.training == trial.row.training]
         run = replace(
             in_folder(folder, runs),
@@ -123,9 +130,9 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
             study=study,
             title=f"{alike[0].row.name}, seed {trial.seed}",
         )
-        entry = ranks.first(lambda: ledger.begun(trial))
+        entry = ranks.first(lambda: result_store.begun(trial))
         entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
-        ranks.first(lambda: ledger.write(trial, entry))
+        ranks.first(lambda: result_store.write(trial, entry))
         scores = ModelScores(run.spec, ranks, folder, run.dataset.class_names)
         scores.check(with_statistics=trial.is_scored)
         if not ranks.first(lambda: _checkpoint_at(folder, steps)):
@@ -133,10 +140,10 @@ def _run_trial(trial: Trial, task: list[Trial], ledger: Ledger, ranks: Ranks, st
         file = ranks.first(lambda: _checkpoint_at(folder, steps))
         assert file
         entry.score = scores.as_stated(file) if trial.is_scored else None
-        grid = ranks.first(lambda: ledger.new_samples(trial))
+        grid = ranks.first(lambda: result_store.new_samples(trial))
         entry = ranks.first(lambda: _measured(entry, run, file, grid, ranks.device))
         say(f"{trial.row.name}, seed {trial.seed}, step {steps:,}: {_summary(entry)}")
-        ranks.first(lambda: ledger.write(trial, entry))
+        ranks.first(lambda: result_store.write(trial, entry))
         ranks.first(lambda: _track(run, entry, f"/{trial.row.name}" * (len(alike) > 1)))
 
 

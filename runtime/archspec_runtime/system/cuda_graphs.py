@@ -64,10 +64,10 @@ class CudaGraphed(nn.Module):
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         super().__init__()
-        self.model, self.replays = model, CudaGraphs(device)
+        self.model, self.cuda_graphs = model, CudaGraphs(device)
 
     def forward(self, *inputs: Tensor, **options: Any) -> Any:
-        return self.replays.run(self.model, *inputs, **options)
+        return self.cuda_graphs.run(self.model, *inputs, **options)
 
 
 def _tensors(leaves: list[Any]) -> list[Tensor]:

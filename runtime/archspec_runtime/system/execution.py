@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from archspec import InputError
 from archspec.codegen.source import define, generate
 from archspec.estimate.timing import COMPILE_SECONDS
-from archspec.graph.checked import Spec
+from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import Mode
 from archspec.graph.ir import Graph, Node
 from archspec.graph.passes import layer_options
@@ -104,7 +104,9 @@ class Execution:
                 module.forward = partial(checkpoint, module.forward, use_reentrant=False)
         return model
 
-    def for_inference(self, model: nn.Module, graph: Graph, is_replayed: bool = False) -> nn.Module:
+    def for_inference(
+        self, model: nn.Module, graph: Graph, uses_cuda_graph: bool = False
+    ) -> nn.Module:
         """A twin of `model` in eval mode, with the weights that autocast would cast cast once."""
         dtype = torch.float32 if self.precision == "fp32" else torch.bfloat16
         weights: dict[int, Any] = {}
@@ -117,7 +119,7 @@ class Execution:
         for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
                 module.hold_weights()
-        return CudaGraphed(twin, self.device) if is_replayed and is_as_built else twin
+        return CudaGraphed(twin, self.device) if uses_cuda_graph and is_as_built else twin
 
     @property
     def peak_flops(self) -> float | None:

@@ -14,7 +14,7 @@ from archspec.spec.recipe import Sample
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.sampling.given import DatasetConditions
+from archspec_runtime.sampling.condition_sources import DatasetConditions
 from archspec_runtime.sampling.labels import even_labels, named_classes
 from archspec_runtime.sampling.shards import Job
 from archspec_runtime.sampling.writers import writer_for

@@ -57,7 +57,7 @@ class Loop:
                 update(trainer.step, self.status)
 
     def _advance(self, batch: Batch, stop: StopRequest) -> None:
-        is_saved, layout = self.saved_step == self.trainer.step, self.trainer.layout
+        is_saved, plan = self.saved_step == self.trainer.step, self.trainer.plan
         try:
             self.meter.add(self.trainer.train_step(batch))
         except Exception:
@@ -65,8 +65,8 @@ class Loop:
             if stop.signal is None or not is_saved:
                 raise
             raise Stopped from None
-        if self.trainer.layout != layout and self.ranks.is_main:
-            amend_start(self.run.folder, vars(self.trainer.layout))
+        if self.trainer.plan != plan and self.ranks.is_main:
+            amend_start(self.run.folder, vars(self.trainer.plan))
 
     def _checkpoint(self, stop: StopRequest) -> None:
         """Grids and scores are made from a checkpoint, so each brings one about."""

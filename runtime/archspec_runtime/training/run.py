@@ -29,7 +29,7 @@ from archspec_runtime.store.checkpoints import (
 )
 from archspec_runtime.store.identity import (
     IMAGES,
-    Inputs,
+    ContentHashes,
     run_changes,
     run_identity,
     without_length,
@@ -49,7 +49,7 @@ class Run:
     folder: Path
     spec: Spec
     dataset: Dataset
-    inputs: Inputs
+    inputs: ContentHashes
     relatives: Sequence[Path] = ()  # runs that may hold its first steps
     until: int | None = None  # the step at which to pause
     wanted_steps: Collection[int] = ()  # whose checkpoints are for others to use
@@ -120,9 +120,9 @@ class Run:
         start = last_start(self.folder)
         if checkpoint:
             old, header = checkpoint.spec(), checkpoint.header
-            then = Inputs.stored(header.progress, header.class_names)
+            then = ContentHashes.stored(header.progress, header.class_names)
         else:
-            old, then = load(self.folder / "spec.yaml"), Inputs.stored(start)
+            old, then = load(self.folder / "spec.yaml"), ContentHashes.stored(start)
         now, bad = self.inputs, start.get("unreadable")
         is_due = bad and bad["all"] == then.hashes.get(IMAGES) and then.count == now.count
         if bad and is_due and self.dataset.images.content(bad["index"]) == bad["others"]:
@@ -233,7 +233,7 @@ def _choices(trainer: Trainer) -> dict[str, Any]:
         "ranks": trainer.ranks.size,
         "memory": trainer.estimate.device.memory,
     }
-    return {**devices, "precision": precision, "compiled": compiled, **vars(trainer.layout)}
+    return {**devices, "precision": precision, "compiled": compiled, **vars(trainer.plan)}
 
 
 def _hardware(device: torch.device) -> str:

@@ -11,7 +11,7 @@ from archspec.outputs import file_stem
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.store.checkpoints import newest_checkpoint
-from archspec_runtime.store.identity import PLUGIN, Inputs, run_identity, without_length
+from archspec_runtime.store.identity import PLUGIN, ContentHashes, run_identity, without_length
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
@@ -23,7 +23,7 @@ def candidate_runs(spec: Spec, dataset: Dataset, is_stored: bool = False) -> lis
     runs = []
     for data in dict.fromkeys([dataset, dataset.by_number]):
         fitted, data = with_data(spec, data, keeps_classes=is_stored)
-        inputs = Inputs.of(fitted, data)
+        inputs = ContentHashes.of(fitted, data)
         runs.append(Run(Path(), fitted, data, inputs))
     return runs
 

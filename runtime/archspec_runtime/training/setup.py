@@ -11,14 +11,14 @@ from typing import Any
 from archspec import Spec
 from archspec.api import SpecLike, load
 from archspec.estimate.devices import GIB
-from archspec.estimate.training import Layout, Step, snapshot_bytes
+from archspec.estimate.training import Step, StepPlan, snapshot_bytes
 from archspec.graph.summary import in_bytes
 from archspec.outputs import file_stem
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.summary import brief
 from archspec_runtime.store.checkpoints import has_checkpoint, is_run, newest_checkpoint
-from archspec_runtime.store.identity import Inputs
+from archspec_runtime.store.identity import ContentHashes
 from archspec_runtime.store.record import last_start
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import WeightsFile, check_path
@@ -32,7 +32,7 @@ from archspec_runtime.training.branching import branch, branch_point
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.initial_model import starting_model
 from archspec_runtime.training.loop import Loop
-from archspec_runtime.training.memory import checked_layout, estimated, run_seconds
+from archspec_runtime.training.memory import checked_plan, estimated, run_seconds
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
@@ -73,7 +73,7 @@ def _run(spec: Spec, out: str | os.PathLike[str] | None, source: Path) -> Run:
         siblings = [] if out else sorted(run.folder.parent.glob(f"{file_stem(spec.name)}-*"))
         run.relatives = list(filter(is_run, [source.parent, *siblings]))
     if is_its_own and has_checkpoint(run.folder):  # `init` then names what was, not what is
-        then = Inputs.stored(last_start(run.folder)).hashes
+        then = ContentHashes.stored(last_start(run.folder)).hashes
         run.inputs.hashes.pop("train.init", None)
         run.inputs.hashes |= {name: value for name, value in then.items() if name == "train.init"}
     return run
@@ -140,11 +140,11 @@ def _prepared(
     ranks.each(lambda: Examples(run.dataset, spec).try_some(ranks.device))
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     step = estimated(spec, execution, ranks.size)
-    layout = ranks.first(lambda: _layout(step, checkpoint))
+    plan = ranks.first(lambda: _step_plan(step, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
     model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))
-    trainer = Trainer(model, objective, schedule, execution, ranks, layout)
+    trainer = Trainer(model, objective, schedule, execution, ranks, plan)
     if checkpoint:
         ranks.each(lambda: trainer.restore(checkpoint))
     else:
@@ -163,11 +163,11 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
     spec, size = run.spec, trainer.ranks.size
     trained, params = sum(p.numel() for p in trainer.params.values()), spec.graph.cost.params
     share = f" ({trained:,} trained)" if trained < params else ""
-    devices = f", {trainer.layout.parallel} on {size} ranks" if size > 1 else ""
+    devices = f", {trainer.plan.parallel} on {size} ranks" if size > 1 else ""
     say(f"{spec.name}: {params:,} parameters{share}; {trainer.execution}{devices}")
-    if (layout := trainer.layout) != Layout(parallel=layout.parallel):
-        peak, memory = trainer.estimate.peak_bytes(layout) / GIB, trainer.estimate.device.memory
-        say(f"  each step in {layout}: about {peak:,.1f} of a device's {memory:,.0f} GiB")
+    if (plan := trainer.plan) != StepPlan(parallel=plan.parallel):
+        peak, memory = trainer.estimate.peak_bytes(plan) / GIB, trainer.estimate.device.memory
+        say(f"  each step in {plan}: about {peak:,.1f} of a device's {memory:,.0f} GiB")
     say(brief(str(spec.train.data), run.dataset, [o.column for o in spec.graph.origins.values()]))
     images = run.dataset.images
     if not images.needs_decoding and (own := images.size(0))[0] < spec.image.height:
@@ -197,10 +197,10 @@ def _execution(
     return Execution.choose(spec.graph, device, recipe, seconds)
 
 
-def _layout(step: Step, checkpoint: WeightsFile | None) -> Layout:
+def _step_plan(step: Step, checkpoint: WeightsFile | None) -> StepPlan:
     """On like devices a resumed run keeps its parts, which may be more than the estimate's."""
-    layout, before = checked_layout(step), checkpoint.header.progress if checkpoint else {}
+    plan, before = checked_plan(step), checkpoint.header.progress if checkpoint else {}
     is_alike = (before.get("ranks"), before.get("memory")) == (step.devices, step.device.memory)
     if is_alike and step.spec.train.accumulation == "auto":
-        return replace(layout, accumulation=max(layout.accumulation, before["accumulation"]))
-    return layout
+        return replace(plan, accumulation=max(plan.accumulation, before["accumulation"]))
+    return plan

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec import Spec
-from archspec.estimate.training import Layout, even_micro_batches
+from archspec.estimate.training import StepPlan, even_micro_batches
 from archspec.plugins import is_plugin
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.ema import EMA_SET, tracked_emas
@@ -40,15 +40,15 @@ class Trainer:
         schedule: Schedule,
         execution: Execution,
         ranks: Ranks,
-        layout: Layout | None = None,
+        plan: StepPlan | None = None,
     ) -> None:
         self.spec: Spec = objective.spec
         self.recipe, self.objective, self.schedule = self.spec.train, objective, schedule
         self.execution, self.ranks, self.step = execution, ranks, 0
         self.estimate = estimated(self.spec, execution, ranks.size)
-        self.layout = layout or self.estimate.layout()
-        settled = replace(self.spec, train=self.recipe.model_copy(update=vars(self.layout)))
-        self.model = execution.prepare(model, self.spec.graph, self.layout.activation_checkpointing)
+        self.plan = plan or self.estimate.plan()
+        settled = replace(self.spec, train=self.recipe.model_copy(update=vars(self.plan)))
+        self.model = execution.prepare(model, self.spec.graph, self.plan.activation_checkpointing)
         objective.compile(execution)
         self.caller = distributed(self.model, settled, ranks, execution.precision)
         self._is_exchanging = False
@@ -66,8 +66,8 @@ class Trainer:
             for name in self.decays
         }
         has_plugin = any(map(is_plugin, objective.terms.values()))
-        is_replayed = self.estimate.is_replayed(self.layout) and not has_plugin
-        self.replays = CudaGraphs(execution.device) if is_replayed else None
+        uses_cuda_graph = self.estimate.uses_cuda_graph(self.plan) and not has_plugin
+        self.cuda_graphs = CudaGraphs(execution.device) if uses_cuda_graph else None
         self._recorded_gradients: dict[str, Tensor | None] = {}
 
     def spans(self) -> Iterator[range]:
@@ -77,23 +77,24 @@ class Trainer:
             yield self.ranks.share(range(start, start + size))
 
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        """Take one step. Gives figures which, summed over the ranks, are those of the step."""
+        """Take one step. Gives metrics which, summed over the ranks, are those of the step."""
         self.step, self._is_exchanging = self.step + 1, False
-        with explaining_memory(lambda: remedies(self.estimate, self.layout)):
+        with explaining_memory(lambda: remedies(self.estimate, self.plan)):
             while (terms := self._gradients(batch)) is None:
-                self._take_smaller_parts()
-            return self._step_metrics(terms, batch.t) | {
-                "grad_norm": self._update() / self.ranks.size
-            }
+                self._halve_micro_batches()
+            metrics = self._step_metrics(terms, batch.t)
+            return metrics | {"grad_norm": self._update() / self.ranks.size}
 
     def _gradients(self, batch: Batch) -> Tensor | None:
         """Gives the loss terms, or None if memory ran out and the step can be tried again."""
         place = self.step * _MAX_RANKS + self.ranks.rank
         torch.manual_seed(derived_seed(self.recipe.seed, Stream.DROPOUT, place))
         try:
-            if not self.replays:
+            if not self.cuda_graphs:
                 return self._forward_backward(**vars(batch))
-            terms = self.replays.run(self._recorded_passes, **vars(replace(batch, host={})))
+            terms = self.cuda_graphs.run(
+                self._recorded_forward_backward, **vars(replace(batch, host={}))
+            )
             for key, gradient in self._recorded_gradients.items():
                 self.params[key].grad = gradient
             return terms
@@ -102,17 +103,16 @@ class Trainer:
                 return None
             raise
 
-    def _recorded_passes(self, **batch: Any) -> Tensor:
+    def _recorded_forward_backward(self, **batch: Any) -> Tensor:
         """A replay writes into the gradients that its recording made, whoever has let them go."""
         terms = self._forward_backward(**batch)
         self._recorded_gradients = {key: param.grad for key, param in self.params.items()}
         return terms
 
     def _forward_backward(self, **batch: Any) -> Tensor:
-        """Forward and backward."""
         self.optimizer.zero_grad()
-        parts, count = [], self.layout.accumulation
-        for number, part in enumerate(Batch(**batch).parts(count), 1):
+        parts, count = [], self.plan.accumulation
+        for number, part in enumerate(Batch(**batch).micro_batches(count), 1):
             try:
                 with accumulating(self.caller, is_last=number == count):
                     with self.execution.autocast():
@@ -133,17 +133,15 @@ class Trainer:
 
     def _can_retry(self) -> bool:
         """Not where other ranks wait in an exchange, as under FSDP they do in every part."""
-        is_alone = self.ranks.size == 1 or (
-            self.layout.parallel == "ddp" and not self._is_exchanging
-        )
+        is_alone = self.ranks.size == 1 or (self.plan.parallel == "ddp" and not self._is_exchanging)
         is_free = self.recipe.accumulation == "auto"
-        return is_alone and is_free and self.layout.accumulation < self.estimate.max_micro_batches
+        return is_alone and is_free and self.plan.accumulation < self.estimate.max_micro_batches
 
-    def _take_smaller_parts(self) -> None:
-        parts = even_micro_batches(self.estimate.share, 2 * self.layout.accumulation)
-        self.layout = replace(self.layout, accumulation=min(parts, self.estimate.max_micro_batches))
-        self.replays, self._recorded_gradients = None, {}
-        say(f"Memory ran out at step {self.step}, which is taken again in {self.layout}.")
+    def _halve_micro_batches(self) -> None:
+        parts = even_micro_batches(self.estimate.share, 2 * self.plan.accumulation)
+        self.plan = replace(self.plan, accumulation=min(parts, self.estimate.max_micro_batches))
+        self.cuda_graphs, self._recorded_gradients = None, {}
+        say(f"Memory ran out at step {self.step}, which is taken again in {self.plan}.")
         gc.collect()  # a traceback may still hold the activations
         if self.execution.compiled:  # or the sizes that failed would count towards its limit
             torch.compiler.reset()

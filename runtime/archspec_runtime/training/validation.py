@@ -38,9 +38,7 @@ class Validation:
             else:
                 self.description += f", since held-out ones have `{others[0]}` and these do not"
         self.is_held_out = held_out is not training
-        # The same for every seed, so that runs can be compared; but not what seed 0 trains on.
-        fixed = recipe.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
-        self.examples = Examples(held_out, spec, fixed)
+        self.examples = Examples(held_out, spec, recipe.for_evaluation())
         self.count = recipe.val_images or min(_MOST_IMAGES, 8 * recipe.batch_size)
         for position in range(
             self.count if recipe.val_every and held_out.images.needs_decoding else 0
@@ -50,10 +48,10 @@ class Validation:
     @torch.no_grad()
     def loss(self, trainer: Trainer) -> float:
         """Of the trained weights, not of an EMA. Each rank makes the same number of passes."""
-        ranks, step, layout = trainer.ranks, trainer.estimate, trainer.layout
+        ranks, step, plan = trainer.ranks, trainer.estimate, trainer.plan
         count = max(self.count, ranks.size)
         own = math.ceil(count / ranks.size)
-        most = min(step.share / layout.accumulation, step.validation_images(layout, own))
+        most = min(step.share / plan.accumulation, step.validation_images(plan, own))
         passes = min(max(ranks.gathered(math.ceil(count / ranks.size / most))), count // ranks.size)
         spans = [range(count * i // passes, count * (i + 1) // passes) for i in range(passes)]
         batches = ranks.each(

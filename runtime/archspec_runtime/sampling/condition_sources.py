@@ -21,7 +21,7 @@ from archspec_runtime.data.dataset import Dataset, Labels, Pixels
 from archspec_runtime.data.of_spec import training_data, with_labels_of
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.data.texts import text_encoder
-from archspec_runtime.diffusion.conditions import Conditions, Slot, check_names
+from archspec_runtime.diffusion.conditions import Conditions, InputSpec, check_names
 from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.sampling.input_files import Pictures, read_input
 
@@ -29,7 +29,7 @@ from archspec_runtime.sampling.input_files import Pictures, read_input
 class ConditionSource(ABC):
     """Sample i takes row i of each input, and from the first again after the last."""
 
-    slots: list[Slot]
+    slots: list[InputSpec]
 
     @abstractmethod
     def conditions(self, span: range, device: torch.device) -> Conditions: ...
@@ -120,8 +120,7 @@ class DatasetConditions(ConditionSource):
                 raise InputError(f"{source} has the class `{lacking[0]}`, which the model lacks")
         else:
             data = replace(data, labels=np.full(len(data), spec.classes))
-        fixed = {"seed": 2**63, "flip": False, "label_dropout": 0.0}
-        self.examples = Examples(data, spec, spec.train.model_copy(update=fixed), order)
+        self.examples = Examples(data, spec, spec.train.for_evaluation(), order)
         self.spec, self.slots = spec, self.examples.process.signature.others
         self.has_answer = any(slot.kind == "image" for slot in self.slots)
 

@@ -17,7 +17,9 @@ _PROCESS_BYTES = 2.5 * GIB  # for the libraries, and for the networks and batche
 _CHECKPOINT_SETS = 6  # the copy in main memory: weights, moments and EMAs
 
 
-def lanes(specs: Collection[Spec], device_name: str, devices: int) -> list[dict[str, str]]:
+def worker_environments(
+    specs: Collection[Spec], device_name: str, devices: int
+) -> list[dict[str, str]]:
     """The environment of each run that may go on at one time, for runs of these specs.
 
     The number of threads changes how sums are rounded. So it follows from all runs of a round,
@@ -37,7 +39,7 @@ def lanes(specs: Collection[Spec], device_name: str, devices: int) -> list[dict[
     count = min(len(specs), len(places) * fitting, cores() // (devices * threads), int(by_host))
     count = 1 if device.type == "mps" else max(1, count)
     own = {} if stated else {"OMP_NUM_THREADS": str(max(1, cores() // (devices * count)))}
-    return [places[lane % len(places)] | own for lane in range(count)]
+    return [places[index % len(places)] | own for index in range(count)]
 
 
 def _fitting(spec: Spec, device: Device, devices: int) -> int:

@@ -24,7 +24,7 @@ from archspec_runtime.studies.legacy import LegacyResult
 from archspec_runtime.studies.plan import Plan, Row, Trial
 
 
-class Ledger:
+class ResultStore:
     def __init__(self, runs: Path) -> None:
         self.runs, self.sources = runs, Sources()
         self._today = cache(lambda trial: self.sources.of(trial.spec))
