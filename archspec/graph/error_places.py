@@ -35,6 +35,8 @@ def at_users_lines(
         causes = [s for s in causes if s.name or s is causes[0]]  # of the edits, the last
         # A problem may also vanish behind a new one upstream, which proves less.
         certain = [s for s in causes if {other.place for other in without[s]} <= known]
+        if all(is_shipped(s.place) for s in certain):  # which the user has not written
+            certain += [s for s in causes if not is_shipped(s.place)]
         located.append(_located(problem, certain or causes, document))
     return located
 

@@ -15,6 +15,7 @@ class Place:
     line: int = 0
     column: int = 0
     library: bool = False  # in a shipped file that the user's spec builds on
+    shipped: bool = False  # in any shipped file, also the one that the user named
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}:{self.column}" if self.line else self.source

@@ -44,9 +44,7 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
 
 
 def is_shipped(place: Place) -> bool:
-    return place.library or (
-        place.line > 0 and Path(place.source).resolve().is_relative_to(SHIPPED)
-    )
+    return place.library or place.shipped
 
 
 def library_with(module: str) -> str | None:
@@ -167,10 +165,11 @@ def _follow(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
 
 
 def _read(path: Path, top: bool) -> SpecFile:
-    library = not top and path.resolve().is_relative_to(SHIPPED)
+    shipped = path.resolve().is_relative_to(SHIPPED)
+    library = shipped and not top
     source = path.resolve().relative_to(SHIPPED) if library else os.path.normpath(path)
     with path.open("rb") as stream:
-        return _parse(stream.read(MAX_BYTES + 1), Place(str(source), 1, 1, library))
+        return _parse(stream.read(MAX_BYTES + 1), Place(str(source), 1, 1, library, shipped))
 
 
 @lru_cache(maxsize=256)

@@ -375,6 +375,15 @@ def selectors(draw, spec):
     return ".".join(words)
 
 
+@pytest.mark.parametrize(
+    ("name", "first"), [("jit_tiny", "blocks.mod"), ("uvit_tiny", "op(label_table)")]
+)
+def test_an_error_is_the_edits_though_an_earlier_edit_has_one_too(name, first):
+    with pytest.raises(archspec.SpecError) as caught:
+        archspec.load(SPECS[name], edit=[{own: {"when": False}} for own in (first, "op(linear)")])
+    assert all(problem.place.source.startswith("edit=") for problem in caught.value.problems)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 @settings(max_examples=15)

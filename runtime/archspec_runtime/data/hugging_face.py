@@ -19,6 +19,7 @@ from archspec.spec.recipe import Data
 from archspec_runtime.data.dataset import Images, PassedOver, spot_checks
 from archspec_runtime.data.encoded import Encoded
 from archspec_runtime.data.hashes import file_hash
+from archspec_runtime.data.hub import limit_hub_timeout
 from archspec_runtime.data.layout import files_by_split
 from archspec_runtime.data.table import (
     LABEL_NAMES,
@@ -90,6 +91,7 @@ def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: P
 
 def from_hub(name: str, settings: Data) -> Found:
     """`OWNER/NAME`, or `OWNER/NAME:CONFIG`. The library keeps its own cache of these."""
+    limit_hub_timeout()
     with _reading(name):
         found = datasets.load_dataset(*name.split(":", 1))
 

@@ -17,6 +17,7 @@ from archspec.graph.stored import digest
 from archspec.spec.diagnostics import gist
 from archspec_runtime.data.encoder import TextEncoder
 from archspec_runtime.data.hashes import folder_hash
+from archspec_runtime.data.hub import limit_hub_timeout
 from archspec_runtime.diffusion.conditions import InputSpec
 from archspec_runtime.system.progress import say
 
@@ -89,6 +90,7 @@ def text_encoder(slot: InputSpec, device: torch.device) -> CachedEncoder:
 def _loaded(slot: InputSpec, device: torch.device, content: str) -> CachedEncoder:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    limit_hub_timeout()
     try:
         encoder = CachedEncoder(slot, device)
         width = encoder.features([encoder.token_ids(["a"])[0][:1] * encoder.tokens])[0].shape[1]

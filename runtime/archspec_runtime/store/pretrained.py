@@ -18,6 +18,7 @@ lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
 from archspec.spec.diagnostics import gist
+from archspec_runtime.data.hub import limit_hub_timeout
 from archspec_runtime.store.torch_files import BLANK_BYTES, read_torch_file
 
 
@@ -37,6 +38,7 @@ class VisionTransformer(nn.Module):
             raise InputError(f"`{name}` is not a plain vision transformer that timm knows")
         if weights_file and not Path(weights_file).expanduser().is_file():
             raise InputError(f"there is no file {weights_file}")
+        limit_hub_timeout()
         try:
             with _timm_source(weights_file) as source:
                 net: Any = timm.create_model(

@@ -142,8 +142,9 @@ def read_study(name: str) -> tuple[Path, StudyFile]:
     folders = [Path(), LOCAL / "studies", SHIPPED / "studies"]
     if not (path := find_file(name, folders)):
         raise unknown("study", name, [p.stem for f in folders[1:] for p in specs_in(f)]).alone()
+    origin = Place(str(path), 1, 1, shipped=path.resolve().is_relative_to(SHIPPED))
     with path.open("rb") as stream:
-        table = read_yaml(stream.read(MAX_BYTES + 1), origin := Place(str(path), 1, 1))
+        table = read_yaml(stream.read(MAX_BYTES + 1), origin)
     if not isinstance(table, Table) or not (table.get("rows") or table.get("grid")):
         raise SpecError([Problem(origin, "a study needs `rows:` or a `grid:`")])
     file, known = validate(StudyFile, table), [*get_args(Figure), *_FLOPS, *get_args(Metric)]
