@@ -2,8 +2,8 @@
 
 tests/mock_gpu/run python -m benchmarks.memory [--compiled] [--devices N] [--set ...] [SPEC]...
 
-With several devices this is the first, and only FSDP runs. Teachers and text encoders are not
-downloaded: teachers get random weights, and encoders are left out on both sides.
+With several devices this is the first. DDP does not run on the mock, so a tensor of its buckets'
+size stands for it. Teachers get random weights, and text encoders are left out on both sides.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from archspec.spec.overrides import Override
 from archspec_runtime.analysis.bench import for_long_run, random_batch
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.ranks import Ranks
-from archspec_runtime.training import terms
+from archspec_runtime.training import parallel, terms
 from archspec_runtime.training.initial_model import new_model
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.trainer import Trainer
@@ -65,6 +65,12 @@ def skip_kernels() -> None:
         patch.object(kind, name, lambda *_, **__: None).start()
 
 
+def with_buckets(model: torch.nn.Module) -> torch.nn.Module:
+    count = sum(param.numel() for param in model.parameters() if param.requires_grad)
+    model.register_buffer("buckets", torch.empty(count, device=GPU), persistent=False)
+    return model
+
+
 @contextmanager
 def first_of(devices: int) -> Iterator[Ranks]:
     dist.init_process_group("fake", rank=0, world_size=devices, store=FakeStore())
@@ -79,7 +85,7 @@ def estimate_and_peak(spec: Spec, devices: int = 1) -> tuple[float, int]:
     torch.compiler.reset()
     gc.collect()
     torch.cuda.empty_cache()
-    with first_of(devices) as ranks:
+    with first_of(devices) as ranks, patch.object(parallel, "_replicated", with_buckets):
         with without_downloads(spec), uninitialised():
             model, objective = new_model(spec), Objective(spec, GPU)
         trainer = Trainer(
