@@ -24,7 +24,7 @@ from benchmarks.timing import interleaved, report
 _SCORE = "--metrics fd_dinov2 --set score.reference_images=200 --seed {out}"
 _SETUP = [
     "train --steps 8 --set train.snapshot_every=2 --out small",
-    "train jit_l32 --data digits --steps 2 --batch-size 1 --set train.snapshot_every=1 "
+    "train jit_b32 --data digits --steps 2 --batch-size 1 --set train.snapshot_every=1 "
     "--set sample.steps=1 --set train.val_every=0 --out large",
 ]
 # Each on a small and on a large input.
@@ -66,7 +66,7 @@ def commands(folder: Path) -> None:
 
 def calls(folder: Path) -> None:
     """Each in a process that has made it before."""
-    for name, run in ("pixelu_tiny", folder / "small"), ("jit_l32", folder / "large"):
+    for name, run in ("pixelu_tiny", folder / "small"), ("jit_b32", folder / "large"):
         model = load_model(run)
         tasks = {
             "load": partial(archspec.load, name),
