@@ -14,7 +14,7 @@ from archspec.graph.types import Image, Label, Scalar, Tokens
 from archspec.spec.diagnostics import Fault, Place, Problem, SpecError, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import evaluate
-from archspec.spec.loader import SHIPPED, find_file, is_shipped
+from archspec.spec.loader import SHIPPED, find_file
 from archspec.spec.losses import Loss
 from archspec.spec.processes import PROCESS_RULES, SCALARS
 from archspec.spec.recipe import SECTIONS, Data, Sample, Score, Train
@@ -91,7 +91,7 @@ class Spec:
     def states(self, section: str, field: str) -> bool:
         """Whether this recipe field is the user's own, and no default of ours."""
         table = self.document.recipe[section]
-        return field in table and not is_shipped(table.where(field))
+        return field in table and not table.where(field).shipped
 
     def unmet_expectations(self) -> list[Problem]:
         problems = []

@@ -10,7 +10,6 @@ from itertools import islice
 
 from archspec.spec.diagnostics import Place, Problem, listing, shown
 from archspec.spec.document import Document
-from archspec.spec.loader import is_shipped
 
 MAX_SUSPECTS = 24  # each costs one more elaboration
 
@@ -35,8 +34,8 @@ def at_users_lines(
         causes = [s for s in causes if s.name or s is causes[0]]  # of the edits, the last
         # A problem may also vanish behind a new one upstream, which proves less.
         certain = [s for s in causes if {other.place for other in without[s]} <= known]
-        if all(is_shipped(s.place) for s in certain):  # which the user has not written
-            certain += [s for s in causes if not is_shipped(s.place)]
+        if all(s.place.shipped for s in certain):  # which the user has not written
+            certain += [s for s in causes if not s.place.shipped]
         located.append(_located(problem, certain or causes, document))
     return located
 
@@ -60,7 +59,7 @@ def _located(problem: Problem, causes: list[_Suspect], document: Document) -> Pr
     # First the latest change, which is the command line's, then the field that the problem names.
     causes = sorted(
         causes,
-        key=lambda s: (is_shipped(s.place), s.place.line > 0, s.name != (problem.field or None)),
+        key=lambda s: (s.place.shipped, s.place.line > 0, s.name != (problem.field or None)),
     )
     cause_places = [cause.place for cause in causes]
     candidates = [problem.place, *problem.callers, *cause_places, document.place]

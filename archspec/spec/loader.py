@@ -43,10 +43,6 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
     return _load(path, (), {})
 
 
-def is_shipped(place: Place) -> bool:
-    return place.library or place.shipped
-
-
 def library_with(module: str) -> str | None:
     """The shipped file that only holds modules, and has this one."""
     files = {f"lib/{path.stem}": _read(path, top=False) for path in specs_in(SHIPPED / "lib")}
@@ -104,7 +100,7 @@ def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> 
             if k in imported and imported[k].where().library
         }
         base = replace(document, modules=document.modules | imported | kept)
-        document = base.extended(file, source.stem, is_shipped(file.where()))
+        document = base.extended(file, source.stem, file.where().shipped)
         is_users = file.where().source not in document.foreign
         problems = list(misspellings(file, base, document)) if file.extends else []
         if problems := problems + (list(partial_groups(file, base)) if is_users else []):

@@ -221,7 +221,7 @@ class Train(Checked):
         return tuple(dict.fromkeys(self.ema_widths or (0.05, 0.1) * bool(self.snapshot_every)))
 
     def for_evaluation(self) -> Self:
-        """Nothing is flipped or dropped, and the draws are the same for every seed."""
+        """Nothing is flipped or dropped. All runs get the same draws, which none trains on."""
         return self.model_copy(update={"seed": 2**63, "flip": False, "label_dropout": 0.0})
 
     @property
