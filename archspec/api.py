@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import archspec.ops  # noqa: F401  (adds the primitives to the language)
-from archspec.graph.checked_spec import Spec, check
-from archspec.graph.ineffective_settings import settings, verdicts
+from archspec.graph.check import check
+from archspec.graph.ineffective_settings import check_settings, settings
+from archspec.graph.spec import Spec
 from archspec.spec.diagnostics import SpecError
 from archspec.spec.loader import read_spec, read_stored
 from archspec.spec.overrides import Override, overridden
@@ -39,7 +40,7 @@ def load_with(spec: SpecLike, overrides: Sequence[Override]) -> Spec:
     """As `changed`, and a setting that changes nothing is an error."""
     result = changed(spec, overrides)
     settled = set(settings(spec.document)) if isinstance(spec, Spec) else set()
-    if problems := [problem for _, problem in verdicts(result, settled) if problem]:
+    if problems := [problem for _, problem in check_settings(result, settled) if problem]:
         raise SpecError(problems)
     return result
 

@@ -12,18 +12,17 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
-STOPPED = 75  # the exit status of a run that saved and stopped early: EX_TEMPFAIL, "try again"
+from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
+
 LAUNCHED = "ARCHSPEC_LAUNCHED"  # in the environment of the ranks that `launch` starts
 
 _SECONDS_TO_FOLLOW = 20  # for the other ranks to end by themselves once one has failed
 
 
-def place_in_job() -> tuple[int, int, int] | None:
+def rank_info() -> tuple[int, int, int] | None:
     """This process's rank, the number of ranks and its rank on its node, if it is one of many."""
     launchers = [("RANK", "WORLD_SIZE", "LOCAL_RANK")]
     # The shell of `srun --pty` has no other tasks beside it. The tasks that it starts have no tty.
@@ -37,7 +36,7 @@ def place_in_job() -> tuple[int, int, int] | None:
     return None
 
 
-class Launched:
+class RankProcesses:
     """`archspec ARGUMENTS` as `count` ranks. With a `label`, that begins each line they write."""
 
     def __init__(
@@ -93,24 +92,11 @@ class Launched:
 
 def launch(arguments: list[str], count: int) -> int:
     """Run `archspec ARGUMENTS` as `count` ranks, pass signals on, and give their exit status."""
-    job = Launched(arguments, count, {})
-    with handling(STOP_SIGNALS, job.send_signal):
+    job = RankProcesses(arguments, count, {})
+    with signal_handlers(STOP_SIGNALS, job.send_signal):
         while (status := job.poll()) is None:
             time.sleep(0.05)
     return status
-
-
-@contextmanager
-def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
-    """Only the main thread can handle signals. Under nohup, a hang-up stays ignored."""
-    is_main = threading.current_thread() is threading.main_thread()
-    heard = [n for n in numbers if (n, signal.getsignal(n)) != (signal.SIGHUP, signal.SIG_IGN)]
-    before = {number: signal.signal(number, handler) for number in heard if is_main}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
 
 
 def _copy_lines(source: IO[bytes], label: str) -> None:

@@ -1,14 +1,9 @@
 """Where a command may write: the names of outputs, and what is never replaced."""
 
 import re
-import struct
-import zlib
 from pathlib import Path
 
 from archspec.spec.diagnostics import InputError
-
-_SIGNATURE = b"tEXtSoftware\0archspec"
-_HEADER = 33  # bytes of a PNG before its first free chunk
 
 
 def file_stem(name: str) -> str:
@@ -23,7 +18,7 @@ def refuse_existing(
     if path.is_dir() and any(path.iterdir()):
         raise InputError(f"{path} is a folder that is not empty\n  hint: choose a new one")
     if path.is_dir() and (path.is_mount() or path.samefile(".")):  # which cannot be swapped
-        raise InputError(f"cannot write {path} in one piece\n  hint: name a new folder inside it")
+        raise InputError(f"cannot write {path} atomically\n  hint: name a new folder inside it")
     if path.exists() and path.is_dir() != is_folder:
         raise InputError(
             f"{path} is {'not ' if is_folder else ''}a folder\n  hint: choose another path"
@@ -40,15 +35,3 @@ def is_folder_name(path: Path, suffixes: tuple[str, ...]) -> bool:
         hint = f"write a {', a '.join(suffixes)} or a folder"
         raise InputError(f"cannot write a {suffix} file\n  hint: {hint}")
     return suffix not in suffixes
-
-
-def signed(picture: bytes) -> bytes:
-    """A PNG then says who made it, so that it is not taken for data where it lies."""
-    if not picture.startswith(b"\x89PNG"):
-        return picture
-    chunk = struct.pack(">I", len(_SIGNATURE) - 4) + _SIGNATURE
-    return picture[:_HEADER] + chunk + struct.pack(">I", zlib.crc32(_SIGNATURE)) + picture[_HEADER:]
-
-
-def is_signed(picture: bytes) -> bool:
-    return picture.startswith(_SIGNATURE, _HEADER + 4)

@@ -19,21 +19,21 @@ from archspec.nn.linear import Linear
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.store.schedule import Schedule
+from archspec_runtime.studies.val_loss import comparable_val_loss
 from archspec_runtime.system.execution import Execution
-from archspec_runtime.system.kernels import activation, float8, heads, stream
+from archspec_runtime.system.kernels import activation, float8, heads, residual_stream
 from archspec_runtime.system.kernels.fusion import fuse
 from archspec_runtime.system.kernels.launching import Tiling
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training.initial_model import new_model
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.trainer import Trainer
-from archspec_runtime.training.validation import comparable_val_loss
 
 CPU = torch.device("cpu")
 SIZES = {"image_size": 16, "patch": 4, "width": 48, "heads": 3, "depths": [2], "bottleneck": 0}
 RECIPE = {"data": "fashion-mnist", "steps": 200, "batch_size": 8, "warmup_steps": 20}
 PASSES = {"fp32": [], "kernels": [fuse], "fp8": [fuse, float8.use_float8]}
-_OURS = activation.activate, heads.heads, stream.step, float8.linear
+_OURS = activation.activate, heads.heads, residual_stream.step, float8.linear
 
 
 def final_loss(way: str, seed: int, calls: Counter[str]) -> float:
@@ -62,7 +62,7 @@ def final_loss(way: str, seed: int, calls: Counter[str]) -> float:
 
 if __name__ == "__main__":
     Linear.forward = torch.nn.Linear.forward  # type: ignore[method-assign,assignment]  # a GPU's
-    for kernel in activation, stream:  # the interpreter is slow for each program
+    for kernel in activation, residual_stream:  # each program is slow here
         kernel.TILING = Tiling(values=2**14, programs=1)  # type: ignore[attr-defined]
     for way in sys.argv[1:] or PASSES:
         calls: Counter[str] = Counter()

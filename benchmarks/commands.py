@@ -19,6 +19,7 @@ from archspec_runtime import load_model, sample, save_model
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
 from archspec_runtime.store.weights_file import Header, WeightsFile
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.training.state import state_of
 from benchmarks.timing import interleaved, report
 
 _SCORE = "--metrics fd_dinov2 --set score.reference_images=200 --seed {out}"
@@ -84,7 +85,7 @@ def checkpoints(folder: Path) -> None:
     spec, cpu = archspec.load("jit_b16", train={"batch_size": 1}), torch.device("cpu")
     trainer = ready_trainer(spec, Execution(cpu, "fp32", compiled=False))
     trainer.train_step(random_batch(spec, cpu))
-    state, header = trainer.state(), Header(spec=stored_text(spec))
+    state, header = state_of(trainer), Header(spec=stored_text(spec))
 
     def pickled() -> None:
         with (folder / "peer.pt").open("wb") as stream:
@@ -94,7 +95,7 @@ def checkpoints(folder: Path) -> None:
     written = partial(WeightsFile.write, folder / "ours.safetensors", state, header)
     tasks = {
         "torch.save, synced": pickled,
-        "archspec, waiting": trainer.state,
+        "archspec, waiting": partial(state_of, trainer),
         "then writing": written,
     }
     report("a checkpoint of jit_b16", interleaved(tasks, 3))

@@ -23,8 +23,8 @@ lazy from torchmetrics.functional.image.lpips import _NoTrainLpips
 
 from archspec import Spec
 from archspec.api import changed
+from archspec.estimate.auxiliary import encoder_bytes
 from archspec.estimate.devices import GIB
-from archspec.estimate.frozen import encoder_bytes
 from archspec.nn.linear import uninitialised
 from archspec.spec.losses import Repa
 from archspec.spec.overrides import Override

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from archspec.nn import ChildKeys
 from archspec_runtime.system.devices import keep_freed_memory, pick_device
-from archspec_runtime.system.sparse_attention import by_size
+from archspec_runtime.system.sparse_attention import sparse_attention_auto
 from benchmarks.timing import interleaved, report
 lazy from archspec_runtime.system.kernels import sparse as kernels
 
@@ -27,7 +27,10 @@ def both_ways(attend: Callable[..., Sequence[Tensor]], qkv: Tensor, keys: Tensor
 def run() -> None:
     device = pick_device()
     keep_freed_memory()  # as in any run
-    ways = {"dense": lambda q, k, v, _: [F.scaled_dot_product_attention(q, k, v)], "torch": by_size}
+    ways = {
+        "dense": lambda q, k, v, _: [F.scaled_dot_product_attention(q, k, v)],
+        "torch": sparse_attention_auto,
+    }
     if device.type == "cuda":
         ways["triton"] = kernels.sparse
     for side in (8, 16, 32):  # of the coarse grid

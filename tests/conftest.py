@@ -21,13 +21,20 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-# The command froze all that was imported before it, which Triton would report as leaks at exit.
-gc.unfreeze()
 gc.set_threshold(100_000)  # or looking through torch's objects is a tenth of the time
 # The models are tiny, and pytest runs a process on each core.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, each run here would ignore it
+
+
+def pytest_collection_finish():
+    """The collector skips all that was imported. At exit, Triton would report that as leaks."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +139,7 @@ def trained(monkeypatch):
     """Run tasks in this process, and count the steps that they take."""
     steps, train_step = [], Trainer.train_step
 
-    class Launched:
+    class RankProcesses:
         def __init__(self, arguments, *_):
             try:
                 self.status = app(arguments, standalone_mode=False, obj=arguments) or 0
@@ -142,7 +149,7 @@ def trained(monkeypatch):
         def poll(self):
             return self.status
 
-    monkeypatch.setattr(runner, "Launched", Launched)
+    monkeypatch.setattr(runner, "RankProcesses", RankProcesses)
     monkeypatch.setattr(Trainer, "train_step", lambda *a: steps.append(1) or train_step(*a))
     return steps
 

@@ -9,7 +9,7 @@ from archspec.nn.attention import Attend, sparse
 from archspec.nn.linear import Linear
 from archspec.nn.norms import RMSNorm, rms_norm
 from archspec.nn.pointwise import ACTIVATIONS, glu, modulate
-from archspec_runtime.system.kernels import activation, stream
+from archspec_runtime.system.kernels import activation, residual_stream
 from archspec_runtime.system.kernels import heads as head_kernels
 from archspec_runtime.system.kernels import sparse as kernels
 from archspec_runtime.system.kernels.activation import activate
@@ -91,7 +91,7 @@ def assert_the_same_when_fused(model, inputs, expected_calls):
     def backend(module, examples):
         fuse(module)
         for node in module.graph.nodes:
-            if node.target in (activate, head_kernels.heads, stream.step):
+            if node.target in (activate, head_kernels.heads, residual_stream.step):
                 calls.add(node.target.__name__ + " with bias" * (node.args[1] is not None))
         return torch._dynamo.lookup_backend("aot_eager")(module, examples)
 
@@ -161,7 +161,7 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_any_layer_is_the_same_when_fused(name, monkeypatch):
     """With small tiles, so that each program loops and the last is cut short."""
-    for module in (stream, activation):
+    for module in (residual_stream, activation):
         monkeypatch.setattr(module, "TILING", Tiling(values=32, programs=4))
     call = "activate with bias" if name.removeprefix("plain ") in ACTIVATIONS else "step"
     call += " with bias" * (name in ("two norms", "an unused norm"))

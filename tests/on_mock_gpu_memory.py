@@ -16,7 +16,7 @@ from archspec_runtime import sample, train
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
 from archspec_runtime.diffusion.conditions import LABEL
 from archspec_runtime.sampling.sampler import Sampler
-from archspec_runtime.system.devices import described
+from archspec_runtime.system.devices import device_profile
 from archspec_runtime.system.execution import Execution
 from benchmarks.memory import estimate_and_peak
 
@@ -61,7 +61,7 @@ def test_the_papers_recipe_trains_on_this_card(depth, capsys):
     start = json.loads(Path("run/record.json").read_text())[-1]
     said = capsys.readouterr().err
     assert f"each step in {start['accumulation']} parts" in said and "steps of 1024 images" in said
-    expected = estimate(archspec.load("run", train={"compile": False}), described(GPU))
+    expected = estimate(archspec.load("run", train={"compile": False}), device_profile(GPU))
     assert torch.cuda.max_memory_allocated() == pytest.approx(expected["train_bytes"], rel=0.15)
     assert "ran out" not in said and Path("run/samples/step-00000002.png").exists()
 

@@ -19,7 +19,7 @@ import archspec
 from archspec_runtime.analysis.bench import random_batch
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.system.execution import Execution
-from archspec_runtime.system.ranks import joined
+from archspec_runtime.system.ranks import process_group
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
 from archspec_runtime.training.parallel import distributed, full_tensor, placed_like
@@ -220,5 +220,5 @@ def assert_job_ends(command, fate, count=2, teller=0):
 
 
 if __name__ == "__main__":
-    with joined(sys.argv[1]) as own:
+    with process_group(sys.argv[1]) as own:
         globals()[sys.argv[2]](own)

@@ -1,11 +1,13 @@
 """Small training runs, and what they leave."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image as Pillow
 from support import MICRO
 
+import archspec
 from archspec.files import read_rows
 from archspec_runtime import train
 from archspec_runtime.store.checkpoints import newest_checkpoint
@@ -14,9 +16,14 @@ RECIPE = {"steps": 12, "batch_size": 8, "schedule": "constant", "warmup_steps": 
 RECIPE |= {"val_images": 8}
 
 
+@cache  # each of its settings takes a trial of its own to check
+def micro_spec():
+    return archspec.load("pixelu_tiny", **MICRO)
+
+
 def run(out="run", params=None, **recipe):
-    changes = MICRO | (params or {})
-    return train("pixelu_tiny", out, "cpu", **changes, train=RECIPE | recipe, sample={"steps": 1})
+    spec = archspec.load("pixelu_tiny", **MICRO | params) if params else micro_spec()
+    return train(spec, out, "cpu", train=RECIPE | recipe, sample={"steps": 1})
 
 
 def state(folder):

@@ -14,8 +14,8 @@ import typer
 
 from archspec.cli import data, imports, measures, models, specs, studies
 from archspec.cli.usage import usage_text
-from archspec.launch import STOP_SIGNALS, STOPPED, handling
-from archspec.spec.diagnostics import InputError, Told, explained
+from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
+from archspec.spec.diagnostics import InputError, ReportedElsewhere, error_message
 
 app = typer.Typer(
     help="Pixel-diffusion architectures as typed YAML graphs.\n\nExample: archspec info pixelu_b16",
@@ -86,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
                 signal.signal(number, lambda *_: None)
         atexit.register(lambda: [signal.signal(number, signal.SIG_IGN) for number in stops])
     try:
-        with handling(stops, lambda *_: sys.exit(STOPPED)):
+        with signal_handlers(stops, lambda *_: sys.exit(STOPPED)):
             status = app(arguments, prog_name="archspec", obj=arguments, standalone_mode=False)
             sys.stdout.flush()
     except typer.TyperException as error:
@@ -95,10 +95,10 @@ def main(arguments: list[str] | None = None) -> None:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except Told:
+    except ReportedElsewhere:
         sys.exit(1)
     except (InputError, OSError) as error:
-        sys.exit(explained(error))
+        sys.exit(error_message(error))
     except ModuleNotFoundError as error:
         if error.name not in (*_EXTRAS, "triton"):
             raise

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from archspec.cli.options import Force, Settings, overrides
 from archspec.outputs import refuse_existing
 lazy from archspec_runtime import save_model
-lazy from archspec_runtime.convert.importing import Layout, import_model
+lazy from archspec_runtime.convert.importing import CheckpointFormat, import_model
 lazy from archspec_runtime.convert.jit import JIT
 lazy from archspec_runtime.convert.minit2i import MINIT2I
 lazy from archspec_runtime.convert.pmf import PMF
@@ -61,7 +61,12 @@ def import_minit2i(
 
 
 def _convert(
-    layout: Callable[[], Layout], file: Path, out: Path, ema: str, settings: Settings, force: bool
+    layout: Callable[[], CheckpointFormat],
+    file: Path,
+    out: Path,
+    ema: str,
+    settings: Settings,
+    force: bool,
 ) -> None:
     """`layout` is a function, so that a mistake in the command line need not wait for torch."""
     changes = overrides(settings)

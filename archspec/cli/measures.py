@@ -20,10 +20,10 @@ from archspec.cli.options import (
     Plugins,
     Settings,
     SpecName,
+    launch_ranks,
     model_overrides,
     overrides,
     result,
-    spread,
 )
 from archspec.outputs import refuse_existing
 from archspec.spec.metrics import METRICS
@@ -35,13 +35,13 @@ lazy from archspec_runtime.scoring.display import NAMES, heading, number, protoc
 lazy from archspec_runtime.scoring.sweep import score_with
 lazy from archspec_runtime.store.ema import width_name
 lazy from archspec_runtime.system.devices import pick_device
-lazy from archspec_runtime.system.ranks import joined
+lazy from archspec_runtime.system.ranks import process_group
 
 _BENCH = """\
 {name}: {execution}, batch {batch_size}
-training  {training_images_per_second:10,.1f} images/s  {training_share:4.0%} of the product rate
-sampling  {sampling_images_per_second:10,.2f} images/s  {sampling_share:4.0%} of the product rate
-A step takes {step_seconds:.3g} s and {gib:.1f} GiB. Large products run at {gflops:,.0f} GFLOP/s."""
+training  {training_images_per_second:10,.1f} images/s  {training_share:4.0%} of matmul throughput
+sampling  {sampling_images_per_second:10,.2f} images/s  {sampling_share:4.0%} of matmul throughput
+A step takes {step_seconds:.3g} s and {gib:.1f} GiB. Large matmuls run at {gflops:,.0f} GFLOP/s."""
 
 
 def score(
@@ -92,8 +92,8 @@ def score(
     )
     scales = {"cfg": _numbers(cfg, "cfg"), "autoguidance": _numbers(autoguidance, "autoguidance")}
     widths = _numbers(ema_width, "ema-width")
-    spread(context, devices)
-    with joined(device) as ranks:
+    launch_ranks(context, devices)
+    with process_group(device) as ranks:
         emas = [*_listed(ema), *map(width_name, widths)]
         results = score_with(source, changes, ranks, emas, scales, save_reference)
     shown = results if len(results) > 1 else results[0]
@@ -137,7 +137,12 @@ def analyze(
         figures.tsne(loaded, out, node or [], figures.Probe(data, n or 1000, t, seed))
     else:
         shares = figures.spectrum(loaded, out, node or [], figures.Probe(data, n or 256, t, seed))
-        print(table([["node", "above 0.6"], *([k, f"{v:.1%}"] for k, v in shares.items())], "<>"))
+        print(
+            table(
+                [["node", "high-frequency share"], *([k, f"{v:.1%}"] for k, v in shares.items())],
+                "<>",
+            )
+        )
     print(out)
 
 

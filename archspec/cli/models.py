@@ -19,11 +19,12 @@ from archspec.cli.options import (
     Plugins,
     Settings,
     SpecName,
+    launch_ranks,
     model_overrides,
     overrides,
     result,
-    spread,
 )
+from archspec.outputs import refuse_existing
 from archspec.spec.diagnostics import InputError
 lazy from archspec_runtime import load_model
 lazy from archspec_runtime import train as train_model
@@ -31,9 +32,9 @@ lazy from archspec_runtime.convert.export import export_model
 lazy from archspec_runtime.sampling.condition_sources import FileConditions
 lazy from archspec_runtime.sampling.input_files import read_prompts
 lazy from archspec_runtime.sampling.labels import even_labels, named_classes, null_label
-lazy from archspec_runtime.sampling.shards import Job
+lazy from archspec_runtime.sampling.shards import SamplingJob
 lazy from archspec_runtime.sampling.writers import write_samples
-lazy from archspec_runtime.system.ranks import joined
+lazy from archspec_runtime.system.ranks import process_group
 
 
 def train(
@@ -61,7 +62,7 @@ def train(
     device: Device = "auto",
     devices: Devices = 1,
 ) -> None:
-    """Train a model, or carry on training it. Prints the run folder.
+    """Train a model, or resume its training. Prints the run folder.
 
     The same command resumes a run, and so does `archspec train RUN`. Other settings go through
     --set, as in --set train.lr=1e-3 or --set train.epochs=100.
@@ -72,7 +73,7 @@ def train(
     changes += overrides(None, "train", init=init, freeze=freeze, max_minutes=max_minutes)
     checked = load_with(spec, changes)  # a mistake in the spec need not wait for torch
     out = out or (Path(spec) if Path(spec, "spec.yaml").is_file() else None)
-    spread(context, devices)
+    launch_ranks(context, devices)
     result(train_model(checked, out, device))
 
 
@@ -105,14 +106,14 @@ def sample(
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="For the noise.")] = 0,
     ema: Ema = None,
     ema_width: EmaWidth = None,
-    batch_size: Annotated[int | None, Option(min=1, help="Images drawn at a time.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="Images sampled at a time.")] = None,
     settings: Settings = None,
     plugins: Plugins = None,
     device: Device = "auto",
     devices: Devices = 1,
     force: Force = False,
 ) -> None:
-    """Draw images from a model, or carry on drawing them. Its spec's `sample:` gives the defaults.
+    """Sample images from a model, or resume sampling. Its spec's `sample:` gives the defaults.
 
     Example: archspec sample runs/first --out grid.png --cfg 3 --set sample.cfg_interval=0,1
     """
@@ -121,23 +122,27 @@ def sample(
         None, "sample", autoguidance=autoguidance, guide=guide, guide_step=guide_step
     )
     files = _input_files(inputs or [])
-    spread(context, devices)
-    with joined(device) as ranks:
+    if out.is_file():  # say so before a large model is loaded
+        refuse_existing(out, force)
+    launch_ranks(context, devices)
+    with process_group(device) as ranks:
         loaded = ranks.each(lambda: load_model(model, ema, ema_width))
         recipe = ranks.each(lambda: load_with(loaded.spec, changes).sample)
 
-        def job() -> Job:
+        def job() -> SamplingJob:
             texts = [*(prompt or []), *(read_prompts(prompts) if prompts else [])]
             given = FileConditions(loaded.spec, texts, files, ranks.device)
             is_unlabelled = given.count and not classes
-            is_guided = any(slot.droppable for slot in given.slots)
+            is_guided = any(input_spec.droppable for input_spec in given.input_specs)
             if is_unlabelled and cfg not in (None, 1) and not is_guided:
                 raise InputError("--cfg has nothing to guide toward\n  hint: give --class")
             wanted = [null_label(loaded.spec)] if is_unlabelled else named_classes(loaded, classes)
             labels = even_labels(
                 wanted, n or (max(given.count, len(wanted)) if given.count else 60)
             )
-            return Job(loaded, recipe, labels, seed, batch_size, given if given.count else None)
+            return SamplingJob(
+                loaded, recipe, labels, seed, batch_size, given if given.count else None
+            )
 
         write_samples(out, ranks.each(job), ranks, force)
     result(out)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Context, Exit, Option
 
-from archspec.launch import LAUNCHED, launch, place_in_job
+from archspec.launch import LAUNCHED, launch, rank_info
 from archspec.plugins import load_plugin
 from archspec.spec.diagnostics import InputError, Place, shown
 from archspec.spec.overrides import Override
 lazy from archspec.estimate.devices import Device as Hardware
-lazy from archspec.estimate.devices import described_device
+lazy from archspec.estimate.devices import parse_device
 
 _SPEC_HELP = "A path, a name in ./specs or among the shipped specs, a run, or a model file."
 
@@ -54,16 +54,16 @@ Device = Annotated[str, Option(help="auto, cuda, cuda:N, mps or cpu.")]
 Devices = Annotated[
     int, Option(min=1, max=256, help="How many devices of this machine to use, a process for each.")
 ]
-Card = Annotated[
+GpuName = Annotated[
     str | None,
     Option(
         "--device",
-        metavar="CARD",
+        metavar="GPU",
         help="Estimate memory and time on h100, h200, a100, l40s, rtx4090, cpu and others, or on "
         "memory=24,tflops=165,bandwidth=1008 (GiB, bf16 TFLOP/s, GB/s).",
     ),
 ]
-Cards = Annotated[
+GpuCount = Annotated[
     int, Option("--devices", min=1, max=2**20, help="How many of them share each batch.")
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a .safetensors file.")]
@@ -92,17 +92,17 @@ def overrides(settings: list[str] | None, section: str = "", **flags: Any) -> li
     ]
 
 
-def card_of(name: str | None, count: int) -> Hardware | None:
+def gpu_from_flags(name: str | None, count: int) -> Hardware | None:
     if name is None and count > 1:
         raise BadParameter("name their kind too, as in --device h100", param_hint="--devices")
-    return None if name is None else described_device(name)
+    return None if name is None else parse_device(name)
 
 
-def spread(context: Context, devices: int) -> None:
+def launch_ranks(context: Context, devices: int) -> None:
     """Run this same command once for each device and exit, unless this is one of those."""
     if devices == 1 or LAUNCHED in os.environ:
         return
-    if place_in_job():
+    if rank_info():
         hint = "leave it out, and have srun or torchrun start a process for each device"
         raise InputError(f"--devices starts ranks, but this process already is one\n  hint: {hint}")
     raise Exit(launch(context.obj, devices))
@@ -119,5 +119,5 @@ def model_overrides(settings: list[str] | None, section: str = "", **flags: Any)
 
 def result(text: object) -> None:
     """Print it once for the whole job."""
-    if (place_in_job() or (0,))[0] == 0:
+    if (rank_info() or (0,))[0] == 0:
         print(text)

@@ -5,8 +5,8 @@ from typing import Any
 
 from archspec.cli.tables import layout_text, table
 from archspec.estimate.devices import GIB
-from archspec.graph.summary import in_bytes
 from archspec.spec.diagnostics import listing
+from archspec.units import in_bytes
 from archspec_runtime.studies.plan import Plan, Row
 from archspec_runtime.studies.table import Column, as_rows, cost_columns
 
@@ -53,11 +53,11 @@ def plan_text(study: Plan, tflops: float | None) -> str:
     return "\n\n".join([title, columns_text(columns), "\n".join(notes)])
 
 
-def estimates_text(study: Plan, found: dict[Row, dict[str, Any]], card: str, devices: int) -> str:
+def estimates_text(study: Plan, found: dict[Row, dict[str, Any]], gpu: str, devices: int) -> str:
     def hours(seconds: float) -> str:
         return f"{seconds / 3600:,.1f}" if seconds else "unknown"
 
-    lines = [[f"estimate for {devices} x {card}", "GiB on each", "ms a step", "hours", ""]]
+    lines = [[f"estimate for {devices} x {gpu}", "GiB on each", "ms a step", "hours", ""]]
     for row, own in found.items():
         seconds = own["step_seconds"] * schedule.steps if (schedule := study.schedule(row)) else 0
         figures = f"{own['train_bytes'] / GIB:,.1f}", f"{1000 * own['step_seconds']:,.1f}"

@@ -10,21 +10,22 @@ from typer import Argument, BadParameter, Exit, Option
 
 from archspec.api import load_with
 from archspec.cli.options import (
-    Card,
-    Cards,
     Force,
+    GpuCount,
+    GpuName,
     Json,
     Plugins,
     Settings,
     SpecName,
     SpecNames,
-    card_of,
+    gpu_from_flags,
     overrides,
 )
 from archspec.files import atomic
-from archspec.graph.checked_spec import Spec
+from archspec.graph.spec import Spec
 from archspec.graph.summary import summary
-from archspec.outputs import file_stem, refuse_existing, signed
+from archspec.outputs import file_stem, refuse_existing
+from archspec.png_marker import with_png_marker
 from archspec.spec.diagnostics import InputError, SpecError
 from archspec.spec.loader import default_specs
 lazy from archspec.cli.tables import diff_text, estimate_text, info_text
@@ -68,21 +69,21 @@ def info(
     plugins: Plugins = None,
     as_json: Json = False,
     depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
-    device: Card = None,
-    devices: Cards = 1,
+    device: GpuName = None,
+    devices: GpuCount = 1,
 ) -> None:
     """Show a spec's parameters, its shapes and cost by node, and with --device its memory.
 
     Example: archspec info pixelu_h16 --set repa_depth=0
     """
-    checked, card = load_with(spec, overrides(settings)), card_of(device, devices)
-    found = estimate(checked, card, devices) if card else {}
+    checked, gpu = load_with(spec, overrides(settings)), gpu_from_flags(device, devices)
+    found = estimate(checked, gpu, devices) if gpu else {}
     if as_json:
         print(json.dumps(summary(checked) | found, indent=2))
         return
     print(info_text(checked, depth))
-    if card:
-        print(f"\n{estimate_text(checked, card, devices, found)}")
+    if gpu:
+        print(f"\n{estimate_text(checked, gpu, devices, found)}")
 
 
 def compile(
@@ -133,7 +134,7 @@ def draw(
     refuse_existing(out, force)
     picture = rendered(checked.graph, node, out.suffix.lower().removeprefix("."))
     with atomic(out) as partial:
-        partial.write_bytes(signed(picture))
+        partial.write_bytes(with_png_marker(picture))
     print(out)
 
 

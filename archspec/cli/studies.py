@@ -10,16 +10,16 @@ from typer import Argument, BadParameter, Context, Exit, Option
 
 from archspec.cli.options import (
     DATA_HELP,
-    Card,
-    Cards,
     Device,
     Devices,
+    GpuCount,
+    GpuName,
     Json,
     Plugins,
     Settings,
-    card_of,
+    gpu_from_flags,
+    launch_ranks,
     overrides,
-    spread,
 )
 from archspec.cli.tables import table
 from archspec.estimate.report import estimate
@@ -53,8 +53,8 @@ def plan(
     tflops: Annotated[
         float | None, Option(min=1e-9, help="The rate that one device sustains, to get hours.")
     ] = None,
-    device: Card = None,
-    devices: Cards = 1,
+    device: GpuName = None,
+    devices: GpuCount = 1,
     as_json: Json = False,
     plugins: Plugins = None,
 ) -> None:
@@ -63,12 +63,12 @@ def plan(
     Example: archspec study plan pixelu_table5 --device h100 --devices 8
     """
     study = _planned(file, settings, data, seeds)
-    card = card_of(device, devices)
-    found = {row: estimate(row.spec, card, devices) for row in study.rows} if card else {}
+    gpu = gpu_from_flags(device, devices)
+    found = {row: estimate(row.spec, gpu, devices) for row in study.rows} if gpu else {}
     if not as_json:
         print(plan_text(study, tflops))
-        if card:
-            print(f"\n{estimates_text(study, found, card.name, devices)}")
+        if gpu:
+            print(f"\n{estimates_text(study, found, gpu.name, devices)}")
         return
     rows = [
         {
@@ -118,7 +118,7 @@ def run(
     result_store = _result_store(file, runs)
     study = result_store.with_stored_floors(_planned(file, settings, data, seeds))
     if task:
-        spread(context, devices)
+        launch_ranks(context, devices)
         trials = job_arrays.trials_of_task(study, result_store, round_number, task)
         return tasks.run_task(trials, result_store, device, study.name)
     if any(row.spec.train.data is None for row in study.rows):

@@ -8,17 +8,18 @@ from typing import Any
 
 from archspec.estimate.devices import GIB, Device
 from archspec.estimate.training import StepPlan
-from archspec.graph.checked_spec import Spec
+from archspec.graph.canonical import architecture
 from archspec.graph.compare import setting_changes, stage_changes
-from archspec.graph.edit_effects import described, edits_inside
+from archspec.graph.edit_effects import edit_locations, edits_inside
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
-from archspec.graph.stored import architecture
-from archspec.graph.summary import figures, rounded, sampling_cost
+from archspec.graph.spec import Spec
+from archspec.graph.summary import cost_counts, sampling_cost
 from archspec.graph.ties import sources_text
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 from archspec.spec.edits import Edit
+from archspec.units import rounded
 
 _CONVENTIONS = {
     "params": ("parameters", "trainable"),
@@ -44,7 +45,7 @@ def info_text(spec: Spec, depth: int) -> str:
         for name, value in graph.params.items()
     ]
     heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", ""]
-    whole, sampling = figures(graph.cost), figures(sampling_cost(spec))
+    whole, sampling = cost_counts(graph.cost), cost_counts(sampling_cost(spec))
     totals = [
         [label, f"{whole[key]:,}", rounded(whole[key]), f"{sampling[key]:,}", note]
         for key, (label, note) in _CONVENTIONS.items()
@@ -53,7 +54,7 @@ def info_text(spec: Spec, depth: int) -> str:
         [
             ": ".join(filter(None, [spec.name, spec.document.doc])),
             table([["parameter", "value", ""], *settings], "<<<"),
-            *_edit_table("edit", described(graph)),
+            *_edit_table("edit", edit_locations(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
         ]
@@ -80,14 +81,12 @@ def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any
         [*row("a training step", *training), layout_text(found, devices)],
         [*row("a sampling pass, on one", *sampling), ""],
     ]
-    parts = found["accumulation"]
-    size = math.ceil(spec.train.batch_size / devices / parts)
+    size = math.ceil(spec.train.batch_size / devices / found["accumulation"])
     verdict = f"Training fits, with {size:,} image{'s' * (size > 1)} at a time on each device."
     if not found["fits"]:
-        verdict = (
-            f"Training does not fit into the {device.room / GIB:,.1f} GiB that a run plans for."
-        )
-        verdict += " Try more --devices, or a larger card."
+        usable = device.usable_bytes / GIB
+        verdict = f"Training does not fit into the {usable:,.1f} GiB that a run plans for."
+        verdict += " Try more --devices, or a GPU with more memory."
     return f"{table(rows, '<>>><')}\n\n{verdict}"
 
 
@@ -98,11 +97,11 @@ def diff_text(before: Spec, after: Spec) -> str:
         first, *others = change.what.splitlines()
         nodes.append([change.name, first, _signed(change.params), _signed(change.macs)])
         nodes += [["", line, "", ""] for line in others]
-    edits = [described(spec.graph) for spec in (before, after)]
+    edits = [edit_locations(spec.graph) for spec in (before, after)]
     lost, new_edits = ({e: a[e] for e in a if e not in b} for a, b in (edits, edits[::-1]))
     if not settings and not nodes and architecture(before.graph) == architecture(after.graph):
         return "The models and their recipes are the same."
-    old, new = figures(before.graph.cost), figures(after.graph.cost)
+    old, new = cost_counts(before.graph.cost), cost_counts(after.graph.cost)
     totals = [
         [
             label,

@@ -11,7 +11,7 @@ from typing import Any
 
 from archspec.codegen.merge import Rows
 from archspec.codegen.names import Names, literal
-from archspec.codegen.sizes import Size, Unknown, is_traced, parse, text_of, work_out
+from archspec.codegen.sizes import CannotEvaluate, Size, eval_traced, is_traced, parse, text_of
 from archspec.graph.ir import Graph
 from archspec.graph.types import EdgeType
 from archspec.spec.expressions import is_expression, names_in
@@ -92,8 +92,8 @@ class Arguments:
         return self._sizes.get((port, "width"))
 
     def values(self, text: str, rows: Iterable[int]) -> dict[int, Any] | None:
-        with suppress(Unknown):
-            return {r: work_out(parse(text), lambda n, r=r: self.all[n].values[r]) for r in rows}  # type: ignore[misc]
+        with suppress(CannotEvaluate):
+            return {r: eval_traced(parse(text), lambda n, r=r: self.all[n].values[r]) for r in rows}  # type: ignore[misc]
         return None
 
     def find(self, values: Mapping[int, Any], candidates: Iterable[str]) -> str | None:
@@ -187,8 +187,8 @@ class Arguments:
         if is_expression(default):
             for other in names_in(default):
                 self._add_param(other, module)
-            with suppress(Unknown):
-                traced = work_out(parse(default), lambda name: self.spec_value(name[1:], 0))
+            with suppress(CannotEvaluate):
+                traced = eval_traced(parse(default), lambda name: self.spec_value(name[1:], 0))
                 usual = text_of(traced) if is_traced(traced) else ""
         is_local = bool(usual and self.find(dict(enumerate(values)), [usual]))
         if is_local and usual in self.all:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from archspec.codegen.classes import Class
+from archspec.codegen.classes import GeneratedClass
 from archspec.codegen.merge import Branch, Call, Rows, Source
 from archspec.codegen.names import Names, attribute, stem
 from archspec.graph.ir import Edge, Graph, Node, Path
@@ -44,14 +44,14 @@ class Statement:
     passes: str = ""  # the input that it only passes on
 
 
-class Plan:
+class ForwardPlan:
     """One graph with every node, input and output that any instance has, and what each node does.
 
     A node's inputs are all that its statements and their conditions read, so a variable lives as
     long as any instance needs it.
     """
 
-    def __init__(self, cls: Class, call: Callable[[Node], Call]) -> None:
+    def __init__(self, cls: GeneratedClass, call: Callable[[Node], Call]) -> None:
         self.cls, self.merged, self.call = cls, cls.merged, call
         self.statements: dict[Path, list[Statement]] = {}
         self._attributes = Names([*RESERVED_NAMES, *(str(path[0]) for path in self.merged.nodes)])

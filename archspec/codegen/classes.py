@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from archspec.codegen.arguments import Arguments
 from archspec.codegen.imports import Imports
-from archspec.codegen.merge import Call, Merged, Rows, merge, without_idle_nodes
+from archspec.codegen.merge import Call, Merged, Rows, merge, without_noop_nodes
 from archspec.codegen.names import Names, class_name
 from archspec.codegen.tracing import Trace
 from archspec.graph.ir import Graph, Node, Path
@@ -18,7 +18,7 @@ from archspec.spec.schema import ModuleDecl
 
 
 @dataclass(eq=False)
-class Class:
+class GeneratedClass:
     name: str
     merged: Merged
     arguments: Arguments
@@ -36,12 +36,12 @@ class Class:
         return [name for text in texts if is_expression(text) for name in names_in(text)]
 
 
-class Classes:
+class GeneratedClasses:
     def __init__(
         self, model: Graph, modules: Mapping[str, ModuleDecl], names: Names, imports: Imports
     ) -> None:
-        self._model, self._modules, self._names = without_idle_nodes(model), modules, names
-        self._by_graph: dict[Graph, tuple[Class, int]] = {}
+        self._model, self._modules, self._names = without_noop_nodes(model), modules, names
+        self._by_graph: dict[Graph, tuple[GeneratedClass, int]] = {}
         self._instances = _instances(self._model)
         nodes = [node for graph in (*self._instances, self._model) for node in graph.nodes]
         self.emitted: dict[Node, Layer | Formula] = {
@@ -57,7 +57,7 @@ class Classes:
         if any(isinstance(step, str) for node in layers for step in node.path[1:]):
             imports.use("archspec.nn.Group")
 
-    def __iter__(self) -> Iterator[Class]:
+    def __iter__(self) -> Iterator[GeneratedClass]:
         """Write each before taking the next: its callers need to know its arguments."""
         model_name = self._names.fresh(class_name(self._model.name))
         for instances in _by_module(self._instances):
@@ -67,7 +67,7 @@ class Classes:
                 yield self._class(name, merged, self._modules[module])
         yield self._class(model_name, merge([self._model], self.call)[0], None)
 
-    def of(self, graph: Graph) -> tuple[Class, int]:
+    def of(self, graph: Graph) -> tuple[GeneratedClass, int]:
         """An instance's class, and its row there."""
         return self._by_graph[graph]
 
@@ -78,7 +78,7 @@ class Classes:
             return Call.of(emitted)
         return Call(tuple((port.name, port.name) for port in ports(type(node.callee))))
 
-    def _class(self, name: str, merged: Merged, module: ModuleDecl | None) -> Class:
+    def _class(self, name: str, merged: Merged, module: ModuleDecl | None) -> GeneratedClass:
         def trace_of(graph: Graph) -> Trace:
             cls, row = self.of(graph)
             return cls.traces[row]
@@ -92,7 +92,7 @@ class Classes:
         )
         names = Names([*self._names.taken, "block", "outputs", "results"])
         inputs = {port: names.fresh(port) for port in used}
-        cls = Class(name, merged, arguments, traces, inputs, names, is_model=not module)
+        cls = GeneratedClass(name, merged, arguments, traces, inputs, names, is_model=not module)
         self._by_graph |= {graph: (cls, row) for row, graph in enumerate(merged.instances)}
         return cls
 

@@ -8,24 +8,25 @@ from typing import Any
 
 from archspec.codegen.arguments import REQUIRED, is_constant
 from archspec.codegen.branches import chain
-from archspec.codegen.classes import Class, Classes
+from archspec.codegen.classes import GeneratedClass, GeneratedClasses
 from archspec.codegen.imports import Imports
 from archspec.codegen.layout import INDENT, Bracket, Text, after, fits, lines
 from archspec.codegen.merge import Rows
 from archspec.codegen.names import identifier, literal, stem
 from archspec.graph.ir import Graph, Node, Path
 from archspec.graph.op import Formula, Layer, Op
+from archspec.plugins import is_plugin
 
 Choices = list[tuple[str, Text]]  # a condition and a layer; the last has no condition
 Tree = dict[Any, "Tree | Choices"]  # by name for a group, by index for a repeat
 
 
 class Constructor:
-    def __init__(self, cls: Class, classes: Classes, imports: Imports) -> None:
+    def __init__(self, cls: GeneratedClass, classes: GeneratedClasses, imports: Imports) -> None:
         self.cls, self.classes, self.imports = cls, classes, imports
         self.arguments = cls.arguments
         self.tree: Tree = {}
-        self._calls: dict[Class, dict[Bracket, None]] = defaultdict(
+        self._calls: dict[GeneratedClass, dict[Bracket, None]] = defaultdict(
             dict
         )  # the different ones of each
         self._shorter: dict[str, Text] = {}
@@ -143,7 +144,7 @@ class Constructor:
             op = nodes[row].callee
             assert isinstance(op, Op)
             for key, uses in options[layer.target].items():
-                if key in layer.arguments or not type(op).__module__.startswith("archspec."):
+                if key in layer.arguments or is_plugin(type(op)):
                     continue
                 if key in type(op).model_fields:
                     if not op.changed(key) and all(value == field for value, field in uses):
@@ -209,11 +210,13 @@ class Constructor:
             return self._shorter.get(str(layer), layer)
         if isinstance(next(iter(tree)), str):
             members = [after(f"{identifier(name)}=", self._text(m)) for name, m in tree.items()]
-            return Bracket(f"{self.imports.use('archspec.nn.Group')}(", members, ")", is_tall=True)
+            return Bracket(
+                f"{self.imports.use('archspec.nn.Group')}(", members, ")", one_per_line=True
+            )
         # An iteration without layers keeps its place, so that the others keep their keys.
         items = [self._text(tree[i]) if i in tree else "None" for i in range(max(tree) + 1)]
         if any(isinstance(member, dict) for member in tree.values()):
-            return Bracket("nn.ModuleList([", items, "])", is_tall=True)
+            return Bracket("nn.ModuleList([", items, "])", one_per_line=True)
         if is_constant(items) and len(items) > 1:
             return Bracket("nn.ModuleList(", [items[0], f"for _ in range({len(items)})"], ")", "")
         first, *others = _list_parts(items)

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from archspec.codegen.branches import Plan, Statement
-from archspec.codegen.classes import Class, Classes
+from archspec.codegen.branches import ForwardPlan, Statement
+from archspec.codegen.classes import GeneratedClass, GeneratedClasses
 from archspec.codegen.imports import Imports
 from archspec.codegen.layout import INDENT, fits
 from archspec.codegen.names import attribute, literal, stem
@@ -35,8 +35,8 @@ class _Line:
 class Forward:
     """Writes one `forward`. A model's takes `outputs`, and computes side outputs only if asked."""
 
-    def __init__(self, cls: Class, classes: Classes, imports: Imports) -> None:
-        self.cls, self.is_model, self.plan = cls, cls.is_model, Plan(cls, classes.call)
+    def __init__(self, cls: GeneratedClass, classes: GeneratedClasses, imports: Imports) -> None:
+        self.cls, self.is_model, self.plan = cls, cls.is_model, ForwardPlan(cls, classes.call)
         self.graph, self.names = self.plan.graph, cls.names
         self.select = imports.use("archspec.nn.select")
         self.check = imports.use("archspec.nn.check_inputs")
@@ -89,7 +89,7 @@ class Forward:
             self.depth = len(section[:1])
             for position, step in steps:
                 (self._loop if step.is_loop else self._call)(step, position)
-            self._hand_over(section)
+            self._emit_outputs(section)
             self.depth = 0
         if self.is_model:
             self._write(f"return {self.select}(results, outputs)")
@@ -107,7 +107,7 @@ class Forward:
         shaped = [f"{name}=({name}, {literal(shape)})" for name, shape in others if shape]
         self._write(f"{self.check}({', '.join([literal(image), z, *per_image, *shaped])})")
 
-    def _hand_over(self, section: tuple[str, ...]) -> None:
+    def _emit_outputs(self, section: tuple[str, ...]) -> None:
         """Return or store the outputs that `section` has computed."""
         steps, position = self.schedule.steps, self.schedule.position
         ready = {

@@ -14,7 +14,7 @@ class Bracket:
     items: Sequence[Text]
     closing: str
     separator: str = ","
-    is_tall: bool = False  # an item on each line, even if all would fit on one
+    one_per_line: bool = False  # an item on each line, even if all would fit on one
 
     @property
     def inside(self) -> str:
@@ -30,7 +30,9 @@ Text = Bracket | str
 def after(start: str, text: Text) -> Text:
     if isinstance(text, str):
         return start + text
-    return Bracket(start + text.opening, text.items, text.closing, text.separator, text.is_tall)
+    return Bracket(
+        start + text.opening, text.items, text.closing, text.separator, text.one_per_line
+    )
 
 
 def fits(line: str, indent: int = INDENT) -> bool:
@@ -48,4 +50,4 @@ def lines(text: Text, indent: int = INDENT, end: str = "") -> list[str]:
 
 
 def _is_tall(text: Text) -> bool:
-    return isinstance(text, Bracket) and (text.is_tall or any(map(_is_tall, text.items)))
+    return isinstance(text, Bracket) and (text.one_per_line or any(map(_is_tall, text.items)))

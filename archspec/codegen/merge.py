@@ -75,7 +75,7 @@ class Merged:
         return self.branches[path][0].rows == self.rows
 
 
-def without_idle_nodes(model: Graph) -> Graph:
+def without_noop_nodes(model: Graph) -> Graph:
     """`model` without the ops that change nothing, and the modules that hold no other."""
 
     @cache

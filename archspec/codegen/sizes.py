@@ -18,7 +18,7 @@ _LONGEST = 60  # characters of an expression that still says more than its numbe
 Terms = dict[tuple[str, ...], Fraction]  # a polynomial: the sorted factors of each term
 
 
-class Unknown(Exception):
+class CannotEvaluate(Exception):
     """An expression cannot be worked out here, so its number has to do."""
 
 
@@ -95,18 +95,18 @@ def is_traced(value: object) -> bool:
 def parse(text: str) -> ast.expr:
     """One of our expressions, or one of a spec's, whose `$name` becomes `_name`."""
     if len(text) > MAX_CHARACTERS:
-        raise Unknown
+        raise CannotEvaluate
     try:
         return ast.parse(" ".join(text.split()).replace("$", "_"), mode="eval").body
     except SyntaxError, ValueError:
-        raise Unknown from None
+        raise CannotEvaluate from None
 
 
-def work_out(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
+def eval_traced(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
     """The value of an expression: a number from numbers, and a `Size` from sizes."""
 
     def value(child: ast.expr) -> Any:
-        return work_out(child, lookup)
+        return eval_traced(child, lookup)
 
     try:
         match node:
@@ -138,12 +138,12 @@ def work_out(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
                 return COMPARISONS[type(comparison)][1](value(left), value(right))
     except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
         pass
-    raise Unknown
+    raise CannotEvaluate
 
 
 def _whole(value: Any) -> int:
     if not isinstance(value, int | float) or value != int(value) or abs(value) > MAX_NUMBER:
-        raise Unknown
+        raise CannotEvaluate
     return value if isinstance(value, Size) else int(value)
 
 
@@ -158,13 +158,13 @@ def _product(a: Any, b: Any) -> Any:
 
 def _exact_quotient(a: int, b: int) -> int:
     if a % b:
-        raise Unknown
+        raise CannotEvaluate
     return _quotient(a, b, is_exact=True)
 
 
 def _power(base: int, exponent: int) -> Any:
     if not 0 <= exponent < 64:
-        raise Unknown
+        raise CannotEvaluate
     return base**exponent
 
 

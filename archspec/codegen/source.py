@@ -10,13 +10,13 @@ from typing import Any
 
 import jinja2
 
-from archspec.codegen.classes import Classes
+from archspec.codegen.classes import GeneratedClasses
 from archspec.codegen.constructor import Constructor
 from archspec.codegen.forward import Forward
 from archspec.codegen.imports import Imports
 from archspec.codegen.names import WIDTH, Names
 from archspec.codegen.ties import tie_lines
-from archspec.graph.checked_spec import Spec
+from archspec.graph.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def generate(spec: Spec, taken: frozenset[str] = frozenset()) -> Source:
     imports = Imports(names)
     imports.use("archspec.nn.check_inputs")
     imports.use("archspec.nn.select")
-    classes = Classes(spec.graph, spec.document.modules, names, imports)
+    classes = GeneratedClasses(spec.graph, spec.document.modules, names, imports)
     ties = tie_lines(spec.graph, imports)  # first, so that no local hides what they import
     views = []
     for cls in classes:

@@ -10,7 +10,14 @@ from contextlib import suppress
 from typing import Any
 
 from archspec.codegen.arguments import Arguments, sizes_of, with_sizes
-from archspec.codegen.sizes import COMPARISONS, Unknown, is_traced, parse, text_of, work_out
+from archspec.codegen.sizes import (
+    COMPARISONS,
+    CannotEvaluate,
+    eval_traced,
+    is_traced,
+    parse,
+    text_of,
+)
 from archspec.graph.ir import Edge, Graph, Node, Path
 from archspec.graph.op import Layer, Op
 from archspec.graph.types import EdgeType
@@ -74,13 +81,13 @@ class Trace:
                     if not any(isinstance(x, ast.Compare | ast.UnaryOp) for x in (left, right)):
                         return f"{text(left)} {COMPARISONS[type(comparison)][0]} {text(right)}"
                 case _:
-                    value = work_out(part, lambda name: self._lookup(path, name[1:]))
+                    value = eval_traced(part, lambda name: self._lookup(path, name[1:]))
                     if isinstance(value, int) or (type(value) is str and value.isidentifier()):
                         return text_of(value)
-            raise Unknown
+            raise CannotEvaluate
 
         if (declared := self.declared(path)) and is_expression(declared.when):
-            with suppress(Unknown):
+            with suppress(CannotEvaluate):
                 return [text(parse(declared.when))]
         return []
 
@@ -101,8 +108,8 @@ class Trace:
         passed: dict[str, Any] = {}
 
         def here(text: str, plain: Any) -> Any:
-            with suppress(Unknown):
-                if (value := work_out(parse(text), passed.__getitem__)) == plain:
+            with suppress(CannotEvaluate):
+                if (value := eval_traced(parse(text), passed.__getitem__)) == plain:
                     return value
             return plain
 
@@ -127,8 +134,8 @@ class Trace:
         found = {}
         for key, text in self.fields(node.path).items():
             if is_expression(text) and type(true.get(key)) is int:
-                with suppress(Unknown):
-                    value = work_out(parse(text), lambda name: self._lookup(node.path, name[1:]))
+                with suppress(CannotEvaluate):
+                    value = eval_traced(parse(text), lambda name: self._lookup(node.path, name[1:]))
                     if is_traced(value) and value == true[key]:
                         found[key] = value
         return found

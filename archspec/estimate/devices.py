@@ -1,4 +1,4 @@
-"""What a device holds and how fast it is: a known card, one given by its figures, or this CPU."""
+"""What a device holds and how fast it is: a known GPU, one given by its figures, or this CPU."""
 
 import math
 import os
@@ -25,7 +25,7 @@ class Device:
     is_gpu: bool = True
 
     @property
-    def room(self) -> float:
+    def usable_bytes(self) -> float:
         """Bytes to plan for. The rest is for the driver, fragmentation and the estimate's error."""
         return GIB * (0.88 * self.memory - 0.75 if self.is_gpu else 0.6 * self.memory)
 
@@ -38,9 +38,9 @@ class Device:
         return 1e12 * ((itemsize < 4 and self.tflops) or self.fp32_tflops)
 
 
-CARDS = {
-    card.name: card
-    for card in (
+GPUS = {
+    gpu.name: gpu
+    for gpu in (
         Device("h100", 80, 989, 3350, 67, link=450),
         Device("h100-pcie", 80, 756, 2000, 51, link=64),
         Device("h100-nvl", 94, 835, 3900, 60, link=64),
@@ -75,32 +75,35 @@ def this_cpu(has_bf16: bool = True) -> Device:
     return Device("cpu", memory, 0.7 * own * has_bf16, 25 * own, 0.2 * own, 2, is_gpu=False)
 
 
-def card_called(product: str) -> Device | None:
-    """The card that a driver's name stands for, as in `NVIDIA A100-SXM4-40GB`."""
+def gpu_by_name(product: str) -> Device | None:
+    """The GPU that a driver's name stands for, as in `NVIDIA A100-SXM4-40GB`."""
     words = set(product.lower().replace("rtx ", "rtx").replace("-", " ").split())
-    known = [card for card in CARDS.values() if words >= set(card.name.split("-"))]
-    return max(known, key=lambda card: len(card.name), default=None)
+    known = [gpu for gpu in GPUS.values() if words >= set(gpu.name.split("-"))]
+    return max(known, key=lambda gpu: len(gpu.name), default=None)
 
 
-def described_device(text: str) -> Device:
+def parse_device(text: str) -> Device:
     """From `h100`, `cpu`, `h100,memory=40` or `memory=24,tflops=165,bandwidth=1008`."""
-    hint = f"choose cpu, {', '.join(CARDS)}; or give GiB, bf16 TFLOP/s and GB/s, as in "
+    hint = f"choose cpu, {', '.join(GPUS)}; or give GiB, bf16 TFLOP/s and GB/s, as in "
     hint += "memory=24,tflops=165,bandwidth=1008"
     parts = [part.strip() for part in text.lower().split(",")]
     name, figures = "" if "=" in parts[0] else parts.pop(0), {}
-    name = f"rtx{name}" if f"rtx{name}" in CARDS else name
+    name = f"rtx{name}" if f"rtx{name}" in GPUS else name
     for key, _, value in (part.partition("=") for part in parts):
         with suppress(ValueError):
             figures[key] = float(value)
         if key not in _FIGURES or not 1e-6 < figures.get(key, 0) < math.inf:
             message = f"`{key}` is not one of {', '.join(_FIGURES)} with a number above 0"
             raise InputError(f"{message}\n  hint: {hint}")
-    if name in CARDS or name == "cpu":
-        device = CARDS.get(name) or this_cpu()
+    if name in GPUS or name == "cpu":
+        device = GPUS.get(name) or this_cpu()
     elif name or not figures:
         raise InputError(f"the device `{name}` is not known\n  hint: {hint}")
+    elif figures.keys() == {"memory"}:  # to ask only whether a model fits
+        device = min(GPUS.values(), key=lambda gpu: abs(gpu.memory - figures["memory"]))
+        device = replace(device, name=f"GPU as fast as {device.name}")
     elif missing := [key for key in _NEEDED if key not in figures]:
         raise InputError(f"the device lacks its `{missing[0]}`\n  hint: {hint}")
     else:
-        device = Device("card", 0, 0, 0, fp32_tflops=figures["tflops"] / 8)
+        device = Device("GPU", 0, 0, 0, fp32_tflops=figures["tflops"] / 8)
     return replace(device, **figures)  # type: ignore[arg-type]

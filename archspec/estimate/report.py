@@ -3,20 +3,20 @@
 from typing import Any
 
 from archspec.estimate.devices import Device
-from archspec.estimate.sampling import Sampling
-from archspec.estimate.training import Step
-from archspec.graph.checked_spec import Spec
+from archspec.estimate.sampling import SamplingEstimate
+from archspec.estimate.training import StepEstimate
 from archspec.graph.footprint import FLOAT, Mode
+from archspec.graph.spec import Spec
 from archspec.spec.diagnostics import InputError
 from archspec.spec.recipe import Sample, Train
 
 
 def estimate(spec: Spec, device: Device, devices: int = 1) -> dict[str, Any]:
     """What `archspec info --device` adds to its JSON."""
-    step = Step(spec, device, _mode(spec.train, device), devices)
-    if problem := step.too_many_parts():
+    step = StepEstimate(spec, device, _mode(spec.train, device), devices)
+    if problem := step.batch_split_error():
         raise InputError(problem)
-    sampling, plan = Sampling(spec, device, _mode(spec.sample, device)), step.plan()
+    sampling, plan = SamplingEstimate(spec, device, _mode(spec.sample, device)), step.plan()
     images = sampling.batch_size()
     return {
         "train_bytes": step.peak_bytes(plan),

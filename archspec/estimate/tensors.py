@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from archspec.graph.footprint import FLOAT, Footprint, Mode
 from archspec.graph.ir import Edge, Graph, Node, Path, node_key
-from archspec.graph.types import EdgeType, Keys, values
+from archspec.graph.types import EdgeType, Keys, numel
 
 
 @dataclass(eq=False)
@@ -76,7 +76,7 @@ def calls_of(model: Graph, mode: Mode, frozen: tuple[str, ...]) -> tuple[list[Ca
             made |= {edge: results[edge.port] for edge in node.edges}
         return {name: made[edge] for name, edge in graph.outputs.items()}
 
-    inputs = {port: Tensor(values(kind), FLOAT) for port, kind in model.inputs.items()}
+    inputs = {port: Tensor(numel(kind), FLOAT) for port, kind in model.inputs.items()}
     return calls, list(run(model, (), None, inputs).values())
 
 
@@ -90,10 +90,10 @@ def _is_compiled(node: Node, mode: Mode) -> bool:
 def _output(call: Call, kind: EdgeType, mode: Mode) -> Tensor:
     """Its type is autocast's: a product's is low, and any other follows its inputs."""
     if isinstance(kind, Keys):
-        return Tensor(values(kind), FLOAT, maker=call)
+        return Tensor(numel(kind), FLOAT, maker=call)
     inputs, footprint = list(call.inputs.values()), call.footprint
     sizes = [tensor.itemsize for tensor in (inputs if footprint.promotes else inputs[:1])]
     itemsize = mode.itemsize if call.node.cost.macs else max(sizes, default=FLOAT)
     has_gradient = mode.is_training and (call.is_trained or any(t.has_gradient for t in inputs))
     base = inputs[0].storage if footprint.is_view else None
-    return Tensor(values(kind), itemsize, has_gradient, call, base)
+    return Tensor(numel(kind), itemsize, has_gradient, call, base)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from archspec.estimate.auxiliary import LossCost, encoder_bytes, loss_extra
 from archspec.estimate.cuda_graphs import can_use_cuda_graph
 from archspec.estimate.devices import Device
-from archspec.estimate.frozen import Extra, encoder_bytes, loss_extra
 from archspec.estimate.profile import Profile, profile
 from archspec.estimate.timing import BACKWARD, Work
-from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT, Mode
-from archspec.graph.ties import every_use
-from archspec.graph.types import values
+from archspec.graph.spec import Spec
+from archspec.graph.ties import tied_prefixes
+from archspec.graph.types import numel
 from archspec.spec.processes import PROCESS_RULES, SHIPPED_PROCESSES
 
 _WORTH_A_CHANGE = 0.9  # recomputing or sharding must bring a step's time below this share
@@ -28,8 +28,8 @@ class StepPlan:
     parallel: str = "ddp"
 
     def __str__(self) -> str:
-        parts = f"{self.accumulation} part{'s' * (self.accumulation > 1)}"
-        return parts + ", with activation checkpointing" * self.activation_checkpointing
+        count = f"{self.accumulation} micro-batch{'es' * (self.accumulation > 1)}"
+        return count + ", with activation checkpointing" * self.activation_checkpointing
 
 
 def extra_passes(spec: Spec) -> tuple[int, float]:
@@ -58,7 +58,7 @@ def even_micro_batches(images: int, least: int) -> int:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepEstimate:
     """A step of `spec`'s recipe, on `devices` like `device`."""
 
     spec: Spec
@@ -75,13 +75,13 @@ class Step:
     def max_micro_batches(self) -> int:
         return max(1, self.spec.train.batch_size // self.devices)
 
-    def too_many_parts(self) -> str:
+    def batch_split_error(self) -> str:
         """Why the batch cannot be shared out, if it cannot."""
         recipe = self.spec.train
-        parts = 1 if recipe.accumulation == "auto" else recipe.accumulation
-        if recipe.batch_size >= self.devices * parts:
+        count = 1 if recipe.accumulation == "auto" else recipe.accumulation
+        if recipe.batch_size >= self.devices * count:
             return ""
-        each = f"{parts} part(s) on each of {self.devices} devices"
+        each = f"{count} micro-batches on each of {self.devices} devices"
         return f"cannot cut a batch of {recipe.batch_size} into {each}"
 
     def plan(self) -> StepPlan:
@@ -95,9 +95,9 @@ class Step:
         best, tried = None, []
         for sharding, recomputes in ways:
             plan = StepPlan(1, recomputes, sharding)
-            parts = recipe.accumulation
+            count = recipe.accumulation
             plan = replace(
-                plan, accumulation=self.fewest_micro_batches(plan) if parts == "auto" else parts
+                plan, accumulation=self.fewest_micro_batches(plan) if count == "auto" else count
             )
             tried.append(plan)
             if not self.fits(plan):
@@ -114,21 +114,21 @@ class Step:
         def peak(images: int) -> int:
             return self.peak_bytes(replace(plan, accumulation=math.ceil(self.share / images)))
 
-        images, limit = self.share, max(self.device.room, peak(1))
+        images, limit = self.share, max(self.device.usable_bytes, peak(1))
         while peak(images) > limit:
             images = min(images - 1, math.ceil(0.95 * images))
-        parts = even_micro_batches(self.share, math.ceil(self.share / images))
-        return min(parts, self.max_micro_batches)
+        count = even_micro_batches(self.share, math.ceil(self.share / images))
+        return min(count, self.max_micro_batches)
 
     def fits(self, plan: StepPlan) -> bool:
-        return self.peak_bytes(plan) <= self.device.room
+        return self.peak_bytes(plan) <= self.device.usable_bytes
 
     def peak_bytes(self, plan: StepPlan) -> int:
         """Of the tensors on one device."""
         images, found = math.ceil(self.share / plan.accumulation), self._profile(plan)
-        params, is_sharded = self.spec.graph.cost.params, self._is_sharded(plan)
+        params, is_sharded = self.spec.graph.cost.params, self.is_sharded(plan)
         state, gradients = self._state_bytes(plan), FLOAT * found.trained
-        batch, image = self.share * self._example_bytes, FLOAT * values(self.spec.image)
+        batch, image = self.share * self._example_bytes, FLOAT * numel(self.spec.image)
         cast = self.mode.itemsize * (self.mode.itemsize < FLOAT and not is_sharded)
         gradients //= self.devices if is_sharded else 1
 
@@ -148,18 +148,22 @@ class Step:
         ]
         return int(max(state + max(peaks), FLOAT * params))
 
+    def checkpoint_bytes(self, plan: StepPlan) -> int:
+        """The weights, each EMA and the optimiser's state, which one rank holds while it saves."""
+        return int(FLOAT * self._state_values(plan))
+
     def validation_images(self, plan: StepPlan, held: int) -> int:
         """How many fit in an uncompiled pass without gradients, beside `held` that wait."""
         eager = replace(self.mode, is_compiled=False)
         each = self._inference(eager).peak + sum(e.saved + e.scratch for e in self._losses)
         fixed = self._state_bytes(plan) + self.mode.itemsize * self.spec.graph.cost.params
-        free = self.device.room - fixed - held * self._example_bytes
+        free = self.device.usable_bytes - fixed - held * self._example_bytes
         return max(1, int(free / max(each, self._without_gradients(eager))))
 
     def seconds(self, plan: StepPlan) -> float:
         busy = self._work(plan).seconds(self.device, self.mode.itemsize, self.uses_cuda_graph(plan))
         # A ring sends the gradients twice. FSDP gathers and scatters as much for each part.
-        exchanges = plan.accumulation if self._is_sharded(plan) else 1
+        exchanges = plan.accumulation if self.is_sharded(plan) else 1
         sent = 2 * FLOAT * self._profile(plan).trained * (1 - 1 / self.devices) * exchanges
         return busy + sent / (1e9 * self.device.link)
 
@@ -189,27 +193,30 @@ class Step:
             part += self._inference(self.mode).work.on(plain * images)
             part += self._inference(self._dual).work.on(dual * images) * 2
         part += Work(traffic=5 * FLOAT * params)  # casts of the weights, and sums of gradients
-        shards = self.devices if self._is_sharded(plan) else 1
+        shards = self.devices if self.is_sharded(plan) else 1
         moved = FLOAT * found.trained * (8 + 3 * self._emas) / shards
         return part * plan.accumulation + Work(traffic=moved, launches=50)
 
-    def _is_sharded(self, plan: StepPlan) -> bool:
+    def is_sharded(self, plan: StepPlan) -> bool:
         return plan.parallel == "fsdp" and self.devices > 1
 
     def _state_bytes(self, plan: StepPlan) -> float:
         """What stays from step to step."""
-        graph, recipe, trained = self.spec.graph, self.spec.train, self._profile(plan).trained
+        graph, trained = self.spec.graph, self._profile(plan).trained
         blocks = [block.cost.params for block in graph.blocks]
-        in_blocks = sum(graph.cost_at(block.path, block).params for block in graph.blocks)
-        moments = 2 * trained - (min(in_blocks, trained) if recipe.optimizer == "muon" else 0)
-        own = graph.cost.params + moments + self._emas * trained
-        if self._is_sharded(plan):  # whole: what is outside the blocks, and those in flight
-            own = own // self.devices + 2 * (graph.cost.params - in_blocks)
+        own = self._state_values(plan)
+        if self.is_sharded(plan):  # whole: what is outside the blocks, and those in flight
+            own = own // self.devices + 2 * (graph.cost.params - self._in_blocks)
             own += 3 * max(blocks, default=0)
         elif self.devices > 1:
             own += trained  # DDP's buckets
         teachers = sum(extra.params for extra in self._losses)
         return FLOAT * (own + teachers) + encoder_bytes(self.spec)[0] + self.device.workspace
+
+    def _state_values(self, plan: StepPlan) -> float:
+        trained = self._profile(plan).trained
+        with_muon = min(self._in_blocks, trained) if self.spec.train.optimizer == "muon" else 0
+        return self.spec.graph.cost.params + (2 + self._emas) * trained - with_muon
 
     def _without_gradients(self, mode: Mode) -> float:
         """The most bytes for each image in the process's own passes."""
@@ -217,7 +224,7 @@ class Step:
         if not plain:
             return 0
         passes = plain * self._inference(mode).peak, 2 * dual * self._inference(self._dual).peak
-        return max(passes) + 6 * FLOAT * values(self.spec.image)
+        return max(passes) + 6 * FLOAT * numel(self.spec.image)
 
     def _profile(self, plan: StepPlan) -> Profile:
         recomputes = plan.activation_checkpointing
@@ -235,20 +242,25 @@ class Step:
         return replace(self.mode, is_compiled=False, has_kernels=False, is_dual=True)
 
     @cached_property
+    def _in_blocks(self) -> int:
+        graph = self.spec.graph
+        return sum(graph.cost_at(block.path, block).params for block in graph.blocks)
+
+    @cached_property
     def _outputs(self) -> frozenset[str]:
         return frozenset(loss.output for loss in self.spec.losses.values())
 
     @cached_property
     def _frozen(self) -> tuple[str, ...]:
-        return every_use(self.spec.graph, self.spec.train.freeze)
+        return tied_prefixes(self.spec.graph, self.spec.train.freeze)
 
     @cached_property
-    def _losses(self) -> list[Extra]:
+    def _losses(self) -> list[LossCost]:
         return [loss_extra(x, self.spec, self.mode.itemsize) for x in self.spec.losses.values()]
 
     @cached_property
     def _example_bytes(self) -> int:
         """An image and its noise, and each condition: twice if dropout makes a copy."""
         graph = self.spec.graph
-        sizes = (values(graph.inputs[n]) * (1 + o.droppable) for n, o in graph.origins.items())
-        return FLOAT * (2 * values(self.spec.image) + sum(sizes))
+        sizes = (numel(graph.inputs[n]) * (1 + o.droppable) for n, o in graph.origins.items())
+        return FLOAT * (2 * numel(self.spec.image) + sum(sizes))

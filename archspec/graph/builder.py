@@ -24,14 +24,14 @@ class Instance:
 
     graph: Graph
     outputs: Outputs  # the absent ones too
-    touches: list[EditEffect]
+    effects: list[EditEffect]
     unread: set[str]  # its parameters that nothing asked for
 
 
 @dataclass
 class Builder:
     nodes: list[Node] = field(default_factory=list)
-    touches: list[EditEffect] = field(default_factory=list)
+    effects: list[EditEffect] = field(default_factory=list)
     names: set[Path] = field(default_factory=set)  # taken, also by nodes that are left out
     size: int = 0
 
@@ -57,7 +57,7 @@ class Builder:
         self.grow(instance.graph.size)
         made = {port: edge.type for port, edge in instance.graph.outputs.items()}
         self.nodes.append(Node(path, instance.graph, inputs, made, block))
-        self.touches += [touch._replace(path=path + touch.path) for touch in instance.touches]
+        self.effects += [effect._replace(path=path + effect.path) for effect in instance.effects]
         # An output that is just one of the module's inputs is wired around the module.
         result = Wire.of({
             port: edge and (Edge(path, port, edge.type) if edge.source else inputs[edge.port])
@@ -81,17 +81,17 @@ class Builder:
             if is_shared is not None or not all(map(is_offer, edit.node_keys)):
                 idle = frozenset(key for key in edit.changes if key in unread)
                 is_left_out = is_gone and "op" in edit.changes
-                self.touches.append(EditEffect(path, edit, is_left_out, is_shared, idle))
+                self.effects.append(EditEffect(path, edit, is_left_out, is_shared, idle))
 
     def note_offers(self, taken: dict[str, Offer], path: Path) -> None:
-        self.touches += [
+        self.effects += [
             EditEffect(path, o.edit, offer=f"{key}?") for key, o in taken.items() if o.edit
         ]
 
     def note_left_out(self, edited: Edited, path: Path, key: str) -> None:
         """Of a node that its `when` or its `repeat` leaves out."""
         setting = [edit for edit in edited.edits if key in edit.changes]
-        self.touches += [EditEffect(path, edit, is_left_out=True) for edit in setting]
+        self.effects += [EditEffect(path, edit, is_left_out=True) for edit in setting]
 
     def name_beside(self, path: Path, side: str) -> Path:
         """`attn_after`, or `body_3_after` beside an iteration; a second one is `attn_after2`."""

@@ -17,7 +17,7 @@ from archspec.spec.diagnostics import Fault, Place, listing, shown, unknown
 from archspec.spec.edits import Edit
 from archspec.spec.expressions import equal, evaluate
 from archspec.spec.schema import ModuleDecl, NodeDecl, is_offer
-from archspec.spec.values import complaint
+from archspec.spec.values import fault_from_pydantic
 
 _NODE_KEYS = ("op", "in", "when", "repeat", "before_block")
 
@@ -137,7 +137,7 @@ class Callee:
             return self.definition.model_validate(values)
         except ValidationError as error:
             for detail in error.errors():
-                site.report(complaint(detail), where(*detail["loc"][:1]))
+                site.report(fault_from_pydantic(detail), where(*detail["loc"][:1]))
             raise Failed from None
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from archspec.graph.checked_spec import Spec
 from archspec.graph.ir import Edge, Graph, Path, path_text
 from archspec.graph.op import MAIN
+from archspec.graph.spec import Spec
 from archspec.graph.stages import Stage, stages
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown

@@ -14,14 +14,14 @@ from typing import Any
 import networkx as nx
 lazy import pygraphviz
 
-from archspec.graph.edit_effects import described
+from archspec.graph.edit_effects import edit_locations
 from archspec.graph.ir import Edge, Graph, path_text
 from archspec.graph.ir import Path as NodePath
 from archspec.graph.op import Cost
 from archspec.graph.stages import Stage, stages
-from archspec.graph.summary import rounded
 from archspec.graph.types import EdgeType, Image, Keys, Scores, Tokens, Vector, dimensions
 from archspec.spec.diagnostics import InputError, unknown
+from archspec.units import rounded
 
 FORMATS = ("svg", "png", "pdf", "dot")
 
@@ -61,7 +61,7 @@ def _without_stderr() -> Iterator[None]:
 def _module_path(model: Graph, name: str) -> NodePath:
     modules = {path_text(p): p for p, n in model.walk() if isinstance(n.callee, Graph)}
     if name not in modules:
-        raise unknown("module node", name, modules).alone()
+        raise unknown("module node", name, modules).as_input_error()
     return modules[name]
 
 
@@ -98,15 +98,15 @@ class _Diagram:
         diagram.node_attr.update(shape="box", style="rounded,filled", margin="0.14,0.06")
         diagram.edge_attr.update(fontname=_FONT, fontsize=9, color=_INK, arrowsize=0.6)
         trunk = self._trunk()
-        rungs = self._rungs(trunk)
-        column = _columns(trunk, rungs)
+        nested_skips = self._nested_skips(trunk)
+        column = _columns(trunk, nested_skips)
         read = {source for source, _ in self.arcs}
         for name, kind in self.graph.inputs.items():
             if name in read:
                 self._add_end(self.ids[name], name, kind, column.get(name, ""))
         for stage in self.stages:
             self._add_stage(stage, column.get(stage, ""))
-        across = {(trunk[start], trunk[end]) for start, end in rungs}
+        across = {(trunk[start], trunk[end]) for start, end in nested_skips}
         steps = set(pairwise(trunk))
         for (source, target), edges in self.arcs.items():
             style = self._labelled(source, list(edges))
@@ -114,7 +114,7 @@ class _Diagram:
                 diagram.add_subgraph([self.ids[source], self.ids[target]], rank="same")
                 style |= {"minlen": 2}
             elif source in column and target in column and (source, target) not in steps:
-                style |= {"constraint": not rungs}
+                style |= {"constraint": not nested_skips}
             if (source, target) in steps:
                 style |= {"weight": 10 if column[source] == column[target] else 1}
             elif (
@@ -142,7 +142,7 @@ class _Diagram:
                 digraph.add_edge(*arc)
         return list(nx.dag_longest_path(digraph.subgraph({end, *nx.ancestors(digraph, end)})))
 
-    def _rungs(self, trunk: list[Box]) -> list[tuple[int, int]]:
+    def _nested_skips(self, trunk: list[Box]) -> list[tuple[int, int]]:
         """The skips that nest, outermost first, as places in the trunk. They are drawn level."""
         at = {box: index for index, box in enumerate(trunk)}
         skips = [
@@ -151,11 +151,11 @@ class _Diagram:
             if source in at and target in at and at[target] - at[source] > 1 and _is_blocks(source)
             if isinstance(next(iter(self.arcs[source, target])).type, Tokens)
         ]
-        rungs: list[tuple[int, int]] = []
+        nested_skips: list[tuple[int, int]] = []
         for start, end in sorted(skips, key=lambda skip: (-skip[1], -skip[0])):
-            if not rungs or rungs[-1][0] < start < end < rungs[-1][1]:
-                rungs.append((start, end))
-        return rungs
+            if not nested_skips or nested_skips[-1][0] < start < end < nested_skips[-1][1]:
+                nested_skips.append((start, end))
+        return nested_skips
 
     def _labelled(self, source: Box, edges: list[Edge]) -> dict[str, object]:
         label = ""
@@ -189,12 +189,12 @@ class _Diagram:
         """Those that act on it, inside it or on a group around it."""
         paths = [self.owner + node.path for node in stage.nodes]
         near = [
-            touch
-            for touch in self.model.edits
-            if len(touch.path) > len(self.owner)
-            and any(path[: len(touch.path)] == touch.path[: len(path)] for path in paths)
+            effect
+            for effect in self.model.edits
+            if len(effect.path) > len(self.owner)
+            and any(path[: len(effect.path)] == effect.path[: len(path)] for path in paths)
         ]
-        edits = described(replace(self.model, edits=tuple(near)))
+        edits = edit_locations(replace(self.model, edits=tuple(near)))
         return [escape(shorten(edit, 60, placeholder=" ...")) for edit in edits]
 
     def _add_end(self, identity: str, name: str, kind: EdgeType, column: str) -> None:
@@ -220,11 +220,11 @@ class _Diagram:
         self.diagram.add_node(self.ids[stage], label=_text(lines), group=column, **style)
 
 
-def _columns(trunk: list[Box], rungs: list[tuple[int, int]]) -> dict[Box, str]:
+def _columns(trunk: list[Box], nested_skips: list[tuple[int, int]]) -> dict[Box, str]:
     """The U turns at the middle stage of blocks inside its innermost skip."""
     turn = len(trunk)
-    if rungs:
-        inside = range(rungs[-1][0] + 1, rungs[-1][1])
+    if nested_skips:
+        inside = range(nested_skips[-1][0] + 1, nested_skips[-1][1])
         candidates = [at for at in inside if _is_blocks(trunk[at])] or inside
         turn = candidates[len(candidates) // 2]
     return {b: "down" if at < turn else "up" if at > turn else "turn" for at, b in enumerate(trunk)}

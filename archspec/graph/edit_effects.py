@@ -14,46 +14,46 @@ from archspec.spec.schema import is_offer
 from archspec.spec.selectors import BLOCKS, op_word
 
 
-def with_edits(model: Graph, edits: Sequence[Edit], touches: list[EditEffect], site: Site) -> Graph:
+def with_edits(model: Graph, edits: Sequence[Edit], effects: list[EditEffect], site: Site) -> Graph:
     """The pruned `model`, with the touches of nodes that it still has, and its weights tied."""
-    if not touches:
+    if not effects:
         return model
     there = model.paths
-    kept = [touch for touch in touches if touch.is_left_out or touch.path in there]
-    model = replace(model, edits=tuple(sorted(kept, key=lambda touch: edits.index(touch.edit))))
-    for edit, its in touched(model).items():
-        sharing = [touch.path for touch in its if touch.is_shared]
+    kept = [effect for effect in effects if effect.is_left_out or effect.path in there]
+    model = replace(model, edits=tuple(sorted(kept, key=lambda effect: edits.index(effect.edit))))
+    for edit, its in effects_by_edit(model).items():
+        sharing = [effect.path for effect in its if effect.is_shared]
         with site.at(edit.changes.where("shared")):
             if sharing and len(weighted_layers(model).keys() & sharing) < 2:
                 message = f"`{edit.selector}` matches no two nodes with weights, so none are shared"
                 raise Fault(message, "select a repeat, or a node inside each of its iterations")
-            model = untied(model, [touch.path for touch in its if touch.is_shared is False])
+            model = untied(model, [effect.path for effect in its if effect.is_shared is False])
             model = tied(model, sharing) if sharing else model
     return model
 
 
-def touched(model: Graph) -> dict[Edit, list[EditEffect]]:
+def effects_by_edit(model: Graph) -> dict[Edit, list[EditEffect]]:
     by_edit: dict[Edit, list[EditEffect]] = {}
-    for touch in model.edits:
-        by_edit.setdefault(touch.edit, []).append(touch)
+    for effect in model.edits:
+        by_edit.setdefault(effect.edit, []).append(effect)
     return by_edit
 
 
-def described(model: Graph) -> dict[str, list[str]]:
+def edit_locations(model: Graph) -> dict[str, list[str]]:
     """The edits that are no shipped file's, each with where it acts."""
     found: dict[str, list[Path]] = {}
-    for edit, touches in touched(model).items():
+    for edit, effects in effects_by_edit(model).items():
         if not edit.is_shipped:
-            found.setdefault(str(edit), []).extend(touch.path for touch in touches)
+            found.setdefault(str(edit), []).extend(effect.path for effect in effects)
     return {text: folded(paths) for text, paths in found.items()}
 
 
 def edits_inside(model: Graph) -> dict[Path, set[Edit]]:
     """For each node and group, those of the same edits that act on it or inside it."""
     found: dict[Path, set[Edit]] = {}
-    for touch in model.edits:
-        for end in range(1, len(touch.path) + 1) if not touch.edit.is_shipped else ():
-            found.setdefault(touch.path[:end], set()).add(touch.edit)
+    for effect in model.edits:
+        for end in range(1, len(effect.path) + 1) if not effect.edit.is_shipped else ():
+            found.setdefault(effect.path[:end], set()).add(effect.edit)
     return found
 
 
@@ -72,14 +72,14 @@ def folded(paths: list[Path]) -> list[str]:
     return texts
 
 
-def idle_fields(model: Graph) -> Iterator[Problem]:
+def unused_edit_fields(model: Graph) -> Iterator[Problem]:
     """Parameters that the edited modules never read, and offers that no node takes."""
-    for edit, touches in touched(model).items():
-        own = [touch for touch in touches if not touch.offer]
+    for edit, effects in effects_by_edit(model).items():
+        own = [effect for effect in effects if not effect.offer]
         for key in edit.node_keys if edit.is_own else ():
-            if is_offer(key) and all(touch.offer != key for touch in touches):
+            if is_offer(key) and all(effect.offer != key for effect in effects):
                 reason = "no node there takes it and leaves it at its default"
-            elif own and all(key in touch.unread for touch in own):
+            elif own and all(key in effect.unread for effect in own):
                 reason = f"{path_text(own[0].path)} does not read it"
             else:
                 continue

@@ -58,7 +58,7 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
     _check_prediction(document, next(iter(inputs.values())), present.get(PREDICTION), site)
     nodes = tuple(wiring.builder.nodes)
     model = Graph(document.name, values, inputs, nodes, present, origins=sources)
-    return with_edits(prune(model, present), document.edits, wiring.builder.touches, site)
+    return with_edits(prune(model, present), document.edits, wiring.builder.effects, site)
 
 
 def _start(

@@ -22,7 +22,7 @@ class _Suspect:
     without: Document
 
 
-def at_users_lines(
+def relocate_problems(
     document: Document, problems: list[Problem], problems_of: Callable[[Document], list[Problem]]
 ) -> list[Problem]:
     distinct = {_identity(problem): problem for problem in reversed(problems)}

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from archspec.graph.checked_spec import Spec, checked_or_none
-from archspec.graph.stored import architecture
+from archspec.graph.canonical import architecture
+from archspec.graph.check import checked_or_none
+from archspec.graph.spec import Spec
 from archspec.spec.diagnostics import Place, Problem, shown
 from archspec.spec.document import Document
 from archspec.spec.processes import PROCESS_RULES, SHIPPED_PROCESSES
@@ -82,7 +83,9 @@ _NEEDS: dict[Setting, Need] = {
 }
 
 
-def verdicts(spec: Spec, settled: Collection[Place] = ()) -> Iterator[tuple[Place, Problem | None]]:
+def check_settings(
+    spec: Spec, settled: Collection[Place] = ()
+) -> Iterator[tuple[Place, Problem | None]]:
     """For each setting with a new value that is not `settled`: a problem, if it has no effect.
 
     A value that was of use until a later file or an override put it aside is no mistake.
@@ -90,7 +93,7 @@ def verdicts(spec: Spec, settled: Collection[Place] = ()) -> Iterator[tuple[Plac
     document = spec.document
     for place, names in settings(document).items():
         for name in names if place not in settled else ():
-            judge = partial(_lack_of_param if len(name) == 1 else _lack_of_field, name)
+            judge = partial(_why_param_unused if len(name) == 1 else _why_field_unused, name)
             if (lack := judge(spec)) is None:
                 continue
             if lack and (earlier := document.up_to(place)) is not document:
@@ -111,7 +114,7 @@ def settings(document: Document) -> dict[Place, list[Setting]]:
     found: dict[Place, list[Setting]] = {}
 
     def add(name: Setting, place: Place) -> None:
-        if place.source not in document.foreign:
+        if place.source not in document.non_user_sources:
             found.setdefault(place, []).append(name)
 
     def visit(table: Table, path: Setting) -> None:
@@ -129,7 +132,7 @@ def settings(document: Document) -> dict[Place, list[Setting]]:
     return found
 
 
-def _lack_of_param(name: Setting, spec: Spec) -> str | None:
+def _why_param_unused(name: Setting, spec: Spec) -> str | None:
     """Why it has no effect, or nothing if it has one. None if its value is the inherited one."""
     document, [key] = spec.document, name
     param = document.params[key]
@@ -153,7 +156,7 @@ def _lack_of_param(name: Setting, spec: Spec) -> str | None:
     return hint + f"; `{key}: {{default: ...}}` keeps a value for later" * is_in_spec
 
 
-def _lack_of_field(name: Setting, spec: Spec) -> str | None:
+def _why_field_unused(name: Setting, spec: Spec) -> str | None:
     def layer(setting: Setting) -> int:
         table = spec.document.recipe[setting[0]]
         return spec.document.layer(table.where(*setting[1:])) if setting[1] in table else 0

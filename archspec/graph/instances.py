@@ -115,4 +115,4 @@ class Instances:
         )
         made = {name: edge for name, edge in outputs.items() if edge and edge.source}
         graph = Graph(callee.name, params, present, tuple(wiring.builder.nodes), made)
-        return Instance(graph, outputs, wiring.builder.touches, unread)
+        return Instance(graph, outputs, wiring.builder.effects, unread)

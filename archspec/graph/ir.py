@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 lazy import networkx as nx
 
 from archspec.graph.op import Cost, Op
-from archspec.graph.types import EdgeType, values
+from archspec.graph.types import EdgeType, numel
 from archspec.spec.edits import Edit
 
 PREDICTION = "prediction"
@@ -133,10 +133,10 @@ class Graph:
         return sum(n.callee.size if isinstance(n.callee, Graph) else 1 for n in self.nodes)
 
     @cached_property
-    def widest(self) -> int:
+    def max_activation_size(self) -> int:
         """The most values on any one edge, for one image."""
         kinds = [*self.inputs.values(), *(k for _, n in self.walk() for k in n.outputs.values())]
-        return max(map(values, kinds))
+        return max(map(numel, kinds))
 
     @property
     def blocks(self) -> list[Node]:

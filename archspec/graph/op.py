@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, ClassVar, Self, get_args, get_type_hints
 
 from archspec.graph.footprint import FLOAT, Footprint, Mode
-from archspec.graph.types import EdgeType, Tokens, values
+from archspec.graph.types import EdgeType, Tokens, numel
 from archspec.spec.diagnostics import Fault
-from archspec.spec.values import Checked, register
+from archspec.spec.values import StrictModel, register
 
 MAIN = "x"  # the name of an op's only output
 
@@ -82,7 +82,7 @@ class Port:
         return ", ".join(names) or "any"
 
 
-class Op(Checked):
+class Op(StrictModel):
     """A primitive. Defining a subclass with an `infer` method adds it to the language.
 
     The fields are what a node may set. The parameters of `infer` are the op's inputs, and their
@@ -140,7 +140,7 @@ class Op(Checked):
         if self.backward_reads is not None:
             return Footprint(self.backward_reads, is_pointwise=True)
         kinds = [*named.values(), *filter(None, self.outputs(named).values())]
-        work = FLOAT * sum(map(values, kinds))
+        work = FLOAT * sum(map(numel, kinds))
         return Footprint(tuple(named), saved=work, scratch=work, launches=4)
 
     # What the passes may assume. An op that declares nothing is left as it is.

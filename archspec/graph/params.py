@@ -13,7 +13,7 @@ from archspec.graph.scope import Failed, Scope, Site
 from archspec.spec.diagnostics import Fault, listing, shown
 from archspec.spec.expressions import MAX_ITEMS, Readable, evaluate, names_in, truth
 from archspec.spec.schema import Param, Rule
-from archspec.spec.values import Int, Real, Several, Size, complaint, unquoted
+from archspec.spec.values import Int, OneOrMany, Real, Size, fault_from_pydantic, unquoted
 
 _TYPES: dict[str, Any] = {
     "int": Int,
@@ -21,8 +21,8 @@ _TYPES: dict[str, Any] = {
     "bool": bool,
     "word": str,
     "module": str,
-    "ints": Several[Int],
-    "floats": Several[Real],
+    "ints": OneOrMany[Int],
+    "floats": OneOrMany[Real],
     "size": Size,
 }
 
@@ -32,7 +32,7 @@ def coerce(name: str, kind: Any, value: Any) -> Any:
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
-        raise complaint(error.errors()[0], name) from None
+        raise fault_from_pydantic(error.errors()[0], name) from None
 
 
 @cache
@@ -97,4 +97,4 @@ def enforce(rules: Iterable[Rule], scope: Scope, site: Site) -> None:
                 message = f"{rule.otherwise}, but {values}" if names else rule.otherwise
                 raise Fault(message, rule.hint or f"make this true: {rule.that}", *names[:1])
     for name in broken:
-        scope.spoil(name)
+        scope.mark_failed(name)

@@ -95,40 +95,44 @@ class Scope:
             raise Fault(f"`{name}` already names a parameter or an input here", "rename one")
         self.cells[name] = _Cell(name, compute, is_node)
 
-    def spoil(self, name: str) -> None:
+    def mark_failed(self, name: str) -> None:
         """Make `name` fail from now on: a problem with its value has been reported."""
         if name in self.cells:
             self.cells[name].state = "failed"
 
     def has(self, name: str, nodes_too: bool = True) -> bool:
-        cells = (scope.cells.get(name) for scope in self._chain())
-        return any(cell and (nodes_too or not cell.is_node) for cell in cells)
+        return any(nodes_too or not cell.is_node for cell in self._named(name))
 
     def has_node(self, name: str) -> bool:
-        return any(name in scope.cells and scope.cells[name].is_node for scope in self._chain())
+        return any(cell.is_node for cell in self._named(name))
 
     def was_read(self, name: str) -> bool:
         return self.cells[name].state != "waiting"
 
     def value(self, name: str) -> Any:
         """What `$name` stands for: a parameter, an index, an input or a node."""
-        for scope in self._chain():
-            if name in scope.cells:
-                return self._force(scope.cells[name])
+        for cell in self._named(name):
+            return self._force(cell)
         raise unknown("parameter", f"${name}", (f"${cell.name}" for cell in self._visible()))
 
     def node(self, name: str) -> Any:
         """What `name` stands for after `in:`."""
-        for scope in self._chain():
-            if name in scope.cells and scope.cells[name].is_node:
-                return self._force(scope.cells[name])
+        for cell in self._named(name):
+            if cell.is_node:
+                return self._force(cell)
         raise unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
 
-    def _chain(self) -> list[Scope]:
-        return [self, *self.parent._chain()] if self.parent else [self]
+    def _named(self, name: str) -> Iterator[_Cell]:
+        """From the innermost scope outwards."""
+        scope: Scope | None = self
+        while scope:
+            if name in scope.cells:
+                yield scope.cells[name]
+            scope = scope.parent
 
     def _visible(self) -> list[_Cell]:
-        return [c for scope in self._chain() for c in scope.cells.values() if c.name not in _LINKS]
+        own = [cell for cell in self.cells.values() if cell.name not in _LINKS]
+        return own + self.parent._visible() if self.parent else own
 
     def _force(self, cell: _Cell) -> Any:
         if cell.state == "running":

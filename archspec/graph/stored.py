@@ -1,17 +1,13 @@
 """A spec as runs and model files hold it: one document with every module and default it uses."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import astuple
 from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
-from archspec.graph.checked_spec import Spec
-from archspec.graph.ir import Edge, Graph, Path, node_key
 from archspec.graph.op import OPS
+from archspec.graph.spec import Spec
 from archspec.spec.edits import written as written_edits
 from archspec.spec.expressions import names_in
 from archspec.spec.schema import FORMAT, ModuleDecl, NodeDecl, Param
@@ -36,46 +32,6 @@ def stored_text(spec: Spec) -> str:
         "modules": modules,
     }
     return write_yaml({key: _plain(value, modules) for key, value in sections.items() if value})
-
-
-def architecture(graph: Graph) -> list[dict[str, Any]]:
-    """What a model computes, as plain data: its inputs, each primitive in turn, and its outputs.
-
-    Only layers with state are named, each with the layer whose weights it shares, if any. Groups,
-    and fields at their defaults, do not show.
-    """
-    kinds = [[type(kind).__name__, *astuple(kind)] for kind in graph.inputs.values()]
-    steps: list[dict[str, Any]] = [{"inputs": kinds}]
-    if graph.origins:
-        steps[0]["origins"] = [astuple(origin) for origin in graph.origins.values()]
-    ties = graph.ties
-
-    def lay(graph: Graph, prefix: Path, inputs: dict[str, Any]) -> dict[str, Any]:
-        made = {Edge((), port, kind): inputs[port] for port, kind in graph.inputs.items()}
-        for node in graph.nodes:
-            op, given = node.callee, {port: made[edge] for port, edge in node.inputs.items()}
-            if isinstance(op, Graph):
-                results = lay(op, prefix + node.path, given)
-            elif op.changes_nothing():
-                results = dict(zip(node.outputs, given.values(), strict=True))
-            else:
-                results = {port: [len(steps), port] for port in node.outputs}
-                fields = op.model_dump(mode="json", exclude_defaults=True)
-                has_state = node.cost.params or not type(op).__module__.startswith("archspec.")
-                key = {"key": node_key(prefix + node.path)} if has_state else {}
-                if first := ties.get(prefix + node.path):
-                    key["shares"] = node_key(first)
-                steps.append({"op": op.name, "fields": fields, "reads": given, **key})
-            made |= {edge: results[edge.port] for edge in node.edges}
-        return {name: made[edge] for name, edge in graph.outputs.items()}
-
-    outputs = lay(graph, (), {port: [0, number] for number, port in enumerate(graph.inputs)})
-    return [*steps, {"outputs": outputs}]
-
-
-def digest(*parts: object) -> str:
-    """Of plain data, in one spelling."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _filled(values: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from archspec.graph.checked_spec import Spec
-from archspec.graph.edit_effects import described
+from archspec.graph.edit_effects import edit_locations
 from archspec.graph.ir import Graph, path_text
 from archspec.graph.op import Cost, Op
 from archspec.graph.prune import prune
+from archspec.graph.spec import Spec
 from archspec.graph.ties import sources
 
 
-def figures(cost: Cost) -> dict[str, int]:
+def cost_counts(cost: Cost) -> dict[str, int]:
     return {
         "params": cost.params,
         "macs": cost.macs,
@@ -27,7 +27,11 @@ def sampling_cost(spec: Spec) -> Cost:
 
 
 def totals(spec: Spec) -> dict[str, Any]:
-    return {"name": spec.name, **figures(spec.graph.cost), "sampling": figures(sampling_cost(spec))}
+    return {
+        "name": spec.name,
+        **cost_counts(spec.graph.cost),
+        "sampling": cost_counts(sampling_cost(spec)),
+    }
 
 
 def summary(spec: Spec) -> dict[str, Any]:
@@ -36,7 +40,7 @@ def summary(spec: Spec) -> dict[str, Any]:
     return {
         **totals(spec),
         "parameters": graph.params,
-        "edits": described(graph),
+        "edits": edit_locations(graph),
         "blocks": len(graph.blocks),
         "outputs": {name: edge.type.shape for name, edge in graph.outputs.items()},
         "nodes": [
@@ -62,13 +66,3 @@ def summary(spec: Spec) -> dict[str, Any]:
 
 def _fields(callee: Op | Graph) -> dict[str, Any]:
     return callee.params if isinstance(callee, Graph) else callee.model_dump(mode="json")
-
-
-def rounded(number: float) -> str:
-    """As papers print it: 22.731 G."""
-    unit, size = next(((u, s) for u, s in (("G", 1e9), ("M", 1e6)) if abs(number) >= s), ("K", 1e3))
-    return f"{number / size:.3f} {unit}"
-
-
-def in_bytes(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"

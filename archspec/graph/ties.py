@@ -124,7 +124,7 @@ def stored_keys(model: Graph, keys: Iterable[str]) -> dict[str, str]:
     return {key: stored(key) for key in keys}
 
 
-def every_use(model: Graph, nodes: Iterable[Path | str]) -> tuple[str, ...]:
+def tied_prefixes(model: Graph, nodes: Iterable[Path | str]) -> tuple[str, ...]:
     """The starts of these nodes' keys, and then of each other layer that shares their weights."""
     starts, firsts = tuple(f"{node_key(node)}." for node in nodes), first_keys(model)
     reached = {f for later, f in firsts.items() if later.startswith(starts) or f.startswith(starts)}

@@ -158,7 +158,7 @@ Features = Tokens | Vector
 EdgeType = Image | Tokens | Vector | Scalar | Label | Text | Scores | Keys
 
 
-def values(edge: EdgeType) -> int:
+def numel(edge: EdgeType) -> int:
     """How many it carries for one image."""
     return math.prod(edge.shape)
 

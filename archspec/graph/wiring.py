@@ -156,7 +156,7 @@ class Wiring:
                     scope.define(path[-1], partial(replace, wire), is_node=True)
                 own = self.builder.name_beside(path, str(insert.edit.changes.get("as", side)))
                 new = self._node(node, own, scope, partial(replace, wire), insert.cursor)
-                self.builder.touches.append(EditEffect(own, insert.edit, new.edge == wire.edge))
+                self.builder.effects.append(EditEffect(own, insert.edit, new.edge == wire.edge))
                 wire = new.instead_of(wire)
             return wire
 

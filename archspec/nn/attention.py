@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.embeddings import fixed, places
-from archspec.nn.grid import Grid, fold, spread
+from archspec.nn.embeddings import constant_buffer, grid_coords
+from archspec.nn.grid import Grid, depth_to_space, space_to_depth
 from archspec.nn.norms import CosineQueries, RMSNorm, UnitLength
 from archspec.nn.rope import PerHeadRope, Rope
 
@@ -73,7 +73,7 @@ class Attend(_Heads):
     def forward(self, qkv: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         if not self.scores:
             return _joined(_dense(*self.split(qkv)))
-        mixed, logits = _products(*self.split(qkv))
+        mixed, logits = _manual_attention(*self.split(qkv))
         return _joined(mixed), logits[..., self.prefix :, self.prefix :]
 
 
@@ -82,16 +82,16 @@ class AttendWindows(_Heads):
         super().__init__(width, **heads)
         self.window, self.shift = window, shifted * window // 2
         # Rolling the grid brings its far edges into one window, where they must not meet.
-        is_wrapped = self._windows((places(self.grid) < self.shift)[None, None])[0]
+        is_wrapped = self._windows((grid_coords(self.grid) < self.shift)[None, None])[0]
         apart = (is_wrapped[:, :, None] != is_wrapped[:, None]).any(-1)
         mask = F.pad(torch.where(apart, -torch.inf, 0.0), (self.prefix, 0))
-        self.mask = fixed(mask) if self.shift else None
+        self.mask = constant_buffer(mask) if self.shift else None
 
     def _windows(self, x: Tensor) -> Tensor:
         """(B, heads, N, C) as (B * heads, windows, window², C)."""
         x = x.flatten(0, 1).unflatten(1, self.grid)
         x = x.roll((-self.shift, -self.shift), (1, 2)) if self.shift else x
-        return fold(x, self.window).unflatten(-1, (self.window**2, -1))
+        return space_to_depth(x, self.window).unflatten(-1, (self.window**2, -1))
 
     def _seen(self, x: Tensor) -> Tensor:
         """The keys or the values of each window: the prefix's, then its own."""
@@ -105,7 +105,7 @@ class AttendWindows(_Heads):
         q, k, v = self.split(qkv)
         x = _dense(self._windows(self.on_grid(q)), self._seen(k), self._seen(v), self.mask)
         tiles = self.grid[0] // self.window, self.grid[1] // self.window
-        x = spread(x.flatten(2), tiles, self.window)
+        x = depth_to_space(x.flatten(2), tiles, self.window)
         x = x.roll((self.shift, self.shift), (1, 2)) if self.shift else x
         return self.with_prefix(x.flatten(1, 2).unflatten(0, (-1, self.heads)), q, k, v)
 
@@ -128,9 +128,9 @@ class AttendNeighbours(SparseHeads):
     def __init__(self, width: int, side: int, **heads: Any) -> None:
         super().__init__(width, **heads)
         last = torch.tensor(self.grid, device="cpu") - side
-        corners = (places(self.grid) - side // 2).clamp_min(0).minimum(last)
-        rows, cols = (corners[:, None] + places((side, side))).unbind(-1)
-        self.keys = fixed(rows * self.grid[1] + cols)
+        corners = (grid_coords(self.grid) - side // 2).clamp_min(0).minimum(last)
+        rows, cols = (corners[:, None] + grid_coords((side, side))).unbind(-1)
+        self.keys = constant_buffer(rows * self.grid[1] + cols)
 
     def forward(self, qkv: Tensor) -> Tensor:
         return self.over(qkv, self.keys)[0]
@@ -153,11 +153,13 @@ class ChildKeys(nn.Module):
     def __init__(self, grid: Grid, whole: int, single: int) -> None:
         super().__init__()
         self.whole, self.single = whole, single
-        fine = places((2 * grid[0], 2 * grid[1]))
+        fine = grid_coords((2 * grid[0], 2 * grid[1]))
         numbers = torch.arange(len(fine), device="cpu").view(1, 2 * grid[0], -1, 1)
-        self.family = fixed(fold(numbers, 2)[0].int())  # each coarse token's four children
-        self.parent = fixed(fine[:, 0] // 2 * grid[1] + fine[:, 1] // 2)
-        self.place = fixed(fine[:, :1] % 2 * 2 + fine[:, 1:] % 2)
+        self.family = constant_buffer(
+            space_to_depth(numbers, 2)[0].int()
+        )  # each coarse token's four children
+        self.parent = constant_buffer(fine[:, 0] // 2 * grid[1] + fine[:, 1] // 2)
+        self.place = constant_buffer(fine[:, :1] % 2 * 2 + fine[:, 1:] % 2)
 
     def forward(self, scores: Tensor) -> Tensor:
         best = scores.detach().topk(self.whole + self.single).indices[:, :, self.parent]
@@ -165,7 +167,9 @@ class ChildKeys(nn.Module):
         return torch.cat([self.family[whole].flatten(-2), self.family[single, self.place]], dim=-1)
 
 
-def _products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def _manual_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Attention as two explicit products, and its logits. A softmax sums in float32 anyway."""
     logits = (q * q.shape[-1] ** -0.5) @ k.mT
     logits = logits if mask is None else logits + mask
@@ -176,7 +180,7 @@ def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
     few = _FEW_TO_TRAIN if q.requires_grad else _FEW_TO_SAMPLE * (q.dtype == torch.bfloat16)
     mask = None if mask is None else mask.to(q.dtype)[None]  # cuDNN takes only four dimensions
     if q.is_cpu and q.shape[2] <= few:
-        return _products(q, k, v, mask)[0]
+        return _manual_attention(q, k, v, mask)[0]
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
@@ -192,7 +196,7 @@ def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tenso
     rows = keys + (starts + prefix)
     own_k, own_v = (_picked(x.flatten(0, 2), rows) for x in (k, v))  # (B, heads, N, count, C)
     if not prefix:
-        mixed, logits = _products(q.unsqueeze(3), own_k, own_v)
+        mixed, logits = _manual_attention(q.unsqueeze(3), own_k, own_v)
         return mixed.squeeze(3), logits.squeeze(3)
     q = q * q.shape[-1] ** -0.5
     logits = (q.unsqueeze(3) @ own_k.mT).squeeze(3)

@@ -9,24 +9,24 @@ def frequencies(count: int, period: float = 10000.0) -> Tensor:
     return period ** (-torch.arange(count, dtype=torch.float64, device="cpu") / count)
 
 
-def places(grid: Grid) -> Tensor:
+def grid_coords(grid: Grid) -> Tensor:
     """Each token's row and column, as (tokens, 2)."""
     return torch.cartesian_prod(*(torch.arange(side, device="cpu") for side in grid))
 
 
-def spanned(grid: Grid, span: float) -> Tensor:
+def scaled_coords(grid: Grid, span: float) -> Tensor:
     """As `places`, running evenly from 0 to `span` along each side."""
-    return places(grid).double() * span / (torch.tensor(grid, device="cpu") - 1).clamp_min(1)
+    return grid_coords(grid).double() * span / (torch.tensor(grid, device="cpu") - 1).clamp_min(1)
 
 
 def grid_angles(grid: Grid, count: int, span: float = 0.0) -> tuple[Tensor, Tensor]:
     """Each token's row, and its column, times `count` frequencies."""
-    coordinates = spanned(grid, span) if span else places(grid)
+    coordinates = scaled_coords(grid, span) if span else grid_coords(grid)
     rows, cols = (coordinates[:, :, None] * frequencies(count)).unbind(1)
     return rows, cols
 
 
-def fixed(table: Tensor) -> Tensor:
+def constant_buffer(table: Tensor) -> Tensor:
     """A buffer that follows from the spec, and so stays out of checkpoints."""
     table = table.float() if table.is_floating_point() else table
     return nn.Buffer(table.to(torch.get_default_device()), persistent=False)
@@ -35,7 +35,7 @@ def fixed(table: Tensor) -> Tensor:
 class Sinusoid(nn.Module):
     def __init__(self, width: int, scale: float = 1.0, period: float = 10000.0) -> None:
         super().__init__()
-        self.frequencies = fixed(scale * frequencies(width // 2, period))
+        self.frequencies = constant_buffer(scale * frequencies(width // 2, period))
 
     def forward(self, t: Tensor) -> Tensor:
         angles = t[:, None].float() * self.frequencies
@@ -74,7 +74,7 @@ class TextSequence(nn.Module):
 class Zeros(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.zeros = fixed(torch.zeros(width))
+        self.zeros = constant_buffer(torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.zeros.expand(x.shape[0], -1)
@@ -95,7 +95,9 @@ class AddSincos(nn.Module):
     def __init__(self, width: int, grid: Grid) -> None:
         super().__init__()
         rows, cols = grid_angles(grid, width // 4)
-        self.table = fixed(torch.cat([cols.sin(), cols.cos(), rows.sin(), rows.cos()], dim=-1))
+        self.table = constant_buffer(
+            torch.cat([cols.sin(), cols.cos(), rows.sin(), rows.cos()], dim=-1)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return (x + self.table).to(x.dtype)
@@ -118,9 +120,11 @@ class ConcatCosines(nn.Module):
     def __init__(self, grid: Grid, period: int, frequencies: int) -> None:
         super().__init__()
         rates = torch.linspace(0, frequencies, frequencies, dtype=torch.float64, device="cpu")
-        v, u = (torch.pi * spanned((period, period), 1)[:, :, None] * rates).cos().unbind(1)
+        v, u = (torch.pi * scaled_coords((period, period), 1)[:, :, None] * rates).cos().unbind(1)
         cell = (u[:, :, None] * v[:, None] / (1 + rates[:, None] * rates)).view(period, period, -1)
-        self.table = fixed(cell.tile(grid[0] // period, grid[1] // period, 1).flatten(0, 1))
+        self.table = constant_buffer(
+            cell.tile(grid[0] // period, grid[1] // period, 1).flatten(0, 1)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([x, self.table.to(x.dtype).expand(x.shape[0], -1, -1)], dim=-1)

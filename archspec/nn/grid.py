@@ -4,7 +4,7 @@ from torch import Tensor, nn
 Grid = tuple[int, int]
 
 
-def as_planes(x: Tensor, grid: Grid) -> Tensor:
+def as_nchw(x: Tensor, grid: Grid) -> Tensor:
     """(B, rows * cols, C) as (B, C, rows, cols): a channels-last view, with no copy."""
     return x.unflatten(1, grid).permute(0, 3, 1, 2)
 
@@ -13,14 +13,14 @@ def as_tokens(planes: Tensor) -> Tensor:
     return planes.permute(0, 2, 3, 1).flatten(1, 2)
 
 
-def fold(x: Tensor, side: int) -> Tensor:
+def space_to_depth(x: Tensor, side: int) -> Tensor:
     """(B, rows, cols, C) to (B, cells, side * side * C), for cells of `side` x `side`."""
     cells = x.unflatten(2, (-1, side)).unflatten(1, (-1, side))
     return cells.transpose(2, 3).flatten(3).flatten(1, 2)
 
 
-def spread(x: Tensor, grid: Grid, side: int) -> Tensor:
-    """The inverse of `fold`, for the cells of `grid`."""
+def depth_to_space(x: Tensor, grid: Grid, side: int) -> Tensor:
+    """The inverse of `space_to_depth`, for the cells of `grid`."""
     cells = x.unflatten(2, (side, side, -1)).unflatten(1, grid)
     return cells.transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
@@ -31,7 +31,7 @@ class Patchify(nn.Module):
         self.patch = patch
 
     def forward(self, image: Tensor) -> Tensor:
-        return fold(image.permute(0, 2, 3, 1), self.patch)
+        return space_to_depth(image.permute(0, 2, 3, 1), self.patch)
 
 
 class Unpatchify(nn.Module):
@@ -40,7 +40,7 @@ class Unpatchify(nn.Module):
         self.grid, self.patch = grid, patch
 
     def forward(self, x: Tensor) -> Tensor:
-        return spread(x, self.grid, self.patch).permute(0, 3, 1, 2).contiguous()
+        return depth_to_space(x, self.grid, self.patch).permute(0, 3, 1, 2).contiguous()
 
 
 class _Resize(nn.Module):
@@ -51,17 +51,17 @@ class _Resize(nn.Module):
 
 class Unshuffle(_Resize):
     def forward(self, x: Tensor) -> Tensor:
-        return fold(x.unflatten(1, self.grid), self.factor)
+        return space_to_depth(x.unflatten(1, self.grid), self.factor)
 
 
 class Shuffle(_Resize):
     def forward(self, x: Tensor) -> Tensor:
-        return spread(x, self.grid, self.factor).flatten(1, 2)
+        return depth_to_space(x, self.grid, self.factor).flatten(1, 2)
 
 
 class MaxPool(_Resize):
     def forward(self, x: Tensor) -> Tensor:
-        return as_tokens(F.max_pool2d(as_planes(x, self.grid), self.factor))
+        return as_tokens(F.max_pool2d(as_nchw(x, self.grid), self.factor))
 
 
 class Nearest(_Resize):

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.grid import Grid, as_planes, as_tokens, fold, spread
-from archspec.nn.pointwise import for_each_image
+from archspec.nn.grid import Grid, as_nchw, as_tokens, depth_to_space, space_to_depth
+from archspec.nn.pointwise import expand_to_batch
 
 _WEIGHT_INITS: dict[str, Callable[[Tensor], Tensor]] = {
     "xavier": nn.init.xavier_uniform_,
@@ -37,7 +37,7 @@ class _Weighted:
     init: str
     weight: Tensor
     bias: Any
-    _held: tuple[Tensor, Any] | None = None
+    _cached: tuple[Tensor, Any] | None = None
 
     def reset_parameters(self) -> None:
         if not _initialise.get():
@@ -48,13 +48,13 @@ class _Weighted:
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def with_options(self) -> tuple[Tensor, Any]:
+    def effective_weights(self) -> tuple[Tensor, Any]:
         """The weight and the bias as the layer's options have them."""
         raise NotImplementedError
 
-    def hold_weights(self) -> None:
-        """Work `marked` out once, for a layer whose weights and device will not change again."""
-        self._held = self.with_options()
+    def cache_weights(self) -> None:
+        """For a layer whose weights and device will not change again."""
+        self._cached = self.effective_weights()
 
 
 class Linear(_Weighted, nn.Linear):
@@ -78,14 +78,14 @@ class Linear(_Weighted, nn.Linear):
             self.weight.detach().mul_(self.init_scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self._held or self.with_options()
+        weight, bias = self._cached or self.effective_weights()
         if bias is None or not (x.is_cpu and torch.compiler.is_compiling()):
             return F.linear(x, weight, bias)
         # The CPU's product is faster without a bias, which the next fused loop adds for free.
         product = F.linear(x, weight)
-        return product + for_each_image(bias.to(product.dtype), product)
+        return product + expand_to_batch(bias.to(product.dtype), product)
 
-    def with_options(self) -> tuple[Tensor, Any]:
+    def effective_weights(self) -> tuple[Tensor, Any]:
         weight = F.pad(self.weight, (0, self.input_zeros)) if self.input_zeros else self.weight
         parts, zeros = self.output_zeros
         if not zeros:
@@ -112,9 +112,9 @@ class CellMatmul(nn.Module):
         self.grid, self.cell = grid, cell
 
     def forward(self, x: Tensor, matrix: Tensor) -> Tensor:
-        cells = fold(x.unflatten(1, (self.grid[0] * self.cell, -1)), self.cell)
+        cells = space_to_depth(x.unflatten(1, (self.grid[0] * self.cell, -1)), self.cell)
         product = cells.unflatten(-1, (self.cell**2, -1)) @ matrix.unflatten(-1, (x.shape[-1], -1))
-        return spread(product.flatten(2), self.grid, self.cell).flatten(1, 2)
+        return depth_to_space(product.flatten(2), self.grid, self.cell).flatten(1, 2)
 
 
 class Conv(_Weighted, nn.Conv2d):
@@ -137,15 +137,15 @@ class Conv(_Weighted, nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         side, (rows, cols) = self.copies, self.grid
         planes, weights = (
-            as_planes(x, (rows // side, cols // side)),
-            self._held or self.with_options(),
+            as_nchw(x, (rows // side, cols // side)),
+            self._cached or self.effective_weights(),
         )
         options: dict[str, Any] = {"padding": self.padding, "groups": self.groups}
         if side == 1:
             return as_tokens(F.conv2d(planes, *weights, self.stride, **options))
         return as_tokens(F.conv_transpose2d(planes, *weights, side, **options))
 
-    def with_options(self) -> tuple[Tensor, Any]:
+    def effective_weights(self) -> tuple[Tensor, Any]:
         """Copying is a transposed convolution by a box of ones, and convolutions compose."""
         if self.copies == 1:
             return self.weight.contiguous(memory_format=torch.channels_last), self.bias

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from archspec.nn.pointwise import for_each_image
+from archspec.nn.pointwise import expand_to_batch
 
 
 class RMSNorm(nn.Module):
@@ -57,7 +57,7 @@ class CosineQueries(nn.Module):
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     wide = x.float()
     normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
-    return (normed if weight is None else normed * for_each_image(weight, x)).to(x.dtype)
+    return (normed if weight is None else normed * expand_to_batch(weight, x)).to(x.dtype)
 
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:

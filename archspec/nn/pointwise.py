@@ -38,7 +38,7 @@ def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return x + (x * scale + shift)  # 1 + scale would round a small scale away in bf16
 
 
-def for_each_image(weight: Tensor, x: Tensor) -> Tensor:
+def expand_to_batch(weight: Tensor, x: Tensor) -> Tensor:
     """`weight` as a view for each image of `x`, so that its gradient is summed image by image.
 
     A CPU then keeps each sum's terms in its cache, and shares the loop with those of `modulate`.

@@ -7,7 +7,7 @@ from pydantic import PrivateAttr, ValidationInfo, field_validator
 
 from archspec.graph.footprint import FLOAT, INDEX, Footprint, Mode
 from archspec.graph.op import MAIN, Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import EdgeType, Keys, Scores, Tokens, values
+from archspec.graph.types import EdgeType, Keys, Scores, Tokens, numel
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Natural, NonNegative
 
@@ -170,14 +170,14 @@ class Attend(Op):
         heads = qkv.count * self._width(qkv)  # the values in each of q, k, v and the output
         low, reach = mode.itemsize * heads, self._reach(qkv, keys)
         pairs = self.heads * qkv.count * (qkv.prefix + reach)
-        is_normed, is_turned = self.qk_norm != "none", self.rope != "none"
-        saved, scratch, launches = 2.0 * low * (is_normed or is_turned), 2.0 * low, 2
+        is_normed, has_rope = self.qk_norm != "none", self.rope != "none"
+        saved, scratch, launches = 2.0 * low * (is_normed or has_rope), 2.0 * low, 2
         if not (mode.has_kernels and self._suits_head_kernel):
-            saved += low * is_turned  # the output's heads are joined by a copy
+            saved += low * has_rope  # the output's heads are joined by a copy
             if not mode.is_compiled:  # q and k pass through float32
                 saved += FLOAT * heads * {"none": 0, "rms": 4, "cosine": 3}[self.qk_norm]
-                scratch += 2 * FLOAT * heads * (is_normed or is_turned)
-                launches += 16 * is_normed + 18 * is_turned
+                scratch += 2 * FLOAT * heads * (is_normed or has_rope)
+                launches += 16 * is_normed + 18 * has_rope
         is_padded = mode.is_gpu and self._width(qkv) // self.heads % 8
         if is_padded and (mode.is_compiled or not is_normed):  # copies of v and the output
             saved += 2 * low
@@ -190,7 +190,7 @@ class Attend(Op):
             scratch += 2 * chosen
             launches += 10
         elif self.window:  # q, k, v and the output are each copied into the windows' order
-            saved += low * (2 if is_normed or is_turned else 4)
+            saved += low * (2 if is_normed or has_rope else 4)
             launches += 4 + 8 * self.shifted
         if is_plain or self.infer(qkv, keys)["scores"]:
             saved += pairs * (mode.itemsize if mode.is_compiled else FLOAT + mode.itemsize)
@@ -220,4 +220,4 @@ class ChildKeys(Op):
         return Layer("archspec.nn.ChildKeys", grid=scores.grid, whole=self.all, single=self.one)
 
     def footprint(self, mode: Mode, scores: Scores) -> Footprint:
-        return Footprint(scratch=INDEX * values(self.infer(scores)), launches=6)
+        return Footprint(scratch=INDEX * numel(self.infer(scores)), launches=6)

@@ -4,7 +4,7 @@ import math
 
 from archspec.graph.footprint import INDEX, Footprint, Mode
 from archspec.graph.op import Layer, Op, OpError
-from archspec.graph.types import Image, Tokens, values
+from archspec.graph.types import Image, Tokens, numel
 from archspec.spec.diagnostics import listing
 from archspec.spec.values import Count
 
@@ -112,7 +112,7 @@ class MaxPool(_Resize):
         return x.with_grid(*coarser(without_prefix(x), self.factor, "factor"), x.width)
 
     def footprint(self, mode: Mode, x: Tokens) -> Footprint:
-        return Footprint(("x",), saved=INDEX * values(self.infer(x)))
+        return Footprint(("x",), saved=INDEX * numel(self.infer(x)))
 
 
 class Nearest(_Resize):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from archspec.graph.footprint import Footprint, Mode
 from archspec.graph.op import Cost, Layer, Op, OpError, Shapes
-from archspec.graph.types import Features, Tokens, Vector, values
+from archspec.graph.types import Features, Tokens, Vector, numel
 from archspec.ops.grid import coarser, without_prefix
 from archspec.spec.values import Count, Positive
 
@@ -85,7 +85,7 @@ class Matmul(Op):
     def footprint(self, mode: Mode, x: Features, matrix: Features) -> Footprint:
         if self._cell(x, matrix) == 1:
             return Footprint(("x", "matrix"), mode.itemsize)
-        by_cell = mode.itemsize * values(x)
+        by_cell = mode.itemsize * numel(x)
         return Footprint(("matrix",), mode.itemsize, saved=by_cell, scratch=by_cell, launches=3)
 
 
@@ -129,4 +129,4 @@ class Conv(Op):
         return self.stride == 1 and small.cells >= 64  # on fewer, the larger kernel costs more
 
     def footprint(self, mode: Mode, x: Tokens) -> Footprint:
-        return Footprint(("x",), mode.itemsize, scratch=mode.itemsize * values(x), launches=3)
+        return Footprint(("x",), mode.itemsize, scratch=mode.itemsize * numel(x), launches=3)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from archspec.graph.footprint import FLOAT, Footprint, Mode
 from archspec.graph.op import Cost, Formula, Layer, Op, OpError, Shapes
-from archspec.graph.types import Features, Tokens, values
+from archspec.graph.types import Features, Tokens, numel
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Positive
 
@@ -13,7 +13,7 @@ def _in_float32(mode: Mode, x: Features, launches: int, saved: int, scratch: int
     """Uncompiled, a norm works on a float32 copy of x. The last two count further such tensors."""
     if mode.is_compiled:
         return Footprint(("x",), is_pointwise=True)
-    wide = FLOAT * values(x)
+    wide = FLOAT * numel(x)
     return Footprint(("x",), FLOAT, saved=saved * wide, scratch=scratch * wide, launches=launches)
 
 

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from archspec.graph.footprint import VIEW, Footprint, Mode
 from archspec.graph.op import Formula, Layer, Op, OpError
-from archspec.graph.types import EdgeType, Features, Image, Tokens, Vector, values
-from archspec.spec.values import Name, Real, Several
+from archspec.graph.types import EdgeType, Features, Image, Tokens, Vector, numel
+from archspec.spec.values import Name, OneOrMany, Real
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "relu"]
 
@@ -128,7 +128,7 @@ class Glu(Op):
     def footprint(self, mode: Mode, x: Features) -> Footprint:
         if mode.is_compiled:
             return Footprint(("x",), is_pointwise=True)
-        half = mode.itemsize * values(x) / 2
+        half = mode.itemsize * numel(x) / 2
         return Footprint(("x",), saved=half, scratch=half, launches=2)
 
 
@@ -151,7 +151,7 @@ class Dropout(Op):
 
     def footprint(self, mode: Mode, x: Features) -> Footprint:
         is_on = self.p and mode.is_training
-        return Footprint(saved=values(x), is_pointwise=True) if is_on else VIEW
+        return Footprint(saved=numel(x), is_pointwise=True) if is_on else VIEW
 
 
 class DropPath(Op):
@@ -217,7 +217,7 @@ class Lerp(Op):
         return Formula(f"lerp({operands})", ("archspec.nn.lerp",))
 
     def footprint(self, mode: Mode, x: Features, y: Features, weight: Features) -> Footprint:
-        difference = mode.itemsize * values(_joined(x, y))
+        difference = mode.itemsize * numel(_joined(x, y))
         return Footprint(("weight",), saved=difference, launches=3, is_pointwise=True)
 
 
@@ -245,7 +245,7 @@ class Modulate(Op):
         return Formula("modulate({x}, {shift}, {scale})", ("archspec.nn.modulate",))
 
     def footprint(self, mode: Mode, x: Tokens, shift: Features, scale: Features) -> Footprint:
-        work = 0 if mode.is_compiled else 2 * mode.itemsize * values(x)
+        work = 0 if mode.is_compiled else 2 * mode.itemsize * numel(x)
         return Footprint(("x", "scale"), scratch=work, launches=3, is_pointwise=True)
 
 
@@ -259,7 +259,7 @@ class GatedAdd(Op):
         return Formula("{} + {} * {}".format(*_operands(x=x, gate=gate, y=y)))
 
     def footprint(self, mode: Mode, x: Tokens, y: Tokens, gate: Features) -> Footprint:
-        work = 0 if mode.is_compiled else mode.itemsize * values(x)
+        work = 0 if mode.is_compiled else mode.itemsize * numel(x)
         return Footprint(("y", "gate"), scratch=work, launches=2, is_pointwise=True)
 
 
@@ -285,7 +285,7 @@ class Concat(Op):
 class Split(Op):
     """Cut the channels into equal parts, which are this node's outputs."""
 
-    into: Annotated[Several[Name], Field(min_length=2)]
+    into: Annotated[OneOrMany[Name], Field(min_length=2)]
     """The outputs' names."""
 
     def infer(self, x: Features) -> dict[str, Features]:

@@ -20,7 +20,7 @@ from archspec.spec.schema import (
     Rule,
     SpecFile,
 )
-from archspec.spec.values import Checked
+from archspec.spec.values import StrictModel
 
 Schema = dict[str, Any]
 
@@ -82,13 +82,13 @@ def _long_form(mapping: Schema, unless: str = "") -> Schema:
     return {"if": {"type": "object", **exception}, "then": mapping}
 
 
-def _keys(cls: type[Checked], **known: Schema) -> Schema:
+def _keys(cls: type[StrictModel], **known: Schema) -> Schema:
     """The keys of a part of the file. A value that is not described may be anything."""
     keys = [field.alias or name for name, field in cls.model_fields.items()]
     return _closed({key: known.get(key, {}) for key in keys})
 
 
-def _fields(cls: type[Checked]) -> Schema:
+def _fields(cls: type[StrictModel]) -> Schema:
     """Each field takes its own type, or text: an expression, or a number in quotes."""
     fields: Schema = {}
     for name, field in documented_schema(cls).items():

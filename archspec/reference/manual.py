@@ -11,7 +11,7 @@ from archspec.reference.fields import documented_schema
 from archspec.spec.diagnostics import shown
 from archspec.spec.losses import LOSSES, Loss
 from archspec.spec.recipe import SECTIONS
-from archspec.spec.values import Checked
+from archspec.spec.values import StrictModel
 
 _INTRODUCTION = """\
 # Reference: ops, losses and the recipe
@@ -35,7 +35,7 @@ def reference_text() -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _table(cls: type[Checked], skipped: Collection[str] = ()) -> str:
+def _table(cls: type[StrictModel], skipped: Collection[str] = ()) -> str:
     rows = [
         f"| `{name}` | {_kind(field)} | {_default(cls, name)} | {field.get('description', '')} |"
         for name, field in documented_schema(cls).items()
@@ -53,7 +53,7 @@ def _kind(field: dict[str, Any]) -> str:
     return str(words.get(kind, kind))
 
 
-def _default(cls: type[Checked], name: str) -> str:
+def _default(cls: type[StrictModel], name: str) -> str:
     field = cls.model_fields[name]
     if field.is_required():
         return "required"

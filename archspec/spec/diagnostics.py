@@ -6,6 +6,22 @@ from difflib import get_close_matches
 
 _MOST_CHOICES = 60
 
+# What other tools call our settings.
+OTHER_NAMES = {
+    "learning_rate": "lr",
+    "max_steps": "steps",
+    "iterations": "steps",
+    "gradient_accumulation_steps": "accumulation",
+    "max_grad_norm": "grad_clip",
+    "mixed_precision": "precision",
+    "dataset": "data",
+    "guidance_scale": "cfg",
+    "num_inference_steps": "steps",
+    "sampler": "solver",
+    "resolution": "image_size",
+    "hidden_size": "width",
+}
+
 
 @dataclass(frozen=True)
 class Place:
@@ -40,7 +56,7 @@ class InputError(Exception):
     """A mistake in what the user supplied. Its text is the whole report."""
 
 
-class Told(InputError):
+class ReportedElsewhere(InputError):
     """An error of a whole job, which another of its processes reports."""
 
 
@@ -65,7 +81,7 @@ class Fault(ValueError):
         super().__init__(message)
         self.message, self.hint, self.field = message, hint, field
 
-    def alone(self) -> InputError:
+    def as_input_error(self) -> InputError:
         """As an error that has no place in a spec."""
         return InputError(f"{self.message}\n  hint: {self.hint}")
 
@@ -78,7 +94,9 @@ def unknown(
 ) -> Fault:
     """The fault for a name that is not among `known`, with the nearest one as a hint."""
     names = list(dict.fromkeys(known))
-    if close := get_close_matches(str(name), names, n=1):
+    prefix, dot, last = str(name).rpartition(".")
+    ours = prefix + dot + OTHER_NAMES.get(last, last)
+    if close := get_close_matches(ours if ours in names else str(name), names, n=1):
         hint = f"did you mean `{close[0]}`?"
     else:
         some = ", ".join(names[:_MOST_CHOICES]) + ", ..." * (len(names) > _MOST_CHOICES)
@@ -105,7 +123,7 @@ def shown(value: object) -> str:
     return str(value)
 
 
-def explained(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     """An InputError or an OSError, as the user sees it."""
     if isinstance(error, FileExistsError):  # which only making a folder raises here
         return f"{error.filename} is a file, and a folder is needed there"
@@ -114,7 +132,7 @@ def explained(error: Exception) -> str:
     return str(error)
 
 
-def gist(error: Exception) -> str:
+def error_summary(error: Exception) -> str:
     """A library's error, in one short line."""
     return f"{type(error).__name__}: {str(error).strip().partition('\n')[0][:200]}"
 

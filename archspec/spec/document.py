@@ -39,7 +39,9 @@ class Document:
     expect: dict[Figure, Expectation]
     edits: tuple[Edit, ...] = ()
     sources: tuple[str, ...] = ()  # of its files, in the order in which they were laid
-    foreign: frozenset[str] = frozenset()  # those of them that are shipped, or a stored spec
+    non_user_sources: frozenset[str] = (
+        frozenset()
+    )  # those of them that are shipped, or a stored spec
     changed: frozenset[str] = frozenset()  # the names that overrides have set
     unused_declarations: tuple[Problem, ...] = ()  # reported if nothing else is wrong
 
@@ -82,7 +84,7 @@ class Document:
                 *(replace(e, is_own=is_own, is_shipped=e.is_shipped or is_shipped) for e in edits),
             ),
             sources=(*self.sources, source),
-            foreign=self.foreign if is_own else self.foreign | {source},
+            non_user_sources=self.non_user_sources if is_own else self.non_user_sources | {source},
         )
 
     def layer(self, place: Place) -> int:

@@ -52,13 +52,14 @@ def is_expression(value: object) -> bool:
 
 def texts_in(value: Any) -> Iterator[str]:
     """Each text among the values of lists, mappings and declarations, at any depth."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | BaseModel):
-        yield from texts_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from texts_in(item)
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, (list, tuple)):
+            pending += reversed(item)
+        elif isinstance(item, (dict, BaseModel)):
+            pending += reversed(dict(item).values())
 
 
 def names_in(value: Any) -> list[str]:

@@ -11,7 +11,7 @@ from archspec.spec.diagnostics import Fault, InputError, Place, Problem, SpecErr
 from archspec.spec.document import Document
 from archspec.spec.schema import FORMAT, ModuleDecl, SpecFile
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
-from archspec.spec.unused import loose_nodes, misspellings, partial_groups
+from archspec.spec.unused import misspellings, partial_groups, unused_nodes
 from archspec.spec.values import validate
 
 SUFFIXES = (".yaml", ".yml")
@@ -37,7 +37,7 @@ def read_spec(spec: str | os.PathLike[str]) -> Document:
     name, folders = os.fspath(spec), [Path(), LOCAL, SHIPPED]
     if not (path := find_file(name, folders) or find_file(f"{name}/spec.yaml", folders[:1])):
         beside = [str(path) for path in specs_in(Path(name).parent)]
-        raise _not_found(name, beside + _names(folders[1:])).alone()
+        raise _not_found(name, beside + _names(folders[1:])).as_input_error()
     if path.suffix == ".safetensors":
         return read_stored(_spec_in_model_file(path), f"{path} (its spec)")
     return _load(path, (), {})
@@ -101,14 +101,15 @@ def _load(path: Path, chain: tuple[Path, ...], loaded: dict[Path, Document]) -> 
         }
         base = replace(document, modules=document.modules | imported | kept)
         document = base.extended(file, source.stem, file.where().shipped)
-        is_users = file.where().source not in document.foreign
-        problems = list(misspellings(file, base, document)) if file.extends else []
+        is_users = file.where().source not in document.non_user_sources
+        may_misspell = file.extends and not file.where().library
+        problems = list(misspellings(file, base, document)) if may_misspell else []
         if problems := problems + (list(partial_groups(file, base)) if is_users else []):
             raise SpecError(problems)
     # A stored spec holds the inherited nodes that its model does without.
     is_own = not chain and not file.is_stored
     return (
-        replace(document, unused_declarations=tuple(loose_nodes(file, document)))
+        replace(document, unused_declarations=tuple(unused_nodes(file, document)))
         if is_own
         else document
     )

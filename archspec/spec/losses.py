@@ -6,11 +6,11 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from archspec.spec.diagnostics import unknown
 from archspec.spec.values import (
-    Checked,
     Name,
     NonNegative,
     Positive,
     Size,
+    StrictModel,
     TimmName,
     register,
 )
@@ -18,7 +18,7 @@ from archspec.spec.values import (
 LOSSES: dict[str, type[Loss]] = {}
 
 
-class Loss(Checked):
+class Loss(StrictModel):
     """A term of the objective. Defining a subclass adds a `kind` to the recipe."""
 
     name: ClassVar[str]

@@ -15,7 +15,7 @@ from archspec.spec.recipe import SECTIONS
 from archspec.spec.schema import Param
 from archspec.spec.source import PATHS, Table, read_yaml
 from archspec.spec.unused import unknown_parameter
-from archspec.spec.values import Checked, validate
+from archspec.spec.values import StrictModel, validate
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _edits(override: Override) -> tuple[Edit, ...]:
     return read_edits({".".join(words[:end]): value}, override.place)
 
 
-def section_with[M: Checked](section: type[M], overrides: Iterable[Override]) -> M:
+def section_with[M: StrictModel](section: type[M], overrides: Iterable[Override]) -> M:
     """A recipe section on its own, from its defaults and these changes to it."""
     return validate(section, reduce(_laid_over, overrides, Table(Place("the settings"))))
 

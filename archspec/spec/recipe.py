@@ -18,15 +18,15 @@ from archspec.spec.losses import AnyLoss
 from archspec.spec.metrics import Metric
 from archspec.spec.processes import known_process
 from archspec.spec.values import (
-    Checked,
     Count,
     Name,
     Natural,
     NonNegative,
+    OneOrMany,
     Positive,
+    Proportion,
     Real,
-    Several,
-    Share,
+    StrictModel,
     TimmName,
     unquoted,
 )
@@ -68,7 +68,7 @@ def _auto_or(value: Any, validate: Callable[[Any], Any]) -> Any:
 
 
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(unquoted)]
-Interval = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
+Interval = Annotated[tuple[Proportion, Proportion], AfterValidator(_ordered)]
 
 # Two ways to say one thing: setting either replaces an inherited other.
 ALTERNATIVES = [("steps", "epochs"), ("warmup_steps", "warmup_epochs")]
@@ -82,12 +82,12 @@ class Role(Enum):
     LENGTH = auto()  # by the number of steps that it comes to
 
 
-def fields_with(section: type[Checked], *roles: Role) -> set[str]:
+def fields_with(section: type[StrictModel], *roles: Role) -> set[str]:
     fields = section.model_fields.items()
     return {name for name, field in fields if any(role in field.metadata for role in roles)}
 
 
-class Data(Checked):
+class Data(StrictModel):
     image: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """The column of images to learn, where there are several. `all` makes each file a sample."""
     label: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
@@ -96,7 +96,7 @@ class Data(Checked):
     """The value of white in 16-bit and float images, such as 4095 for 12 bits."""
 
 
-class Train(Checked):
+class Train(StrictModel):
     data: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A data set's name or path."""
     val_data: Annotated[str | None, Role.NONE] = Field(None, coerce_numbers_to_str=True)
@@ -110,7 +110,7 @@ class Train(Checked):
 
     init: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A model or a run to take the first weights from, wherever name and shape agree."""
-    freeze: Several[str] = ()
+    freeze: OneOrMany[str] = ()
     """Nodes whose weights and buffers stay as they are, such as `embed` or `body.down[0]`."""
 
     steps: Annotated[Count | None, Role.LENGTH] = None
@@ -138,15 +138,15 @@ class Train(Checked):
     """The noise's standard deviation."""
     floor: Floor = 0.05
     """The least 1 - t that an error is divided by."""
-    label_dropout: Share = 0.1
+    label_dropout: Proportion = 0.1
     """The share of examples whose label and other droppable conditions are null."""
     sigma_data: Positive = 0.5
     """`edm`: the images' standard deviation."""
     weighting: Literal["karras", "snr", "soft_min_snr"] = "karras"
     """`edm`: the loss's weight for each noise level."""
-    instant_share: Share = 0.5
+    instant_share: Proportion = 0.5
     """`mean_flow`: the share of examples with a span of 0."""
-    uniform_share: Share = 0.0
+    uniform_share: Proportion = 0.0
     """`mean_flow`: the share of examples whose two times are uniform."""
     max_guidance: Annotated[Real, Field(ge=1)] = 8.0
     """`mean_flow`: the largest scale that a model with a `guidance` input learns."""
@@ -177,9 +177,9 @@ class Train(Checked):
     """On matrices and tables, not on biases or gains."""
     grad_clip: NonNegative = 0.0
     """The largest norm of the whole gradient. 0 is off."""
-    ema: Several[Decay] = (0.9999,)
+    ema: OneOrMany[Decay] = (0.9999,)
     """An EMA of the weights is kept for each decay. Sampling uses the first."""
-    ema_widths: Several[Width] = ()
+    ema_widths: OneOrMany[Width] = ()
     """Post-hoc EMA: the widths to track. With only `snapshot_every` set, they are 0.05 and 0.1."""
     snapshot_every: Count | None = None
     """Steps between snapshots of those. With only `ema_widths` set, it is 5,000."""
@@ -236,12 +236,12 @@ class Train(Checked):
                 raise ValueError(f"set `{one}` or `{other}`, not both")
         if self.accumulation != "auto" and self.accumulation > self.batch_size:
             raise ValueError(
-                f"cannot cut a batch of {self.batch_size} into {self.accumulation} parts"
+                f"cannot cut a batch of {self.batch_size} into {self.accumulation} micro-batches"
             )
         return self
 
 
-class Sample(Checked):
+class Sample(StrictModel):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
     """`adams`, `dpmpp_2m`, `euler`, `heun`, or your own. JiT's specs have 50 steps of `heun`."""
     steps: Count = 30
@@ -268,7 +268,7 @@ class Sample(Checked):
     """Which checkpoint or snapshot of that run is the guide. Without it, the newest."""
     guide_ema_width: Width | None = None
     """The guide's post-hoc EMA. Without it, a `guide_step` has the first tracked one, if any."""
-    floor: Share = 0.0
+    floor: Proportion = 0.0
     """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it."""
@@ -281,7 +281,7 @@ class Sample(Checked):
 GUIDE_FIELDS = {name for name in Sample.model_fields if name.startswith(("guide", "autoguidance"))}
 
 
-class Score(Checked):
+class Score(StrictModel):
     reference: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A data set, or a file of statistics. Without it, `train.data`."""
     reference_images: Count | None = None
@@ -292,7 +292,7 @@ class Score(Checked):
     """For their noise and, under ADM's protocol, their labels."""
     protocol: Literal["auto", "jit", "adm"] = "auto"
     """JiT's has even labels, ADM's random ones. `auto` is JiT's for a file of JiT's statistics."""
-    metrics: Several[Metric] = ()
+    metrics: OneOrMany[Metric] = ()
     """Without any, all that the protocol and reference support, and whose weights can be had."""
     inception_weights: Annotated[str | None, Role.CONTENT] = None
     """torch-fidelity's Inception weights. Without it they are downloaded."""
@@ -318,7 +318,7 @@ class Score(Checked):
         return self
 
 
-SECTIONS: dict[str, type[Checked]] = {
+SECTIONS: dict[str, type[StrictModel]] = {
     "data": Data,
     "train": Train,
     "sample": Sample,

@@ -16,7 +16,7 @@ from pydantic import (
 
 from archspec.spec.diagnostics import Place
 from archspec.spec.source import Table
-from archspec.spec.values import Checked, Name, NonNegative, Real, Several, unquoted
+from archspec.spec.values import Name, NonNegative, OneOrMany, Real, StrictModel, unquoted
 
 FORMAT = 1
 UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
@@ -25,7 +25,7 @@ ParamType = Literal["int", "float", "bool", "word", "ints", "floats", "size", "m
 Figure = Literal["params", "macs", "attention_macs", "macs_without_attention"]
 
 
-class Declared(Checked):
+class Declared(StrictModel):
     """A part of a file, which knows where it was written."""
 
     _source: Table = PrivateAttr()
@@ -213,8 +213,8 @@ def _ports(names: tuple[str, ...]) -> tuple[str, ...]:
 class ModuleDecl(Declared):
     doc: str = ""
     params: Params = Field(default_factory=dict)
-    inputs: Annotated[Several[str], AfterValidator(_ports)] = ("x",)
-    offers: Several[str] = ()  # parameters that go to whichever of its nodes take them
+    inputs: Annotated[OneOrMany[str], AfterValidator(_ports)] = ("x",)
+    offers: OneOrMany[str] = ()  # parameters that go to whichever of its nodes take them
     require: tuple[Rule, ...] = ()
     nodes: Nodes = Field(min_length=1)
     outputs: Outputs | None = None
@@ -224,8 +224,8 @@ class SpecFile(Declared):
     format: Annotated[Literal[1], BeforeValidator(unquoted)] = 1
     name: str | None = Field(None, coerce_numbers_to_str=True)
     doc: str = ""
-    extends: Several[str] = ()
-    imports: Several[str] = ()
+    extends: OneOrMany[str] = ()
+    imports: OneOrMany[str] = ()
     params: Params = Field(default_factory=dict)
     require: tuple[Rule, ...] = ()
     inputs: Annotated[dict[Name, Input], _shorthand(lambda value: {"type": value})] = Field(

@@ -65,7 +65,7 @@ def _changes(new: NodeDecl, old: NodeDecl) -> dict[str, Any] | str:
     return changes if changes and "nodes" not in changes else "{...}"
 
 
-def loose_nodes(file: SpecFile, whole: Document) -> Iterator[Problem]:
+def unused_nodes(file: SpecFile, whole: Document) -> Iterator[Problem]:
     """The nodes of `file` that nothing could read, whatever the parameters are."""
     changes = [edit.changes for edit in whole.edits]
     edited = words_in(changes) | set(names_in(changes))

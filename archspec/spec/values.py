@@ -88,13 +88,13 @@ Count = Annotated[Int, Field(ge=1)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
-Share = Annotated[Real, Field(ge=0, le=1)]
+Proportion = Annotated[Real, Field(ge=0, le=1)]
 TimmName = Annotated[str, Field(pattern=r"^[\w.]+$")]  # with no prefix that names another source
-Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value stands for a list of one
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value stands for a list of one
 Size = Annotated[tuple[Count, Count], BeforeValidator(_pair)]  # a side, or [height, width]
 
 
-class Checked(BaseModel):
+class StrictModel(BaseModel):
     """Frozen data that takes no key it does not know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -120,13 +120,13 @@ def validate[M: BaseModel](model: type[M], table: Table) -> M:
             if detail["type"] == "extra_forbidden":
                 fault = unknown("key", path[-1], _keys_at(model, table, path[:-1]))
             else:
-                fault = complaint(detail)
+                fault = fault_from_pydantic(detail)
             on_key = detail["type"] == "extra_forbidden" or path[-1:] == ("[key]",)
             problems.append(fault.at(table.where(*path, key=on_key)))
         raise SpecError(distinct(problems)) from None
 
 
-def complaint(detail: Mapping[str, Any], field: str = "") -> Fault:
+def fault_from_pydantic(detail: Mapping[str, Any], field: str = "") -> Fault:
     """One of pydantic's error details, about `field` or else the last name on its path."""
     names = [step for step in detail["loc"] if isinstance(step, str) and step.isidentifier()]
     field = field or (names[-1] if names else "")

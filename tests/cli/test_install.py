@@ -38,8 +38,8 @@ def test_compile_and_train_in_an_empty_folder(origin, tmp_path_factory, write):
     if origin == "wheel":
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", ".", cwd=source)
         [target] = source.glob("*.whl")
-    venv.create(home, with_pip=True)
-    call(home / "bin" / "pip", "install", "--no-deps", target)
+    venv.create(home)
+    call(sys.executable, "-m", "pip", "--python", home, "install", "--no-deps", target)
     shutil.rmtree(source)
     # The dependencies are borrowed. Python reads no .pth file there, so the checkout stays unseen.
     [packages] = home.glob("lib/*/site-packages")
@@ -49,18 +49,19 @@ def test_compile_and_train_in_an_empty_folder(origin, tmp_path_factory, write):
         assert Path(path).is_relative_to(packages)
 
     archspec = home / "bin" / "archspec"
-    call(archspec, "compile")
+    call(archspec, "compile", "pixelu_h16")
     assert (
         Path("generated/pixelu_h16.py").read_text()
         == (ROOT / "generated/pixelu_h16.py").read_text()
     )
-    run = call(archspec, "train", "--steps=20").strip()
-    assert Path(run, "samples/step-00000020.png").exists()
+    assert call(archspec, "check").count("\n") > 40  # each shipped spec
+    run = call(archspec, "train", "--steps=2", "--set=sample.steps=1").strip()
+    assert Path(run, "samples/step-00000002.png").exists()
     write(
         "extends: pixelu_tiny\nimports: lib/stages\nparams: {depths: [1, 1, 1]}", "specs/mine.yaml"
     )
     assert call(archspec, "compile") == "generated/mine.py\n"
-    call(archspec, "train", "mine", "--steps=2")
+    call(archspec, "train", "mine", "--steps=2", "--set=sample.steps=1")
     call(archspec, "sample", run, "--out=grid.png", "--n=2", "--steps=2")
     call(archspec, "export", run, "--out=model.py")
     call(archspec, "study", "report", "fashion_table5")

@@ -98,7 +98,7 @@ def test_images_both_beside_and_in_subfolders_are_ambiguous():
 
 def test_the_hash_follows_the_content_and_not_the_place():
     save("a/0.png"), save("b/0.png"), save("c/0.png", Pillow.new("L", (5, 5)))
-    a, b, c = (open_data(name).images.content() for name in "abc")
+    a, b, c = (open_data(name).images.content_hash() for name in "abc")
     assert a == b != c
 
 

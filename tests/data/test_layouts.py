@@ -318,8 +318,8 @@ def test_a_held_out_row_is_no_part_of_the_training_images():
         "b.png": grey(1),
         "metadata.csv": "file_name,split\na.png,train\nb.png,val",
     }
-    before = open_data(write_files("data", files)).images.content()
-    assert open_data(write_files("data", {"b.png": grey(2)})).images.content() == before
+    before = open_data(write_files("data", files)).images.content_hash()
+    assert open_data(write_files("data", {"b.png": grey(2)})).images.content_hash() == before
 
 
 def test_a_column_of_splits_that_does_not_say_train():

@@ -134,7 +134,7 @@ def test_a_file_that_was_cut_short_is_named(cli, make):
         ({"images": IMAGES, "labels": [0, 1]}, "6 images, but labels of shape"),
         ({"images": IMAGES, "labels": [0, 1, 2, 3, 4, -1]}, "labels from -1 to 4"),
         ({"pictures": IMAGES}, "holds pictures"),
-        ({"images": np.array([print], object)}, "without pickles"),
+        ({"images": np.array([print], object)}, "not a plain array file"),
     ],
 )
 def test_arrays_that_are_not_images(arrays, message):

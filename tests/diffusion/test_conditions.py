@@ -21,10 +21,10 @@ from archspec_runtime import load_model, sample, save_model, score, train
 from archspec_runtime.analysis.trace import trace_differences
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.encoder import TextEncoder
-from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.data.spec_data import with_data
 from archspec_runtime.sampling.shards import to_pixels
-from archspec_runtime.studies.entries import Sources
+from archspec_runtime.studies.entries import DatasetCache
 
 CPU = torch.device("cpu")
 EXACT = {"steps": 2, "precision": "fp32"}
@@ -237,10 +237,10 @@ def test_a_study_goes_stale_with_the_captions_that_it_scores_on(spec, role):
     checked = spec(
         "lib/text", **{"train.data": shapes(), role: shapes("other"), "train.val_every": 0}
     )
-    before = Sources().of(checked)[1]
-    assert not Sources().of(checked)[1].changed_since(before)
+    before = DatasetCache().of(checked)[1]
+    assert not DatasetCache().of(checked)[1].changed_since(before)
     shapes("other", text=lambda n: CAPTIONS[n or 1])
-    assert Sources().of(checked)[1].changed_since(before)
+    assert DatasetCache().of(checked)[1].changed_since(before)
 
 
 def test_a_vector_may_be_missing_but_not_a_part_of_it(spec):

@@ -15,7 +15,7 @@ import archspec
 from archspec_runtime import load_model, sample, train
 from archspec_runtime.analysis.bench import random_batch, ready_trainer
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.diffusion.conditions import LABEL, nulled
+from archspec_runtime.diffusion.conditions import LABEL, drop_conditions
 from archspec_runtime.diffusion.flow import noised, per_image
 from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
@@ -111,7 +111,7 @@ def test_the_known_answer_is_where_each_loss_is_least(write, process):
 
 def batch_of(process, x, noise, uniforms, conditions, is_null):
     draws = {name: value.float() for name, value in process.draw(uniforms.double()).items()}
-    dropped = nulled(conditions, process.signature.slots, is_null)
+    dropped = drop_conditions(conditions, process.signature.input_specs, is_null)
     noise = process.train.noise_scale * noise
     return Batch(x, draws.pop("t"), noise, dropped, is_null, conditions, draws, draws)
 
@@ -211,7 +211,7 @@ def test_the_forward_derivative_of_each_family_is_the_backward_one(write, name):
     )
     z, along, probe = torch.randn(3, *batch.x.shape)
     with torch.no_grad():
-        rate = process.rates(model, z, along, batch, ["prediction"])["prediction"]
+        rate = process.du_dt(model, z, along, batch, ["prediction"])["prediction"]
     step = torch.zeros(len(z), requires_grad=True)
     draws = batch.draws | {"span": batch.draws["span"] - step}
     given = z + per_image(step) * along, batch.t + step, batch.conditions

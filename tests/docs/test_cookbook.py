@@ -9,7 +9,7 @@ from support import ROOT, example_inputs, randomised
 from torch import nn
 
 import archspec
-from archspec.graph.stored import architecture
+from archspec.graph.canonical import architecture
 from archspec_runtime.analysis.trace import trace_differences
 
 PAGE = (ROOT / "docs" / "cookbook.md").read_text()

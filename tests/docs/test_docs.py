@@ -5,14 +5,13 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forks import Fork
 from PIL import Image as Pillow
 from small_runs import photos
-from support import ROOT, flags, parse_command
+from support import ROOT, flags, in_long_run, parse_command
 
 import archspec
 import archspec_runtime
@@ -50,23 +49,27 @@ def test_each_command_in_the_manual_parses(page):
 def test_the_commands_for_plugins_run():
     shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
     for arguments in commands_in((ROOT / "docs" / "extending.md").read_text()):
-        subprocess.run([sys.executable, "-m", "archspec", *arguments], check=True)
+        process = Fork("archspec", *shrunk(arguments, {}))  # a plugin stays in its process
+        assert process.wait() == 0, process.communicate()
     assert Path("mixer.png").exists()
 
 
-@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_the_tutorial(cli, write, is_whole):
-    """Word for word. The quick test leaves out the commands that need training."""
+@pytest.mark.slow
+@pytest.mark.parametrize("divisor", [20, *in_long_run([1])])
+def test_the_tutorial(cli, write, trained, divisor):
+    """Word for word, but that its numbers of steps and images are divided."""
     text = (ROOT / "docs" / "tutorial.md").read_text()
+    text = re.sub(
+        r"(steps|samples|images): (\d+)", lambda m: f"{m[1]}: {int(m[2]) // divisor}", text
+    )
     for name, content in re.findall(r"as `(\S+)`:\n\n```yaml\n(.*?)```", text, re.DOTALL):
         write(content, name)
     for arguments in commands_in(text):
-        if is_whole or not {"train", "sample", "run"} & {*arguments}:
-            status, _, err = cli(*arguments)
-            assert status == 0, err
+        status, _, err = cli(*arguments)
+        assert status == 0, err
     [(command, message)] = re.findall(r"\$ archspec (.*?)\n(.*?)```", text, re.DOTALL)
     assert cli(*command.split())[2] == message
-    assert Path("reports/ablation/table.md").read_text().count("±") == 5 * is_whole
+    assert Path("reports/ablation/table.md").read_text().count("±") == 5
 
 
 def shrunk(arguments, scoring):

@@ -15,7 +15,7 @@ from small_runs import column, run, state
 from system.test_mock_gpu import on_the_mock
 
 import archspec
-from archspec.estimate.devices import CARDS, GIB, card_called
+from archspec.estimate.devices import GIB, GPUS, gpu_by_name
 from archspec.estimate.report import estimate
 from archspec.files import read_rows
 from archspec_runtime.sampling.sampler import Sampler
@@ -23,7 +23,7 @@ from archspec_runtime.store.record import last_start
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.training.objective import Objective
 
-H100 = CARDS["h100"]
+H100 = GPUS["h100"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA on Linux only")
@@ -59,7 +59,7 @@ def test_a_card_may_be_given_by_its_figures(cli):
     ("flag", "message"),
     [
         ("--device=h101", "`h101` is not known"),
-        ("--device=memory=24", "lacks its `tflops`"),
+        ("--device=memory=24,bandwidth=900", "lacks its `tflops`"),
         ("--device=h100,memory=lots", "`memory` is not one of"),
         ("--device=h100,speed=3", "`speed` is not one of"),
         ("--devices=8", "--device h100"),
@@ -73,15 +73,15 @@ def test_a_wrong_device_or_setting_is_explained(cli, flag, message):
 
 def test_cards_are_known_by_their_drivers_names():
     names = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA GeForce RTX 4090", "NVIDIA L4"
-    assert [card_called(name).name for name in names] == ["h100", "a100-40gb", "rtx4090", "l4"]
-    assert card_called("NVIDIA RTX A1000") is None
+    assert [gpu_by_name(name).name for name in names] == ["h100", "a100-40gb", "rtx4090", "l4"]
+    assert gpu_by_name("NVIDIA RTX A1000") is None
 
 
 def test_a_plan_has_each_rows_estimate(cli, write):
     study = write("{base: jit_b16, set: {train.steps: 36000}, rows: {one: {}}}", "study.yaml")
     command = "study", "plan", study, "--device=a100", "--devices=2", "--seeds=0,1"
     [row] = json.loads(cli(*command, "--json")[1])
-    assert row.items() >= estimate(archspec.load("jit_b16"), CARDS["a100"], 2).items()
+    assert row.items() >= estimate(archspec.load("jit_b16"), GPUS["a100"], 2).items()
     assert cli(*command)[1].endswith(f"in turn: {20 * row['step_seconds']:,.1f}.\n")
 
 

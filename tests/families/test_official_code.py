@@ -309,7 +309,7 @@ def test_another_family_and_a_cut_file_are_refused(cli, family):
     file = REFERENCES / "hdit_tiny.safetensors"
     assert "is not laid out like" in refusal(cli, family, file)
     Path("cut.safetensors").write_bytes(file.read_bytes()[:-100])
-    assert "not a whole safetensors file" in refusal(cli, family, "cut.safetensors")
+    assert "not a safetensors file" in refusal(cli, family, "cut.safetensors")
 
 
 @pytest.mark.parametrize("lost", ["shared_blocks.1.attn.k_proj", "v_final_layer", "mlp.w3"])

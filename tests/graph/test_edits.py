@@ -12,9 +12,10 @@ from support import ROOT, TINY, example_inputs, randomised
 import archspec
 from archspec.api import load_stored, load_with
 from archspec.codegen.source import generate
-from archspec.graph.edit_effects import described
+from archspec.graph.canonical import architecture
+from archspec.graph.edit_effects import edit_locations
 from archspec.graph.ir import Graph, path_text
-from archspec.graph.stored import architecture, stored_text
+from archspec.graph.stored import stored_text
 from archspec.spec.overrides import Override
 from archspec_runtime.analysis.trace import trace_differences
 
@@ -30,7 +31,7 @@ def nodes(spec):
 
 
 def touched(spec):
-    return [path_text(touch.path) for touch in spec.graph.edits if touch.edit.is_own]
+    return [path_text(effect.path) for effect in spec.graph.edits if effect.edit.is_own]
 
 
 def refusal(make, *arguments, **keywords):
@@ -427,4 +428,4 @@ def test_an_insert_may_be_switched_off(node):
 
 def test_an_edit_that_comes_twice_is_shown_with_both_its_nodes():
     spec = pixelu([{"embed": {"after": "silu"}}] * 2)
-    assert described(spec.graph) == {"embed: {after: silu}": ["embed_after", "embed_after2"]}
+    assert edit_locations(spec.graph) == {"embed: {after: silu}": ["embed_after", "embed_after2"]}

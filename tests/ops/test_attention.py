@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from archspec.nn import Attend, AttendKeys, AttendNeighbours, AttendWindows, ChildKeys, attention
-from archspec_runtime.system.sparse_attention import among_all
+from archspec_runtime.system.sparse_attention import sparse_via_dense
 
 GRID, HEADS = (4, 8), 2
 SHAPE = {"heads": HEADS, "grid": GRID}
@@ -136,6 +136,6 @@ def test_cosine_logits_with_frequencies_for_each_head(kv_heads):
 def test_both_methods_of_sparse_attention_agree(prefix, leading):
     x, keys = torch.randn(3, 3, HEADS, prefix + 32, 8), torch.rand(*leading, 32, 32).argsort()
     x.requires_grad_()
-    ways = among_all, attention.sparse
+    ways = sparse_via_dense, attention.sparse
     found = (torch.cat(way(x[0, :, :, prefix:], *x[1:], keys[..., :5]), -1) for way in ways)
     assert_same_both_ways(*found, x)

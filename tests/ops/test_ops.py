@@ -11,7 +11,7 @@ from strategies import load_data
 from support import MICRO, example_inputs, randomised
 
 import archspec
-from archspec.graph.stored import architecture
+from archspec.graph.canonical import architecture
 from archspec.nn import DropPath
 from archspec_runtime import save_model, train
 from archspec_runtime.analysis.trace import trace_differences

@@ -25,7 +25,7 @@ from archspec_runtime.data import array_files
 from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.scoring import networks, reference
-from archspec_runtime.scoring.metrics import measured
+from archspec_runtime.scoring.metrics import compute_metrics
 from archspec_runtime.scoring.networks import Dinov2
 from archspec_runtime.scoring.scorer import Scorer
 
@@ -162,13 +162,13 @@ def test_statistics_are_cached_by_content(scoring, monkeypatch):
 
 def test_a_collapsed_generator_has_high_precision_and_low_recall():
     real = np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32)
-    found = measured(["precision", "recall"], {"pool": 0.01 * real[:100]}, {"pool": real})
+    found = compute_metrics(["precision", "recall"], {"pool": 0.01 * real[:100]}, {"pool": real})
     assert found["precision"] > 0.9 and found["recall"] < 0.1
 
 
 def test_the_inception_score_does_not_depend_on_class_order():
     logits = 50 * np.eye(10, dtype=np.float32).repeat(500, axis=0)
-    assert measured(["is"], {"logits": logits}, {})["is"] > 9.8
+    assert compute_metrics(["is"], {"logits": logits}, {})["is"] > 9.8
 
 
 @pytest.mark.slow
@@ -196,7 +196,7 @@ def test_an_interrupted_score_draws_only_the_rest(scoring, monkeypatch, capsys):
     monkeypatch.setattr(Scorer, "__call__", lambda *_: {"fd_dinov2": 1.0})
     monkeypatch.setattr(Sampler, "__call__", None)
     score("run", score=scoring)
-    assert "12 of the 12 images are already drawn" in capsys.readouterr().err
+    assert "12 of the 12 images are already sampled" in capsys.readouterr().err
 
 
 def test_stored_statistics_are_checked_and_keep_the_number_of_images_apart(scoring):
@@ -280,7 +280,7 @@ def test_unreadable_images_are_skipped_in_a_score_too(scoring):
             "supports fid, is.\njit.npz lacks what recall",
         ),
         (["--metrics=fid"], "cannot download Inception"),
-        (["--inception-weights=code.pth"], "code.pth is not a whole torch file"),
+        (["--inception-weights=code.pth"], "code.pth is truncated, or is not a torch file"),
         (["--inception-weights=other.pth"], "does not hold torch-fidelity's"),
         (["--ema=0.5"], "has no EMA `0.5`"),
         (["--n=3"], "10 samples or more"),

@@ -5,8 +5,9 @@ from support import HEADER, TINY, example_inputs, interpret, randomised
 import archspec
 from archspec.api import load_stored
 from archspec.codegen.source import generate
+from archspec.graph.canonical import architecture
 from archspec.graph.ir import path_text
-from archspec.graph.stored import architecture, stored_text
+from archspec.graph.stored import stored_text
 from archspec.spec.expressions import evaluate
 from archspec.spec.loader import SHIPPED, specs_in
 from archspec.spec.values import RESERVED_NAMES

@@ -8,7 +8,8 @@ import pytest
 
 import archspec
 from archspec.api import load_stored
-from archspec.graph.stored import architecture, stored_text
+from archspec.graph.canonical import architecture
+from archspec.graph.stored import stored_text
 
 CLEAN = """\
 extends: jit_tiny

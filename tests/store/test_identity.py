@@ -23,10 +23,10 @@ import archspec
 from archspec.api import changed, overrides_of
 from archspec.spec.recipe import GUIDE_FIELDS, Sample, Train
 from archspec_runtime import load_model, save_model, train
-from archspec_runtime.data import hashes, status
-from archspec_runtime.data.of_spec import training_data
+from archspec_runtime.data import file_stats, hashes
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.sampling.shards import Job
+from archspec_runtime.data.spec_data import training_data
+from archspec_runtime.sampling.shards import SamplingJob
 from archspec_runtime.store.identity import run_identity
 from archspec_runtime.store.plugin_sources import source_of
 from archspec_runtime.training.optimizer import Muon
@@ -160,9 +160,8 @@ def lab(write, monkeypatch):
 
 def outcome(*changes):
     """The identity, and the weights that it stands for."""
-    spec = archspec.load("mine.yaml", **MICRO, train=BASE)
-    for change in changes:
-        spec = changed(spec, overrides_of(change))  # `load` refuses those that change nothing
+    settings = [*overrides_of(change) for change in (MICRO, {"train": BASE}, *changes)]
+    spec = changed("mine.yaml", settings)  # `load` refuses those that change nothing
     new = candidate_runs(spec, training_data(spec))[0]
     sets = state(train(spec, tempfile.mkdtemp(dir="."), "cpu"))
     weights = {
@@ -233,7 +232,7 @@ def test_the_same_with_autoguidance(field):
 
 def assert_same_exactly_when_samples_are(model, recipe, field):
     recipes = recipe, recipe.model_copy(update={field: SAMPLER[field]})
-    a, b = (Job(model, own, [0, 1], 0) for own in recipes)
+    a, b = (SamplingJob(model, own, [0, 1], 0) for own in recipes)
     is_same = (a.in_memory(torch.device("cpu")) == b.in_memory(torch.device("cpu"))).all()
     assert (a.identity() == b.identity()) == is_same
 
@@ -289,19 +288,19 @@ def test_any_byte_of_any_image_counts(monkeypatch, index, place):
 
 def test_unchanged_files_are_not_read_again(monkeypatch):
     monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
-    before, read, scan = open_data(photos("photos", "ab")).images.content(), [], hashes._scan
+    before, read, scan = open_data(photos("photos", "ab")).images.content_hash(), [], hashes._scan
     monkeypatch.setattr(hashes, "_scan", lambda path: read.append(path) or scan(path))
-    assert open_data("photos").images.content() == before and not read
+    assert open_data("photos").images.content_hash() == before and not read
     Pillow.new("RGB", (14, 9)).save("photos/b/1.png")
-    assert open_data("photos").images.content() != before and read == [b"photos/b/1.png"]
+    assert open_data("photos").images.content_hash() != before and read == [b"photos/b/1.png"]
 
 
 def test_a_list_shared_among_processes_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(status, "_CHUNK", 3)
+    monkeypatch.setattr(file_stats, "_CHUNK", 3)
     names = [b"caf\xc3\xa9 %d" % size for size in range(10)]
     for size, name in enumerate(names):
         Path(name.decode()).write_bytes(bytes(size))
-    found = array("Q", status.statuses(b".", np.array([*names, b"gone"]), workers=2))
+    found = array("Q", file_stats.statuses(b".", np.array([*names, b"gone"]), workers=2))
     assert list(found[1::3]) == [*range(10), 0]
     assert list(found[::3]) == [*(Path(name.decode()).stat().st_ino for name in names), 0]
 

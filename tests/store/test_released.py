@@ -83,7 +83,7 @@ def assert_the_released_table():
 
 @pytest.mark.slow
 def test_a_finished_study_keeps_its_table(lab, cli, monkeypatch):
-    monkeypatch.setattr(runner, "Launched", None)
+    monkeypatch.setattr(runner, "RankProcesses", None)
     status, out, err = cli("study", "run", "study.yaml")
     assert status == 0 and out.count("done") == 3 and "sample.floor=0.05" in err, err
     assert cli("study", "report", "study.yaml")[0] == 0

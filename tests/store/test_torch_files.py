@@ -40,7 +40,7 @@ def test_a_parameter_of_the_first_releases():
 @pytest.mark.parametrize("save", [torch.save, save_old])
 def test_no_code_is_run(save):
     save({"weight": torch.ones(2), "other": RunsCode()}, "bad.pth")
-    with pytest.raises(archspec.InputError, match=r"bad\.pth is not a whole torch file"):
+    with pytest.raises(archspec.InputError, match=r"bad\.pth is truncated, or is not a torch"):
         read_torch_file(Path("bad.pth"))
     assert not Path("ran").exists()
 
@@ -50,7 +50,7 @@ def test_an_old_file_that_is_cut_or_ends_in_zeros(filler):
     save_old([torch.ones(500) for _ in range(4)], "old.pth")
     content = Path("old.pth").read_bytes()
     Path("old.pth").write_bytes(content[:-3000] + 3000 * filler)
-    with pytest.raises(archspec.InputError, match="not a whole"):
+    with pytest.raises(archspec.InputError, match="is truncated"):
         read_torch_file(Path("old.pth"))
 
 
@@ -59,7 +59,7 @@ def test_zeros_at_the_end_of_an_old_file_are_a_whole_tensor_or_damage():
     assert read_torch_file(Path("old.pth"))[0].tolist() == [0] * 5000
     save_old([torch.ones(5000)], "old.pth")
     Path("old.pth").write_bytes(Path("old.pth").read_bytes()[:-5000] + bytes(5000))
-    with pytest.raises(archspec.InputError, match="not a whole"):
+    with pytest.raises(archspec.InputError, match="is truncated"):
         read_torch_file(Path("old.pth"))
 
 

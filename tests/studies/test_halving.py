@@ -138,12 +138,12 @@ def test_on_slurm_each_round_waits_for_the_one_before(
 
 
 @pytest.mark.slow
-def test_killed_at_random_moments_it_ends_with_the_same_table(settings, table, write):
+def test_killed_at_random_moments_it_ends_with_the_same_table(cli, settings, table, trained, write):
     """The killed one runs two at a time, and the unbroken one in turn."""
     study, rng = write(STUDY % RATES[:4]), random.Random(0)
     more = "--set=train.steps=120", "--set=train.checkpoint_every=7", "--set=train.log_every=9"
     command = sys.executable, "-m", "archspec", "study", "run", study, *settings, *more
-    subprocess.run([*command, "--runs=unbroken", "--jobs=1"], check=True)
+    assert cli(*command[3:], "--runs=unbroken", "--jobs=1")[0] == 0
     for number in signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL:
         seen = set(Path("runs").glob("*/checkpoints/step*"))
         with subprocess.Popen(command) as process:

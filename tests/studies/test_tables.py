@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import archspec
-from archspec.estimate.devices import CARDS
-from archspec_runtime.studies import sharing
+from archspec.estimate.devices import GPUS
+from archspec_runtime.studies import workers
 from archspec_runtime.studies.latex_text import tex
 from archspec_runtime.studies.result_store import ResultStore
 from archspec_runtime.studies.rows import plan_study
@@ -41,7 +41,7 @@ def test_a_row_at_a_budget(cli, plan, write, solve, figure, target):
     ("rest", "message"),
     [
         ("rows: {a: {solve: {param: width}}}", "either `of`"),
-        ("rows: {a: {solve: {param: width, match: train_bytes, to: 9e9}}}", "needs a card"),
+        ("rows: {a: {solve: {param: width, match: train_bytes, to: 9e9}}}", "needs a GPU"),
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9, device: x}}}", "not known"),
         ("grid: {sample.cfg: [1, 4]}\nset: {score.search: cfg}", "the search chooses"),
         ("grid: {width: 768}", "needs a list"),
@@ -89,7 +89,8 @@ def latex(cli, write):
             for trial, fid in zip(plan.trials(row), own, strict=False):
                 score = {"fid": fid, "is": fid, "protocol": PROTOCOL, "sampled": {"floor": 0}}
                 result_store.write(
-                    trial, result_store.begun(trial).model_copy(update={"score": score, "steps": 8})
+                    trial,
+                    result_store.new_entry(trial).model_copy(update={"score": score, "steps": 8}),
                 )
         status, _, err = cli("study", "report", "mine.yaml")
         assert status == 0, err
@@ -134,14 +135,14 @@ def test_any_text_is_safe_for_pdflatex():
 @pytest.fixture
 def machine(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
-    monkeypatch.setattr(sharing, "cores", lambda: 16)
+    monkeypatch.setattr(workers, "cores", lambda: 16)
     monkeypatch.setattr("archspec.estimate.devices.main_memory", lambda: 2**37)
 
 
 def test_runs_share_the_cores_as_far_as_memory_allows(machine):
     def threads(spec, count):
         return [
-            own["OMP_NUM_THREADS"] for own in sharing.worker_environments([spec] * count, "cpu", 1)
+            own["OMP_NUM_THREADS"] for own in workers.worker_environments([spec] * count, "cpu", 1)
         ]
 
     tiny, large = archspec.load("jit_tiny"), archspec.load("jit_h16")
@@ -154,13 +155,13 @@ def test_runs_share_the_cores_as_far_as_memory_allows(machine):
 
 
 def test_small_runs_share_a_card_and_large_ones_do_not(machine, monkeypatch):
-    monkeypatch.setattr(sharing, "pick_device", lambda _: torch.device("cuda"))
-    monkeypatch.setattr(sharing, "described", lambda _: CARDS["h100"])
+    monkeypatch.setattr(workers, "pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(workers, "device_profile", lambda _: GPUS["h100"])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,6,7")
 
     def cards(name, devices):
-        found = sharing.worker_environments([archspec.load(name)] * 6, "auto", devices)
+        found = workers.worker_environments([archspec.load(name)] * 6, "auto", devices)
         return [own["CUDA_VISIBLE_DEVICES"] for own in found]
 
     assert cards("jit_tiny", 1) == list("236723")

@@ -15,11 +15,11 @@ import torch
 from captions import shapes
 from forks import Forks, free_port
 from small_runs import RECIPE, column, photos, run, state
-from support import MICRO, MICRO_FLAGS, flags, randomised
+from support import MICRO, MICRO_FLAGS, flags, in_long_run, randomised
 
 import archspec
 from archspec.files import read_rows
-from archspec.launch import place_in_job
+from archspec.launch import rank_info
 from archspec_runtime import save_model
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.store.checkpoints import checkpoints
@@ -207,12 +207,13 @@ def assert_no_process_is_left():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("turns", [5, *in_long_run([20])])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, signal.SIGKILL])
-def test_signals_to_the_group_at_random_moments_while_data_is_the_bottleneck(forks, write, number):
+def test_signals_to_the_group_while_data_is_the_bottleneck(forks, write, number, turns):
     recipe = {"data": photos("photos", "ab"), "workers": 2, "steps": 100_000, "val_every": 0}
     plugin = f"--plugin={write(SLOW_DISK, 'slow_disk.py')}"
     rng, is_kill, firsts = random.Random(number), number == signal.SIGKILL, set()
-    for turn in range(4 if is_kill else 20):
+    for turn in range(4 if is_kill else turns):
         command = training("run", plugin, *["--devices=2"] * (turn % 10 == 1), **recipe)
         process, rows = forks.start("archspec", *command), rows_in("run")
         firsts.add(1 if is_kill else rows + 1)  # a process's first step also warms up
@@ -350,7 +351,7 @@ def test_sampling_resumes_and_does_not_depend_on_the_ranks(cli, start, monkeypat
     monkeypatch.setattr(Sampler, "__call__", fail_in_third_batch)
     assert cli(*command, "--out=two.npz", "--batch-size=4")[0] == 1 and not Path("two.npz").exists()
     err = finished(start(*ARCHSPEC, *command, "--out=two.npz", "--devices=2", "--device=cpu"))[1]
-    assert "8 of the 23 images are already drawn" in err and not list(Path().glob(".shards*"))
+    assert "8 of the 23 images are already sampled" in err and not list(Path().glob(".shards*"))
     one, two = np.load("one.npz"), np.load("two.npz")
     assert np.array_equal(one["arr_1"], two["arr_1"])
     assert np.abs(one["arr_0"].astype(int) - two["arr_0"]).max() <= 1
@@ -361,4 +362,4 @@ def test_an_interactive_shell_is_no_rank_but_the_tasks_that_it_starts_are(monkey
     for name in ("PROCID", "LOCALID", "STEP_NUM_TASKS", "PTY_PORT"):
         monkeypatch.setenv(f"SLURM_{name}", "0" if "ID" in name else "8")
     monkeypatch.setattr(os, "isatty", lambda _: is_shell)
-    assert place_in_job() == (None if is_shell else (0, 8, 0))
+    assert rank_info() == (None if is_shell else (0, 8, 0))

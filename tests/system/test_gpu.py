@@ -23,6 +23,7 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.seeds import gaussian
+from archspec_runtime.training.state import state_of
 
 pytestmark = pytest.mark.gpu
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
@@ -115,7 +116,7 @@ def test_replayed_steps_are_the_plain_ones():
     found, expected = list(figures(replayed)), list(figures(plain))
     assert len(replayed.cuda_graphs.recorded) == 1
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    torch.testing.assert_close(replayed.state(), plain.state(), rtol=0, atol=0)
+    torch.testing.assert_close(state_of(replayed), state_of(plain), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", TINY)

@@ -40,7 +40,7 @@ def test_compiled_for_an_h100(name, dtype, width, count, monkeypatch, tmp_path):
 
 def test_float8_is_refused_without_cuda(cli):
     status, _, err = cli("train", "--set=train.precision=fp8", "--device=cpu")
-    assert status == 1 and "`precision: fp8` needs a card with float8" in err
+    assert status == 1 and "`precision: fp8` needs a GPU with float8" in err
 
 
 def test_they_are_refused_without_cuda(cli):

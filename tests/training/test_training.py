@@ -178,7 +178,7 @@ def test_a_cut_checkpoint_is_reported_and_the_one_before_it_is_used(capsys):
     newest = checkpoints(Path("run"))[-1]
     newest.write_bytes(newest.read_bytes()[:-10])
     run()
-    assert f"{newest} is not a whole" in capsys.readouterr().err
+    assert f"{newest} is truncated" in capsys.readouterr().err
     torch.testing.assert_close(state("run"), state("whole"), rtol=0, atol=0)
     assert column("run", "step") == list(range(1, 13))
 

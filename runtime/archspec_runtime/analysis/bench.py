@@ -17,11 +17,11 @@ from archspec_runtime.diffusion.conditions import InputSpec
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.sampling.sampler import Sampler
 from archspec_runtime.store.schedule import Schedule
-from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.devices import oom_hint
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.training.initial_model import new_model
-from archspec_runtime.training.memory import checked_plan, estimated
+from archspec_runtime.training.memory import checked_plan, step_estimate
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.trainer import Trainer
 
@@ -32,12 +32,12 @@ _SIDE = {"cpu": 1024, "mps": 2048, "cuda": 8192}  # of the matrices whose produc
 def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]:
     """On random images, with each of the three timings taking about `seconds`."""
     size, execution = spec.train.batch_size, for_long_run(spec, device)
-    checked_plan(estimated(spec, execution, 1))
-    with explaining_memory("lower --batch-size"):
+    checked_plan(step_estimate(spec, execution, 1))
+    with oom_hint("lower --batch-size"):
         batch, trainer = random_batch(spec, device), ready_trainer(spec, execution)
         step = _seconds(partial(trainer.train_step, batch), device, seconds)
     peak = _peak_bytes(device)
-    parts = trainer.plan.accumulation
+    accumulation = trainer.plan.accumulation
     del trainer
     # Two solver steps give the time of one pass, and the recipe says how many an image takes.
     short = spec.sample.model_copy(update={"compile": execution.compiled, "steps": 2})
@@ -48,7 +48,7 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
     return {
         "execution": str(execution),
         "batch_size": size,
-        "accumulation": parts,
+        "accumulation": accumulation,
         "step_seconds": step,
         "training_images_per_second": size / step,
         "training_share": training_flops(spec) / 2 * size / step / rate,
@@ -69,16 +69,19 @@ def random_batch(spec: Spec, device: torch.device) -> Batch:
     uniforms = torch.rand(size, process.uniforms, dtype=torch.float64).clamp_min(1e-12)
     host = {name: value.float() for name, value in process.draw(uniforms).items()}
     draws = {name: value.to(device) for name, value in host.items()}
-    given = {slot.name: random_input(slot, size, device) for slot in process.signature.conditions}
+    given = {
+        input_spec.name: random_input(input_spec, size, device)
+        for input_spec in process.signature.conditions
+    }
     is_null = torch.zeros(size, dtype=torch.bool, device=device)
     return Batch(x, draws.pop("t"), noise, given, is_null, given, draws, host)
 
 
-def random_input(slot: InputSpec, count: int, device: torch.device) -> torch.Tensor:
-    if slot.kind == "label":
-        return torch.randint(slot.null + 1, (count,), device=device)
-    values = torch.rand(count, *slot.shape, device=device)
-    if slot.kind == "text":
+def random_input(input_spec: InputSpec, count: int, device: torch.device) -> torch.Tensor:
+    if input_spec.kind == "label":
+        return torch.randint(input_spec.null + 1, (count,), device=device)
+    values = torch.rand(count, *input_spec.shape, device=device)
+    if input_spec.kind == "text":
         values[..., -1] = 1
     return values
 

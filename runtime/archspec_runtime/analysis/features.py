@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from archspec import InputError
 from archspec.graph.ir import node_key, path_text
 from archspec.graph.types import EdgeType, Image, Tokens, Vector
-from archspec.nn.grid import as_planes
+from archspec.nn.grid import as_nchw
 from archspec.spec.diagnostics import unknown
 from archspec_runtime.diffusion.conditions import Conditions
 from archspec_runtime.diffusion.registry import process_of
@@ -32,7 +32,7 @@ def layer_of(model: nn.Module, name: str) -> tuple[nn.Module, EdgeType]:
         key = [k for depth, k in inside if depth == inside[0][0]][-1]
     if key not in nodes:
         known = [path_text(p[: end + 1]) for p, _ in nodes.values() for end in range(len(p))]
-        raise unknown("node", name, known).alone()
+        raise unknown("node", name, known).as_input_error()
     path, node = nodes[key]
     kind = node.edges[0].type
     if key not in layers and all(op.changes_nothing() for _, op in node.primitives()):
@@ -56,7 +56,7 @@ def features(
     def keep(name: str, kind: EdgeType, layer: nn.Module, inputs: Any, output: Any) -> None:
         x = (output[0] if isinstance(output, tuple) else output).float()
         if isinstance(kind, Tokens):
-            x = as_planes(x[:, kind.prefix :], kind.grid) if kind.cells else x.mT[..., None]
+            x = as_nchw(x[:, kind.prefix :], kind.grid) if kind.cells else x.mT[..., None]
         found[name] = x if x.ndim == 4 else x[:, :, None, None]
 
     layers = {name: layer_of(model, name) for name in names}

@@ -17,7 +17,7 @@ from archspec_runtime.analysis.features import HIGH, features, high_frequency_sh
 from archspec_runtime.data.batches import as_floats
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.diffusion.conditions import LABEL, Conditions, nulled
+from archspec_runtime.diffusion.conditions import LABEL, Conditions, drop_conditions
 from archspec_runtime.diffusion.flow import noised
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.condition_sources import DatasetConditions
@@ -67,7 +67,7 @@ class Probe:
             noise = seeded_noise(spec, self.seed, span := range(start, start + len(indices)))
             t, y = torch.full((len(indices),), self.t), torch.full((len(indices),), spec.classes)
             z = noised(as_floats(pixels), noise, t)
-            given = nulled(rows.conditions(span, device), rows.slots) if rows else {}
+            given = drop_conditions(rows.conditions(span, device), rows.input_specs) if rows else {}
             found = features(
                 model, names, z.to(device), t.to(device), given | {LABEL: y.to(device)}
             )

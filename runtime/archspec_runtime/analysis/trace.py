@@ -37,7 +37,10 @@ def check_by_tracing(spec: Spec) -> None:
 
 def trace_differences(spec: Spec) -> list[str]:
     model = build(spec).eval().requires_grad_(False)
-    others = (random_input(slot, 1, torch.device("cpu")) for slot in signature_of(spec).slots)
+    others = (
+        random_input(input_spec, 1, torch.device("cpu"))
+        for input_spec in signature_of(spec).input_specs
+    )
     inputs = torch.randn(1, *spec.image.shape), torch.rand(1), *others
     caller, modules = _AllOutputs(model, list(spec.graph.outputs)), dict(model.named_modules())
     shapes, macs = _count_with_torch(caller, inputs)

@@ -13,13 +13,13 @@ from safetensors.torch import save_file
 from archspec import InputError
 from archspec.codegen.source import generate
 from archspec.files import atomic, write_text
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.outputs import is_folder_name, refuse_existing
 from archspec.spec.processes import PROCESS_RULES
 from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, Train, fields_with
 from archspec_runtime.convert.inline import Inlined
 from archspec_runtime.data.encoder import TextEncoder
-from archspec_runtime.diffusion.conditions import InputSpec, for_samples, given_conditions
+from archspec_runtime.diffusion.conditions import InputSpec, broadcast_conditions, parse_conditions
 from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
@@ -85,9 +85,9 @@ def _source(model: Any, template: str) -> str:
     usable = PROCESS_RULES[spec.train.process].solvers or ("euler", "heun", "adams", "dpmpp_2m")
     solvers = {name: SOLVERS[name] for name in (*usable, recipe.solver)}
     process = process_of(spec)
-    has_text = any(slot.kind == "text" for slot in process.signature.slots)
+    has_text = any(input_spec.kind == "text" for input_spec in process.signature.input_specs)
     copied: list[Any] = [type(process), *solvers.values(), GuidedDenoiser, checksum]
-    copied += [InputSpec, for_samples, given_conditions, *[TextEncoder] * has_text]
+    copied += [InputSpec, broadcast_conditions, parse_conditions, *[TextEncoder] * has_text]
     modules = [module for module, _ in imported] + [each.__module__ for each in copied]
     packages = {module.partition(".")[0] for module in modules} | {"archspec", "archspec_runtime"}
     inlined = Inlined(frozenset(packages))

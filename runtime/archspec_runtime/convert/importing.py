@@ -1,4 +1,4 @@
-"""Reading another code base's checkpoint into one of our specs. A `Layout` holds what differs."""
+"""Reading another code base's checkpoint into one of our specs."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _PART = re.compile(r"\[\d\]")
 
 
 @dataclass(frozen=True)
-class Reading:
+class InferredConfig:
     """What a checkpoint says of its model."""
 
     base: str  # the shipped spec that gives all else
@@ -37,22 +37,22 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CheckpointFormat:
     title: str
     names: Mapping[str, str]
     """Their words in a key, and ours, replaced in this order. `qkv[1]` is a part of `qkv`."""
     unused: tuple[str, ...]
     """Words in the keys of tensors that we compute, or that affect nothing."""
-    read: Callable[[Weights, Mapping[str, Any]], Reading]
+    read: Callable[[Weights, Mapping[str, Any]], InferredConfig]
     """From the tensors under our names, and the arguments that are stored with them."""
-    turns_neighbours: bool = False
+    interleaved_rope: bool = False
     """Whether their RoPE pairs channel 2j with 2j + 1. Ours pairs j with j + h/2."""
     sets: Mapping[str, str] = field(default_factory=dict)
     """For each choice of `--ema`, its key in a training checkpoint."""
 
 
 def import_model(
-    layout: Layout, path: Path, ema: str = "1", overrides: Sequence[Override] = ()
+    layout: CheckpointFormat, path: Path, ema: str = "1", overrides: Sequence[Override] = ()
 ) -> Any:
     """The checkpoint as a model of our spec that computes the same function."""
     checkpoint = _opened(path)
@@ -78,7 +78,7 @@ def import_model(
     return with_weights(replace(spec, document=document), weights, str(path))
 
 
-def renamed(layout: Layout, theirs: Weights) -> Weights:
+def renamed(layout: CheckpointFormat, theirs: Weights) -> Weights:
     named = {}
     for key, tensor in theirs.items():
         key = f".{_WRAPPERS.sub('', key)}."
@@ -88,7 +88,7 @@ def renamed(layout: Layout, theirs: Weights) -> Weights:
     return named
 
 
-def rearranged(layout: Layout, named: Weights) -> Weights:
+def rearranged(layout: CheckpointFormat, named: Weights) -> Weights:
     """In our shapes: parts are joined, and convolutions over patches become linear layers."""
     parts = defaultdict(list)
     for key, tensor in sorted(named.items()):
@@ -103,7 +103,7 @@ def rearranged(layout: Layout, named: Weights) -> Weights:
         elif tensor.ndim == 3:  # tokens, or one token, behind an axis for the batch
             tensor = tensor.flatten() if key.endswith("_token") else tensor.squeeze(0)
         ours[key] = tensor
-    return _with_halves(ours) if layout.turns_neighbours else ours
+    return _with_halves(ours) if layout.interleaved_rope else ours
 
 
 def patch_sizes(named: Weights) -> dict[str, Any]:
@@ -151,14 +151,16 @@ def _opened(path: Path) -> Any:
         try:
             shard = load_file(file)
         except SafetensorError as error:
-            raise InputError(f"{file} is not a whole safetensors file ({error})") from None
+            raise InputError(
+                f"{file} is truncated, or is not a safetensors file ({error})"
+            ) from None
         if weights.keys() & shard:
             raise InputError(f"{path} holds several sets of weights\n  hint: name one file")
         weights |= shard
     return weights
 
 
-def _chosen(layout: Layout, checkpoint: Any, ema: str, path: Path) -> Weights:
+def _chosen(layout: CheckpointFormat, checkpoint: Any, ema: str, path: Path) -> Weights:
     if not all(isinstance(value, Tensor) for value in checkpoint.values()):
         return checkpoint[layout.sets.get(ema, "a flat set of tensors")]
     if ema != "1":

@@ -5,7 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from archspec_runtime.convert.importing import Layout, Reading, depth, first, patch_sizes
+from archspec_runtime.convert.importing import (
+    CheckpointFormat,
+    InferredConfig,
+    depth,
+    first,
+    patch_sizes,
+)
 from archspec_runtime.store.weights_file import Weights
 
 _NAMES = {
@@ -37,7 +43,7 @@ _ARGUMENTS = {
 }
 
 
-def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
+def _read(named: Weights, arguments: Mapping[str, Any]) -> InferredConfig:
     sizes, context = patch_sizes(named), named.get("context.offsets")
     settings = sizes | {
         "image_size": math.isqrt(named["pos_embed"].shape[1]) * sizes["patch"],
@@ -49,16 +55,16 @@ def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
     for name in _ARGUMENTS.keys() & arguments:
         settings |= dict.fromkeys(_ARGUMENTS[name], arguments[name])
     if size := re.fullmatch(r"JiT-([BLHG])/\d+", str(arguments.get("model"))):
-        return Reading(f"jit_{size[1].lower()}16", settings)
+        return InferredConfig(f"jit_{size[1].lower()}16", settings)
     start = {"context_start": "at which block, counted from 0, the in-context tokens enter"}
-    return Reading("jit_b16", settings, {} if context is None else start)
+    return InferredConfig("jit_b16", settings, {} if context is None else start)
 
 
-JIT = Layout(
+JIT = CheckpointFormat(
     "JiT",
     _NAMES,
     unused=("pos_embed",),
     read=_read,
-    turns_neighbours=True,
+    interleaved_rope=True,
     sets={"1": "model_ema1", "2": "model_ema2", "raw": "model"},
 )

@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from archspec_runtime.convert.importing import Layout, Reading, depth, first, patch_sizes
+from archspec_runtime.convert.importing import (
+    CheckpointFormat,
+    InferredConfig,
+    depth,
+    first,
+    patch_sizes,
+)
 from archspec_runtime.store.weights_file import Weights
 
 _TRAINING_NAMES = {  # and their names in a diffusers folder
@@ -51,7 +57,7 @@ _NOT_IN_TENSORS = {"image_size": "the image's size", "text_tokens": "how many to
 _SIZES = {(768, 1024): "b", (1248, 1024): "l"}  # by the widths of the model and of its text
 
 
-def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
+def _read(named: Weights, arguments: Mapping[str, Any]) -> InferredConfig:
     if (style := arguments.get("rope_style", "jax")) != "jax":  # its tensors would fit all the same
         raise ValueError(f"rope_style {style!r}")
     head = len(first(named, "q_norm.weight"))
@@ -64,12 +70,12 @@ def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
     }
     settings |= {ours: arguments[name] for name, ours in _ARGUMENTS.items() if name in arguments}
     if size := _SIZES.get((settings["width"], settings["text_width"])):
-        return Reading(f"minit2i_{size}16", settings)
+        return InferredConfig(f"minit2i_{size}16", settings)
     unknown = {name: words for name, words in _NOT_IN_TENSORS.items() if name not in settings}
-    return Reading("minit2i_b16", settings, unknown)
+    return InferredConfig("minit2i_b16", settings, unknown)
 
 
-MINIT2I = Layout(
+MINIT2I = CheckpointFormat(
     "MiniT2I",
     _TRAINING_NAMES | _NAMES,
     unused=("t_embedder", "pooled_embedder", "pos_embed"),

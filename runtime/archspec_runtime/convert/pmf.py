@@ -4,7 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from archspec_runtime.convert.importing import Layout, Reading, depth, first, patch_sizes
+from archspec_runtime.convert.importing import (
+    CheckpointFormat,
+    InferredConfig,
+    depth,
+    first,
+    patch_sizes,
+)
 from archspec_runtime.store.weights_file import Weights
 
 # Their time runs from data to noise, so their interval starts where ours ends.
@@ -53,7 +59,7 @@ _TOKENS = {
 _SIZES = {768: "b", 1024: "l", 1280: "h"}  # by width
 
 
-def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
+def _read(named: Weights, arguments: Mapping[str, Any]) -> InferredConfig:
     sizes = patch_sizes(named)
     tokens = {name: named[f"context.{node}.offsets"].shape[1] for name, node in _TOKENS.items()}
     prefix = sum(tokens.values()) + tokens["interval_tokens"]
@@ -68,7 +74,7 @@ def _read(named: Weights, arguments: Mapping[str, Any]) -> Reading:
     }
     is_published = sizes["width"] in _SIZES and sizes["patch"] in (16, 32)
     size = f"{_SIZES[sizes['width']]}{sizes['patch']}" if is_published else "b16"
-    return Reading(f"pmf_{size}", settings)
+    return InferredConfig(f"pmf_{size}", settings)
 
 
-PMF = Layout("pMF", _NAMES, unused=("rope_freqs",), read=_read, turns_neighbours=True)
+PMF = CheckpointFormat("pMF", _NAMES, unused=("rope_freqs",), read=_read, interleaved_rope=True)

@@ -86,7 +86,7 @@ def _tar_index(stream: IO[bytes], start: int) -> dict[str, Any]:
                 content: Any = tar.extractfile(entry)  # which follows a link
             except KeyError:
                 raise ValueError(f"{entry.name} links to a file outside it") from None
-            if content and entry.name.lower().endswith(".tar") and not is_litter(entry.name):
+            if content and entry.name.lower().endswith(".tar") and not is_junk_file(entry.name):
                 inner = _tar_index(content, start + content.raw.offset)
                 found += [(f"{entry.name}/{name}", place) for name, place in inner.items()]
             elif content:
@@ -111,7 +111,7 @@ def _check_end(stream: IO[bytes], offset: int) -> None:
         )
 
 
-def is_litter(name: str) -> bool:
+def is_junk_file(name: str) -> bool:
     """Hidden, or left behind by an archiver or a file server."""
     return any(
         part.startswith((".", "__MACOSX", "@eaDir")) for part in name.split("/") if part != "."
@@ -122,7 +122,7 @@ def _by_name(found: list[tuple[str, Any]]) -> dict[str, Any]:
     places: dict[str, Any] = {}
     for written, place in found:
         name = posixpath.normpath("/" + written.replace("\\", "/")).lstrip("/")
-        if not is_litter(name) and places.setdefault(name, place)[-1] != place[-1]:
+        if not is_junk_file(name) and places.setdefault(name, place)[-1] != place[-1]:
             raise ValueError(f"it holds two files named {name}")
     return places
 

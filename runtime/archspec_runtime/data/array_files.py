@@ -56,7 +56,7 @@ def reading(path: Path) -> Iterator[None]:
         TokenError,
         SyntaxError,
     ) as error:
-        raise InputError(f"{path} is not a whole array file without pickles ({error})") from None
+        raise InputError(f"{path} is truncated, or is not a plain array file ({error})") from None
 
 
 def write_npy_header(

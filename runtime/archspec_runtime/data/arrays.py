@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from archspec import InputError
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.graph.types import Image
 from archspec.spec.recipe import Data
 from archspec_runtime.data.array_files import load_array, npz_member, reading
 from archspec_runtime.data.classes import as_text
-from archspec_runtime.data.dataset import Images, Labels, PassedOver, Pixels, Split, spot_checks
+from archspec_runtime.data.dataset import Images, Labels, Pixels, SkippedFiles, Split, spot_checks
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.layout import HELD_OUT, TRAINING, files_by_split
 from archspec_runtime.data.pictures import from_array
-from archspec_runtime.data.table import Cells, Found, Gathered, Table, found_in_files
-from archspec_runtime.data.tree import note
+from archspec_runtime.data.table import Cells, ConcatImages, DataSplits, Table, found_in_files
+from archspec_runtime.data.tree import add_skipped
 
 _IMAGE_KEYS = ("images", "image", "x", "arr_0", "data", "imgs")
 _LABEL_KEYS = ("labels", "label", "y", "arr_1", "targets", "target", "cls", "class", "fine_labels")
@@ -68,7 +68,7 @@ class Arrays(Images):
     def pixels(self, index: int, shape: Image) -> Pixels:
         return from_array(self._channels_last(index, shape.channels), shape)
 
-    def content(self, without: int | None = None) -> str:
+    def content_hash(self, without: int | None = None) -> str:
         if self.path and self.path.suffix == ".npy":
             return file_hash(self.path)
         if self.path:  # one of the arrays in a .npz
@@ -77,7 +77,7 @@ class Arrays(Images):
             self.array.shape, hashlib.sha256(np.ascontiguousarray(self.array)).hexdigest()
         )
 
-    def first_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]]:
+    def legacy_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]]:
         sample, path = hashlib.sha256(repr(self.array.shape).encode() + labels.tobytes()), self.path
         for part in map(self.__getitem__, spot_checks(len(self))) if path else [self.array]:
             sample.update(np.ascontiguousarray(part))
@@ -110,7 +110,7 @@ def check_filled(array: Any, path: Path) -> Any:
     return array
 
 
-def from_npy(path: Path, settings: Data) -> Found:
+def from_npy(path: Path, settings: Data) -> DataSplits:
     """With its labels: `y_train.npy` for `x_train.npy`, or `NAME_labels.npy` for any."""
     words = "|".join(_IMAGE_KEYS)
     named = {f"{path.stem}_labels.npy": "labels", path.name: "images"}
@@ -126,13 +126,13 @@ def from_npy(path: Path, settings: Data) -> Found:
     for word in HELD_OUT:
         other = path.with_name(re.sub(r"(?<![a-z])train(?![a-z])", word, path.name))
         if other != path and other.is_file():
-            return Found(found | {"val": from_npy(other, settings).splits["train"]})
-    return Found(found)
+            return DataSplits(found | {"val": from_npy(other, settings).splits["train"]})
+    return DataSplits(found)
 
 
 def from_array_files(
-    root: Path, names: Sequence[str], settings: Data, passed_over: PassedOver
-) -> Found:
+    root: Path, names: Sequence[str], settings: Data, passed_over: SkippedFiles
+) -> DataSplits:
     """Several `.npz` follow each other, as downsampled ImageNet's. Each `.npy` is a column."""
     if not (archives := [name for name in names if name.lower().endswith(".npz")]):
         loaders = {Path(name).stem.lower(): partial(_npy, root / name) for name in names}
@@ -148,10 +148,10 @@ def from_array_files(
             loaders = {
                 name[:-4].lower().replace("/", "_"): partial(_npy, root / name) for name in names
             }
-        return Found(_by_split(loaders, root, settings), passed_over)
+        return DataSplits(_by_split(loaders, root, settings), passed_over)
     if len(archives) == 1:
-        note(passed_over, "beside a .npz", set(names) - {*archives})
-        return Found(from_npz(root / archives[0], settings).splits, passed_over)
+        add_skipped(passed_over, "beside a .npz", set(names) - {*archives})
+        return DataSplits(from_npz(root / archives[0], settings).splits, passed_over)
 
     def joined(parts: list[str]) -> Table:
         tables: list[Any] = [from_npz(root / name, settings).splits["train"]() for name in parts]
@@ -161,7 +161,7 @@ def from_array_files(
                 raise InputError(f"{lacking[0]} lacks `{title}`, which {tables[0].source} has")
             each = [table.columns[title] for table in tables]
             if isinstance(first, Images):
-                columns[title] = Gathered(each)
+                columns[title] = ConcatImages(each)
             elif any(column.names != first.names for column in each):
                 raise InputError(f"the files in {root} differ in their class_names")
             else:
@@ -174,7 +174,7 @@ def from_array_files(
     return found_in_files(names, splits, joined, passed_over)
 
 
-def from_npz(path: Path, settings: Data) -> Found:
+def from_npz(path: Path, settings: Data) -> DataSplits:
     """Takes ADM's `arr_0` and `arr_1`, Keras's `x_train` and `y_train`, `images` and `labels`..."""
 
     def load(key: str) -> Any:
@@ -182,7 +182,7 @@ def from_npz(path: Path, settings: Data) -> Found:
             return npz_member(archive, key)
 
     with reading(path), np.load(path) as archive:
-        return Found(
+        return DataSplits(
             _by_split({key.lower(): partial(load, key) for key in archive}, path, settings)
         )
 

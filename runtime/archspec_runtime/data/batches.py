@@ -21,21 +21,27 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.spec.recipe import Train
-from archspec_runtime.data.columns import alternatives, columns_of
+from archspec_runtime.data.columns import columns_of, split_captions
 from archspec_runtime.data.dataset import Dataset, Pixels, spot_checks
-from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.data.text_cache import text_encoder
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.diffusion.conditions import BOXES, Conditions, InputSpec, derived, nulled
+from archspec_runtime.diffusion.conditions import (
+    BOXES,
+    Conditions,
+    InputSpec,
+    derived_condition,
+    drop_conditions,
+)
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import (
     Stream,
     derived_seed,
     gaussian,
+    random_bits,
     shuffled,
     uniform,
     uniforms,
-    words,
 )
 
 _MOST_SKIPPED = 20
@@ -69,25 +75,30 @@ class Examples:
         self.dataset, self.image, self.order = dataset, spec.image, order
         self.recipe = recipe or spec.train
         self.process = process_of(replace(spec, train=self.recipe))
-        self.slots, self.columns = self.process.signature.conditions, columns_of(spec, dataset)
+        self.input_specs, self.columns = (
+            self.process.signature.conditions,
+            columns_of(spec, dataset),
+        )
         self.flip = dataset.may_flip if self.recipe.flip == "auto" else self.recipe.flip
         self.encoder = cache(text_encoder)
 
-    def try_some(self, device: torch.device) -> None:
+    def smoke_test(self, device: torch.device) -> None:
         """Fail now, and not in an hour."""
-        for slot in (slot for slot in self.slots if slot.kind in ("text", "vector")):
-            column = self.columns[slot.name]
-            cells = column.spread()
+        for input_spec in (
+            input_spec for input_spec in self.input_specs if input_spec.kind in ("text", "vector")
+        ):
+            column = self.columns[input_spec.name]
+            cells = column.subsample()
             tried = " tried" * (len(cells) < len(column))
-            if slot.kind == "text":
-                cells = [text for cell in cells for text in alternatives(cell)]
-                self.encoder(slot, device).report(cells, f"captions{tried}")
-            blank = sum(not (cell if slot.kind == "text" else cell.any()) for cell in cells)
+            if input_spec.kind == "text":
+                cells = [text for cell in cells for text in split_captions(cell)]
+                self.encoder(input_spec, device).report(cells, f"captions{tried}")
+            blank = sum(not (cell if input_spec.kind == "text" else cell.any()) for cell in cells)
             if blank == len(cells):
                 raise InputError(
-                    f"the column `{column.title}` is empty, so `{slot.name}` has no use"
+                    f"the column `{column.title}` is empty, so `{input_spec.name}` has no use"
                 )
-            if blank and slot.kind == "vector":
+            if blank and input_spec.kind == "vector":
                 say(f"{blank:,} of the {len(cells):,} vectors{tried} are missing or zero.")
         for index in spot_checks(len(self.dataset)):
             self.read(index)
@@ -154,17 +165,17 @@ class Examples:
 
     def batch(self, loaded: Loaded, device: torch.device) -> Batch:
         recipe, process = self.recipe, self.process
-        bits = words(recipe.seed, Stream.EXAMPLES, loaded.positions)
+        bits = random_bits(recipe.seed, Stream.EXAMPLES, loaded.positions)
         for_time, for_null, for_flip = torch.tensor(uniform(bits[:, :3])).T
         more = uniforms(recipe.seed, Stream.PROCESS, loaded.positions, process.uniforms - 1)
         drawn = process.draw(torch.cat([for_time[:, None], more], 1))
         host = {name: value.float() for name, value in drawn.items()}
-        draws = dict(zip(host, _sent(host.values(), device), strict=True))
+        draws = dict(zip(host, _to_device(host.values(), device), strict=True))
         chances = for_null < recipe.label_dropout, for_flip < 0.5
-        pixels, is_null, flips = _sent([loaded.pixels, *chances], device)
+        pixels, is_null, flips = _to_device([loaded.pixels, *chances], device)
         x = self._images(pixels, flips)
         undropped = self._conditions(loaded, x, flips)
-        conditions = nulled(undropped, self.slots, is_null)
+        conditions = drop_conditions(undropped, self.input_specs, is_null)
         unit = gaussian(bits[:, 3].tolist(), x.shape[1:], device, recipe.kernels)
         noise = unit.mul_(recipe.noise_scale)
         return Batch(x, draws.pop("t"), noise, conditions, is_null, undropped, draws, host)
@@ -175,37 +186,42 @@ class Examples:
 
     def _conditions(self, loaded: Loaded, x: Tensor, flips: Tensor) -> Conditions:
         """Of several droppable ones each is also dropped alone, so that any can be left out."""
-        conditions, drops_each = {}, sum(slot.droppable for slot in self.slots) > 1
-        shape, chances = (len(x), len(self.slots), 1 + 4 * len(BOXES)), None
+        conditions, drops_each = (
+            {},
+            sum(input_spec.droppable for input_spec in self.input_specs) > 1,
+        )
+        shape, chances = (len(x), len(self.input_specs), 1 + 4 * len(BOXES)), None
         if self.process.signature.others:
             drawn = uniforms(
                 self.recipe.seed, Stream.CONDITIONS, loaded.positions, shape[1] * shape[2]
             )
-            [chances] = _sent([drawn.float().view(shape)], x.device)
-        for number, slot in enumerate(self.slots):
-            if slot.source == "column":
-                [value] = _sent([self._column(slot, loaded, x.device)], x.device)
-                conditions[slot.name] = (
-                    self._images(value, flips) if slot.kind == "image" else value
+            [chances] = _to_device([drawn.float().view(shape)], x.device)
+        for number, input_spec in enumerate(self.input_specs):
+            if input_spec.source == "column":
+                [value] = _to_device([self._column(input_spec, loaded, x.device)], x.device)
+                conditions[input_spec.name] = (
+                    self._images(value, flips) if input_spec.kind == "image" else value
                 )
             elif chances is not None:
-                conditions[slot.name] = derived(slot, x, chances[:, number, 1:].contiguous())
+                conditions[input_spec.name] = derived_condition(
+                    input_spec, x, chances[:, number, 1:].contiguous()
+                )
             if drops_each and chances is not None:
                 is_dropped = chances[:, number, 0] < self.recipe.label_dropout
-                conditions = nulled(conditions, [slot], is_dropped)
+                conditions = drop_conditions(conditions, [input_spec], is_dropped)
         return conditions
 
-    def _column(self, slot: InputSpec, loaded: Loaded, device: torch.device) -> Tensor:
-        if slot.kind == "label":  # a model without classes has only the null label
-            return torch.tensor(self.dataset.labels[loaded.indices] * bool(slot.null))
-        if slot.kind == "text":
-            return self.encoder(slot, device)(self.texts(slot, loaded))
-        return torch.from_numpy(np.stack([row[slot.name] for row in loaded.cells]))
+    def _column(self, input_spec: InputSpec, loaded: Loaded, device: torch.device) -> Tensor:
+        if input_spec.kind == "label":  # a model without classes has only the null label
+            return torch.tensor(self.dataset.labels[loaded.indices] * bool(input_spec.null))
+        if input_spec.kind == "text":
+            return self.encoder(input_spec, device)(self.texts(input_spec, loaded))
+        return torch.from_numpy(np.stack([row[input_spec.name] for row in loaded.cells]))
 
-    def texts(self, slot: InputSpec, loaded: Loaded) -> list[str]:
+    def texts(self, input_spec: InputSpec, loaded: Loaded) -> list[str]:
         """One of each example's captions."""
-        numbers = words(self.recipe.seed, Stream.CAPTIONS, loaded.positions)[:, 0].tolist()
-        choices = (alternatives(row[slot.name]) for row in loaded.cells)
+        numbers = random_bits(self.recipe.seed, Stream.CAPTIONS, loaded.positions)[:, 0].tolist()
+        choices = (split_captions(row[input_spec.name]) for row in loaded.cells)
         return [each[n % len(each)] for each, n in zip(choices, numbers, strict=True)]
 
 
@@ -214,7 +230,7 @@ def as_floats(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
 
 
-def _sent(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
+def _to_device(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
     """A GPU takes them on a stream of their own, while it is still busy with the last step."""
     if device.type != "cuda":
         return [tensor.to(device) for tensor in tensors]

@@ -34,7 +34,7 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", as_text(name))
 
 
-def matched(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
+def match_classes(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
     """For each class that both lists have, its label among `others`.
 
     Classes with one name match in order, if both lists have equally many of them.
@@ -47,7 +47,7 @@ def matched(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
     }
 
 
-def numbered(
+def encode_labels(
     labels: Any, names: tuple[str, ...], source: object
 ) -> tuple[Labels, tuple[str, ...], bool]:
     """Labels as people store them, as numbers from 0; the classes' names; and if those are numbers.

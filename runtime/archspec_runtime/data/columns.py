@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from archspec import Image, InputError, Spec
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.spec.diagnostics import listing
 from archspec_runtime.data.dataset import Dataset, Images, Values
 from archspec_runtime.data.table import column_name
@@ -35,7 +35,7 @@ class Column(Sequence[Any]):
                 f"{has}; the input's `column:` chooses, which is {name}_column in the shipped specs"
             )
             if unpaired := [n for names in dataset.passed_over.values() for n in names][:1]:
-                hint += f"\n  note: {unpaired[0]} was passed over, and `archspec data` says why"
+                hint += f"\n  note: {unpaired[0]} was skipped, and `archspec data` says why"
             message = f"the input `{name}` needs a column `{self.title}` of {_KINDS[self.kind]}"
             raise InputError(f"{message}, and {source} has none\n  hint: {hint}")
         self.values: Images | Values = found
@@ -67,20 +67,20 @@ class Column(Sequence[Any]):
             raise InputError(f"{message}\n  hint: {hint}")
         return np.nan_to_num(value).ravel()
 
-    def spread(self) -> Sequence[Any]:
+    def subsample(self) -> Sequence[Any]:
         """Rows that stand for all of them, in a count."""
         return self[:: -(-len(self) // _MOST_COUNTED)]
 
-    def content(self) -> str:
+    def content_hash(self) -> str:
         if isinstance(self.values, Images):
-            return self.values.content()
+            return self.values.content_hash()
         content = hashlib.sha256()
         for value in self:
             content.update(json.dumps(value).encode() if self.kind == "text" else value.tobytes())
         return content.hexdigest()
 
 
-def alternatives(text: str) -> list[str]:
+def split_captions(text: str) -> list[str]:
     """An image may have several captions, which its cell holds as a JSON list."""
     with suppress(ValueError, RecursionError):
         if text.startswith("[") and all(isinstance(each, str) for each in json.loads(text)):
@@ -101,5 +101,7 @@ def has_conditions(spec: Spec) -> bool:
 
 def examples_content(spec: Spec, dataset: Dataset) -> str:
     """A hash of all that a model can read of these examples."""
-    columns = [column.content() for column in columns_of(spec, dataset).values()]
-    return digest((dataset.images.content(), dataset.label_hash, dataset.class_names, *columns))
+    columns = [column.content_hash() for column in columns_of(spec, dataset).values()]
+    return digest(
+        (dataset.images.content_hash(), dataset.label_hash, dataset.class_names, *columns)
+    )

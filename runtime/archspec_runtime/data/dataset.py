@@ -15,7 +15,7 @@ from archspec.graph.types import Image
 Pixels = NDArray[np.uint8]  # (height, width, channels), or a stack of those
 Labels = NDArray[np.int64]
 Split = Literal["train", "val"]
-PassedOver = dict[str, list[str]]  # files, by the reason why they are not read
+SkippedFiles = dict[str, list[str]]  # files, by the reason why they are not read
 
 
 class Images(ABC):
@@ -36,13 +36,13 @@ class Images(ABC):
         """Its own height and width."""
 
     @abstractmethod
-    def content(self, without: int | None = None) -> str:
+    def content_hash(self, without: int | None = None) -> str:
         """A hash of every image, wherever it is kept. One in a file of its own can be left out."""
 
     def check(self) -> None:  # noqa: B027
         """Raise what is wrong with the column as a whole."""
 
-    def first_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]] | None:
+    def legacy_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]] | None:
         """What release 0.1.0 knew this data by, if it read it: a sample's hash, and the whole's."""
         return None
 
@@ -68,7 +68,7 @@ class Dataset:
     may_flip: bool = True  # whether a mirror image is as good an example
     # The training split has these for the whole source.
     open_held_out: Callable[[], Dataset | None] = lambda: None
-    passed_over: PassedOver = field(default_factory=dict)
+    passed_over: SkippedFiles = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)

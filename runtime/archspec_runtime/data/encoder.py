@@ -15,13 +15,13 @@ _TEXTS_AT_ONCE = 64
 class TextEncoder:
     """By its name on the Hugging Face Hub, or from a folder. No code of theirs is ever run."""
 
-    def __init__(self, slot: InputSpec, device: torch.device) -> None:
+    def __init__(self, input_spec: InputSpec, device: torch.device) -> None:
         # transformers imports torchao where that is installed, which logs its own deprecated calls.
         logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
         import transformers as hf  # here, since it takes seconds and few models need it
 
-        self.tokens, self.width, self.device = slot.shape[0], slot.shape[1] - 1, device
-        name, safely = str(Path(slot.encoder).expanduser()), {"trust_remote_code": False}
+        self.tokens, self.width, self.device = input_spec.shape[0], input_spec.shape[1] - 1, device
+        name, safely = str(Path(input_spec.encoder).expanduser()), {"trust_remote_code": False}
         config = hf.AutoConfig.from_pretrained(name, **safely)
         has_encoder = type(config) in hf.MODEL_FOR_TEXT_ENCODING_MAPPING
         kind: Any = hf.AutoModelForTextEncoding if has_encoder else hf.AutoModel

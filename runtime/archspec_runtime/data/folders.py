@@ -14,46 +14,48 @@ import numpy as np
 from archspec import InputError
 from archspec.spec.recipe import Data
 from archspec_runtime.data.classes import as_text, in_order
-from archspec_runtime.data.dataset import Images, PassedOver, Split, spot_checks
-from archspec_runtime.data.encoded import Files
+from archspec_runtime.data.dataset import Images, SkippedFiles, Split, spot_checks
+from archspec_runtime.data.image_files import Files
 from archspec_runtime.data.layout import Folder, classes_of, folders_by_split
-from archspec_runtime.data.metadata import IMAGE_KEY, Row, described, is_metadata
+from archspec_runtime.data.metadata import IMAGE_KEY, Row, is_metadata, read_metadata
 from archspec_runtime.data.pairs import Pairs, paired
 from archspec_runtime.data.pictures import read_heic
-from archspec_runtime.data.samples import images_by_field, sidecar_columns
-from archspec_runtime.data.table import FOLDER, LABEL_NAMES, Cells, Found, Table
-from archspec_runtime.data.tree import OTHER_SPLIT, Tree, note
+from archspec_runtime.data.sidecars import images_by_field, sidecar_columns
+from archspec_runtime.data.table import FOLDER, LABEL_NAMES, Cells, DataSplits, Table
+from archspec_runtime.data.tree import OTHER_SPLIT, Tree, add_skipped
 
 Columns = dict[str, list[str]]  # of files' names
 
 
 def from_tree(
-    tree: Tree, images: list[str], others: list[str], settings: Data, passed_over: PassedOver
-) -> Found:
+    tree: Tree, images: list[str], others: list[str], settings: Data, passed_over: SkippedFiles
+) -> DataSplits:
     if heic := [name for name in images if name[-4] in "hH"]:  # no other image's extension has it
         read_heic(str(tree.root / heic[0]))
-    splits, unread, homes = {}, set(others), _homes(images)
+    splits, unread, parent_folders = {}, set(others), _parent_folders(images)
     others = [] if settings.image == "all" else others
     pairs, rows = Pairs(), _metadata(tree, images, others, unread)
-    counts = Counter(homes)
+    counts = Counter(parent_folders)
     if not rows and (pairs := paired(images, set(counts), settings, tree.root)).depth is not None:
-        images, homes = pairs.images, _homes(pairs.images)
-        counts = Counter(homes)
-        note(passed_over, "in another column, and not one for each image", pairs.unpaired)
+        images, parent_folders = pairs.images, _parent_folders(pairs.images)
+        counts = Counter(parent_folders)
+        add_skipped(passed_over, "in another column, and not one for each image", pairs.unpaired)
     for split, folders in folders_by_split({pairs.plain(h): n for h, n in counts.items()}).items():
         own = {home: folders[pairs.plain(home)] for home in counts if pairs.plain(home) in folders}
-        is_own = list(map(own.__contains__, homes))
-        names, own_homes = list(compress(images, is_own)), list(compress(homes, is_own))
+        is_own = list(map(own.__contains__, parent_folders))
+        names, own_homes = list(compress(images, is_own)), list(compress(parent_folders, is_own))
         splits[split] = _Split(tree, split, names, own_homes, own, pairs, settings, passed_over)
     taken = {*split.folders for split in splits.values()}
     if len(taken) < len(counts):
-        left = (name for name, home in zip(images, homes, strict=True) if home not in taken)
-        note(passed_over, OTHER_SPLIT, left)
+        left = (
+            name for name, home in zip(images, parent_folders, strict=True) if home not in taken
+        )
+        add_skipped(passed_over, OTHER_SPLIT, left)
     tables: dict[Split, Callable[[], Any]] = {}
     for split, part in splits.items():
         tables[split] = partial(part.table, *part.columns(rows, others, unread))
-    note(passed_over, "not an image of a known kind, nor named like one", sorted(unread))
-    return Found(tables, passed_over)
+    add_skipped(passed_over, "not an image of a known kind, nor named like one", sorted(unread))
+    return DataSplits(tables, passed_over)
 
 
 def _metadata(
@@ -63,7 +65,7 @@ def _metadata(
     files = list(filter(is_metadata, others))
     known, found = set(images) if files else set(), {}
     for name in files:
-        rows = described(tree, name, known)
+        rows = read_metadata(tree, name, known)
         if rows is None and not re.search(rb'"labels":\s*null', tree.read(name)):
             continue  # a dataset.json of another kind
         if (folder := name.rpartition("/")[0]) in found:
@@ -83,11 +85,11 @@ class _Split:
     tree: Tree
     name: str
     images: list[str]
-    homes: list[str]  # the folder of each
+    parent_folders: list[str]  # the folder of each
     folders: dict[str, Folder]  # with what is left of each to tell the class
     pairs: Pairs
     settings: Data
-    passed_over: PassedOver
+    passed_over: SkippedFiles
 
     def columns(
         self, metadata: dict[str, list[Row]], others: list[str], unread: set[str]
@@ -98,7 +100,7 @@ class _Split:
             covered = tuple(f"{folder}/" if folder else "" for folder in metadata)
             listed = {name for row in rows for key, name in row.items() if key.endswith(IMAGE_KEY)}
             unlisted = [name for name in self.images if name not in listed]
-            note(
+            add_skipped(
                 self.passed_over,
                 "not in the metadata",
                 (n for n in unlisted if n.startswith(covered)),
@@ -148,9 +150,13 @@ class _Split:
         return self._with_classes(table, files, cells)
 
     def _with_classes(self, table: Table, files: Columns, cells: dict[str, Cells]) -> Table:
-        homes = self.homes if _some_file(files) == self.images else _homes(_some_file(files))
+        parent_folders = (
+            self.parent_folders
+            if _some_file(files) == self.images
+            else _parent_folders(_some_file(files))
+        )
         is_asked = self.settings.label == FOLDER
-        folders = {home: self.folders[home] for home in set(homes)}
+        folders = {home: self.folders[home] for home in set(parent_folders)}
         by_home = classes_of(folders, False if is_asked else bool(cells) or None)
         names = in_order(set(by_home.values()) - {""})
         are_shards = all(len(name) == 5 and name.isdecimal() for name in names)  # img2dataset's
@@ -163,7 +169,9 @@ class _Split:
             return table
         numbers = {name: number for number, name in enumerate(names)}
         of_home = {home: numbers.get(name, -1) for home, name in by_home.items()}
-        labels = np.fromiter(map(of_home.__getitem__, homes), np.int64, len(homes))
+        labels = np.fromiter(
+            map(of_home.__getitem__, parent_folders), np.int64, len(parent_folders)
+        )
         if loose := int((labels < 0).sum()):
             if (nested := len(labels) - loose) <= loose * len(names) or len(names) < 2:
                 message = f"{table.source} has {loose} images of its own and {nested} in subfolders"
@@ -175,7 +183,7 @@ class _Split:
             left = (
                 name for name, label in zip(_some_file(files), labels, strict=True) if label < 0
             )
-            note(self.passed_over, "in no class's folder", left)
+            add_skipped(self.passed_over, "in no class's folder", left)
             fewer = {title: [column[row] for row in kept] for title, column in files.items()}
             return self.table(fewer, {n: c.rows(kept) for n, c in cells.items()})
         classes = Cells.of(labels, tuple(map(as_text, names)))
@@ -185,7 +193,7 @@ class _Split:
         return name.rpartition("/")[0] in self.folders
 
 
-def _homes(names: list[str]) -> list[str]:
+def _parent_folders(names: list[str]) -> list[str]:
     """Each file's folder, with one string for all the files of a folder."""
     return [sys.intern(name.rpartition("/")[0]) for name in names]
 

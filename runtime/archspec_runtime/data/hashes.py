@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from archspec import InputError, Spec
 from archspec.files import atomic, cache_folder, locked
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.launch import cores
-from archspec.outputs import is_signed
+from archspec.png_marker import has_png_marker
 from archspec_runtime.data.array_files import reading
-from archspec_runtime.data.status import statuses
+from archspec_runtime.data.file_stats import statuses
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.system.progress import progress
 
@@ -31,7 +31,7 @@ _PART = 4096  # files at a time: fresh memory for a million costs more than the 
 
 
 def file_hash(path: Path) -> str:
-    return bytes(scanned(path.parent, as_bytes([path.name]), path.name)["sha256"][0]).hex()
+    return bytes(hash_files(path.parent, as_bytes([path.name]), path.name)["sha256"][0]).hex()
 
 
 def folder_hash(folder: Path) -> str:
@@ -52,12 +52,12 @@ def as_bytes(names: Sequence[str]) -> Names:
     return np.concatenate([os.fsencode(part).split(b"\0") for part in parts])
 
 
-def scanned(root: Path, names: Names, group: str) -> NDArray[np.void]:
+def hash_files(root: Path, names: Names, group: str) -> NDArray[np.void]:
     """An entry of SCAN for each file. `group` names this list among those of its folder."""
     start = os.fsencode(root) + b"/"
     now, sizes = stamps(root, names)
     with cached("hashes", root, group) as memo:
-        found, is_known = _recalled(memo, now)
+        found, is_known = _load_cached_hashes(memo, now)
         missing = np.flatnonzero(~is_known)
         is_long = len(missing) > 10_000 or int(sizes[missing].sum()) > 2**31
         mapped = threaded if sizes[missing].sum() > _SMALL * len(missing) else map
@@ -96,7 +96,9 @@ def cached(kind: str, source: Path, group: str = "") -> Iterator[Path]:
         yield cache_folder(kind) / name
 
 
-def _recalled(memo: Path, now: NDArray[np.uint64]) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
+def _load_cached_hashes(
+    memo: Path, now: NDArray[np.uint64]
+) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
     """An entry of SCAN for each stamp, and which of them are remembered."""
     known = np.zeros(0, SCAN)
     with suppress(InputError, OSError), reading(memo), np.load(memo) as archive:
@@ -126,7 +128,7 @@ def _scan(path: bytes) -> tuple[bytes, bool]:
             content.update(block)
     finally:
         os.close(descriptor)
-    return content.digest(), is_signed(head)
+    return content.digest(), has_png_marker(head)
 
 
 def encoder_hashes(spec: Spec) -> dict[str, str]:

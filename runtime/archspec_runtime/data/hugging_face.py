@@ -14,17 +14,17 @@ lazy import pyarrow.parquet
 
 from archspec import InputError
 from archspec.files import cache_folder
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.spec.recipe import Data
-from archspec_runtime.data.dataset import Images, PassedOver, spot_checks
-from archspec_runtime.data.encoded import Encoded
+from archspec_runtime.data.dataset import Images, SkippedFiles, spot_checks
 from archspec_runtime.data.hashes import file_hash
 from archspec_runtime.data.hub import limit_hub_timeout
+from archspec_runtime.data.image_files import Encoded
 from archspec_runtime.data.layout import files_by_split
 from archspec_runtime.data.table import (
     LABEL_NAMES,
     Cells,
-    Found,
+    DataSplits,
     Table,
     column_name,
     found_in_files,
@@ -55,11 +55,13 @@ class _InCells(Encoded):
             raise InputError(f"{name}: the table does not hold this image itself")
         return content, name
 
-    def content(self, without: int | None = None) -> str:
+    def content_hash(self, without: int | None = None) -> str:
         return digest(list(map(file_hash, self.files)), self.title)
 
 
-def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: PassedOver) -> Found:
+def from_tables(
+    root: Path, names: Sequence[str], settings: Data, passed_over: SkippedFiles
+) -> DataSplits:
     def read(parts: list[str]) -> Table:
         files = [root / name for name in parts]
         source = str(files[0] if len(files) == 1 else root)
@@ -83,13 +85,15 @@ def from_tables(root: Path, names: Sequence[str], settings: Data, passed_over: P
 
     splits = files_by_split(names)
     firsts = [Path(name) for name in splits["train"] if re.search(r"-0+-of-|/train\.", name)]
-    if len(homes := {path.parent for path in firsts}) > 1:
-        message = f"{root} holds several sets of tables: {', '.join(sorted(map(str, homes)))}"
+    if len(parent_folders := {path.parent for path in firsts}) > 1:
+        message = (
+            f"{root} holds several sets of tables: {', '.join(sorted(map(str, parent_folders)))}"
+        )
         raise InputError(f"{message}\n  hint: give --data one of those folders")
     return found_in_files(names, splits, read, passed_over)
 
 
-def from_hub(name: str, settings: Data) -> Found:
+def from_hub(name: str, settings: Data) -> DataSplits:
     """`OWNER/NAME`, or `OWNER/NAME:CONFIG`. The library keeps its own cache of these."""
     limit_hub_timeout()
     with _reading(name):
@@ -99,7 +103,7 @@ def from_hub(name: str, settings: Data) -> Found:
         data = datasets.concatenate_datasets([found[part] for part in parts])
         return _table(data, name, [Path(file["filename"]) for file in data.cache_files], settings)
 
-    return Found(
+    return DataSplits(
         {split: partial(read, parts) for split, parts in files_by_split(list(found)).items()}
     )
 

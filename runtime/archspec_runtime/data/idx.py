@@ -12,14 +12,16 @@ from archspec import InputError
 from archspec_runtime.data.arrays import Arrays, check_filled
 from archspec_runtime.data.dataset import Images, Pixels
 from archspec_runtime.data.layout import files_by_split
-from archspec_runtime.data.table import Cells, Found, Table
+from archspec_runtime.data.table import Cells, DataSplits, Table
 
 
-def from_idx(folder: Path, names: tuple[str, ...] = ()) -> Found | None:
+def from_idx(folder: Path, names: tuple[str, ...] = ()) -> DataSplits | None:
     files = sorted(p.name for p in folder.glob("[!.]*images?idx3-ubyte*") if p.is_file())
     splits = files_by_split(files).items() if files else ()
     return (
-        Found({s: partial(_table, folder / own[0], names) for s, own in splits}) if files else None
+        DataSplits({s: partial(_table, folder / own[0], names) for s, own in splits})
+        if files
+        else None
     )
 
 

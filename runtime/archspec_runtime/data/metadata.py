@@ -17,18 +17,18 @@ from archspec_runtime.data.table import column_name
 from archspec_runtime.data.tree import Tree
 
 Row = dict[str, Any]
+Rows = Iterator[tuple[str, Row]]  # each with its place in the file, for messages
 
-NAMES = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet", "dataset.json")
 _FILE_KEYS = ("file_name", "filename", "file", "file_path", "image_path", "path", "image")
 IGNORING = "--set data.image=all reads the images alone"
 IMAGE_KEY = "_file_name"  # ends the key of each column of images
 
 
 def is_metadata(name: str) -> bool:
-    return posixpath.basename(name).lower() in NAMES
+    return posixpath.basename(name).lower() in READERS
 
 
-def described(tree: Tree, name: str, images: Collection[str]) -> list[Row] | None:
+def read_metadata(tree: Tree, name: str, images: Collection[str]) -> list[Row] | None:
     """Its rows, if it has any. Keys that end in `_file_name` hold names in the tree."""
     path, folder = tree.root / name, posixpath.dirname(name)
     try:
@@ -63,14 +63,8 @@ def _file(written: Any, folders: list[str], images: Collection[str]) -> str:
     return next((name for name in names if name in images), posixpath.join(folders[0], text))
 
 
-def _rows(content: bytes, name: str) -> Iterator[tuple[str, Row]]:
-    rows: Iterator[tuple[str, Row]]
-    if name.endswith(".parquet"):
-        records = enumerate(pyarrow.parquet.read_table(BytesIO(content)).to_pylist())
-        rows = ((f"row {number}", row) for number, row in records)
-    else:
-        read = {"csv": _csv, "tsv": _csv, "jsonl": _json_lines, "json": _stylegan}
-        rows = read[name.rpartition(".")[2]](content.decode("utf-8-sig"))
+def _rows(content: bytes, name: str) -> Rows:
+    rows = READERS[posixpath.basename(name)](content)
     renamed: dict[tuple[str, ...], list[str]] = {}
     for place, row in rows:
         if (keys := tuple(row)) not in renamed:
@@ -89,9 +83,14 @@ def _keys(written: Collection[str]) -> list[str]:
     return [f"image{IMAGE_KEY}" if key == main else key for key in keys]
 
 
-def _csv(text: str) -> Iterator[tuple[str, Row]]:
+def _parquet(content: bytes) -> Rows:
+    for number, row in enumerate(pyarrow.parquet.read_table(BytesIO(content)).to_pylist()):
+        yield f"row {number}", row
+
+
+def _csv(content: bytes) -> Rows:
     """The heading is the first row that names the files' column, and shows the delimiter."""
-    lines = list(StringIO(text, newline=""))
+    lines = list(StringIO(content.decode("utf-8-sig"), newline=""))
     headings = (
         (number, delimiter, cells)
         for number, line in enumerate(lines[:20])
@@ -123,8 +122,9 @@ def _csv(text: str) -> Iterator[tuple[str, Row]]:
         raise ValueError(f"line {start + 1 + reader.line_num}: {error}") from None
 
 
-def _json_lines(text: str) -> Iterator[tuple[str, Row]]:
+def _json_lines(content: bytes) -> Rows:
     """Objects one after another, however they are spread over lines; or one list of them."""
+    text = content.decode("utf-8-sig")
     decoder, gap, at, line = json.JSONDecoder(), re.compile(r"[\s\ufeff\x1a]*"), 0, 1
     while (found := gap.match(text, at)) and found.end() < len(text):
         value, end = decoder.raw_decode(text, found.end())
@@ -136,9 +136,9 @@ def _json_lines(text: str) -> Iterator[tuple[str, Row]]:
         at, line = end, line + text.count("\n", at, end)
 
 
-def _stylegan(text: str) -> Iterator[tuple[str, Row]]:
-    content = json.loads(text)
-    labels = content.get("labels") if isinstance(content, dict) else None
+def _stylegan(content: bytes) -> Rows:
+    file = json.loads(content.decode("utf-8-sig"))
+    labels = file.get("labels") if isinstance(file, dict) else None
     is_its = isinstance(labels, list) and any(isinstance(entry, list) for entry in labels)
     for number, entry in enumerate(labels if labels and is_its else []):
         if not isinstance(entry, list) or len(entry) != 2:
@@ -147,3 +147,12 @@ def _stylegan(text: str) -> Iterator[tuple[str, Row]]:
             f"label {number}",
             {"file_name": entry[0], "vector" if isinstance(entry[1], list) else "label": entry[1]},
         )
+
+
+READERS = {
+    "metadata.csv": _csv,
+    "metadata.tsv": _csv,
+    "metadata.jsonl": _json_lines,
+    "metadata.parquet": _parquet,
+    "dataset.json": _stylegan,
+}

@@ -18,7 +18,7 @@ from archspec_runtime.data.arrays import Arrays, check_filled
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.dataset import Dataset, Images, Split, Values
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.data.table import Found
+from archspec_runtime.data.table import DataSplits
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.system.progress import progress, say
 
@@ -43,13 +43,15 @@ class Manifest(BaseModel):
     checksums: dict[str, str] = {}  # the SHA-256 of each file
 
 
-def from_packed(folder: Path) -> Found:
+def from_packed(folder: Path) -> DataSplits:
     try:
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except ValidationError:
         raise InputError(f"{folder / MANIFEST} is damaged\n  hint: pack the data again") from None
     refuse_newer(folder, manifest.format, FORMAT)
-    return Found({split: partial(_read, folder, manifest, split) for split in manifest.class_names})
+    return DataSplits(
+        {split: partial(_read, folder, manifest, split) for split in manifest.class_names}
+    )
 
 
 def _read(folder: Path, manifest: Manifest, split: Split) -> Dataset:

@@ -12,8 +12,8 @@ from archspec_runtime.data.layout import split_word
 
 _IMAGES = {"image", "images", "img", "imgs", "jpegimages", "leftimg8bit"}
 _INPUTS = {"input", "inputs", "source", "sources", "lr", "low"}
-_ANSWERS = {"target", "targets", "gt", "hr"}
-_OTHERS = {"mask", "masks", "label", "labels", "annotations", "segmentations", "gtfine", *_ANSWERS}
+_TARGETS = {"target", "targets", "gt", "hr"}
+_OTHERS = {"mask", "masks", "label", "labels", "annotations", "segmentations", "gtfine", *_TARGETS}
 _OTHERS |= {"segmentationclass", "conditioning_images", "depth"}
 
 
@@ -33,8 +33,8 @@ class Pairs:
         return tuple(parts)
 
 
-def paired(images: list[str], homes: set[str], settings: Data, source: object) -> Pairs:
-    folders = [home.split("/") for home in homes if home]
+def paired(images: list[str], parent_folders: set[str], settings: Data, source: object) -> Pairs:
+    folders = [home.split("/") for home in parent_folders if home]
     for depth in range(max(map(len, folders), default=0) * (settings.label != "folder")):
         titles = sorted({_title(folder[depth]) for folder in folders if len(folder) > depth})
         is_meant = sum(bool(kind & {*titles}) for kind in (_IMAGES, _INPUTS, _OTHERS)) > 1
@@ -44,7 +44,9 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
             if len(usual := _IMAGES & {*titles}) == 1:
                 return _by_column(images, depth, *usual)
             if settings.image:
-                raise unknown("column of images", settings.image, titles, str(source)).alone()
+                raise unknown(
+                    "column of images", settings.image, titles, str(source)
+                ).as_input_error()
             message = f"{source} has {listing([f'`{t}`' for t in titles])}, which look like columns"
             hint = f"choose the one to learn, as in --set data.image={likeliest(titles)}"
             hint += "; or --set data.label=folder"
@@ -54,7 +56,7 @@ def paired(images: list[str], homes: set[str], settings: Data, source: object) -
 
 def likeliest(names: list[str]) -> str:
     """Of several columns, the one that a model would most likely learn."""
-    return min(names, key=lambda name: name not in _ANSWERS)
+    return min(names, key=lambda name: name not in _TARGETS)
 
 
 def _by_column(names: list[str], depth: int, chosen: str) -> Pairs:

@@ -11,16 +11,16 @@ from archspec import InputError
 from archspec.spec.recipe import Data
 from archspec_runtime.data import hugging_face
 from archspec_runtime.data.arrays import from_array_files, from_npy, from_npz
-from archspec_runtime.data.dataset import Dataset, PassedOver
+from archspec_runtime.data.builtin import NAMES, named
+from archspec_runtime.data.dataset import Dataset, SkippedFiles
 from archspec_runtime.data.folders import from_tree
 from archspec_runtime.data.idx import from_idx
 from archspec_runtime.data.layout import ARCHIVES, is_archive, stem
 from archspec_runtime.data.metadata import is_metadata
-from archspec_runtime.data.named import NAMES, named
 from archspec_runtime.data.packed import MANIFEST, from_packed
 from archspec_runtime.data.pictures import EXTENSIONS
-from archspec_runtime.data.table import Found, dataset_from_tables
-from archspec_runtime.data.tree import OUR_MARK, files_in, note, unpacked, without_ours
+from archspec_runtime.data.table import DataSplits, dataset_from_tables
+from archspec_runtime.data.tree import OUR_MARK, add_skipped, files_in, unpacked, without_ours
 
 HUB = "hf:"
 _FEW = 4  # pictures, such as previews, that may lie beside a data set
@@ -36,13 +36,13 @@ def open_data(source: str, settings: Data | None = None, is_strict: bool = True)
     return dataset_from_tables(_found(source, settings), settings, is_strict)
 
 
-def _found(source: str, settings: Data) -> Found:
+def _found(source: str, settings: Data) -> DataSplits:
     """A path here wins over a name."""
     path = Path(source).expanduser()
     if path.is_dir() and source:
         if (path / MANIFEST).is_file():
             return from_packed(path)
-        passed_over: PassedOver = {}
+        passed_over: SkippedFiles = {}
         return from_idx(path) or _of_files(path, files_in(path, passed_over), settings, passed_over)
     if path.is_file():
         if is_archive(path.name) or path.suffix.lower() in hugging_face.SUFFIXES:
@@ -70,14 +70,18 @@ def _is_on_hub(source: str) -> bool:
     )
 
 
-def _of_files(root: Path, names: list[str], settings: Data, passed_over: PassedOver) -> Found:
+def _of_files(
+    root: Path, names: list[str], settings: Data, passed_over: SkippedFiles
+) -> DataSplits:
     """Images, archives, tables or arrays."""
     images, others = _images_and_others(names)
     tree, images = without_ours(root, images, passed_over)
     kind, files = _containers(root, images, others)
     metadata = list(filter(is_metadata, others)) if kind == "archives" else []
     if files:
-        note(passed_over, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata}))
+        add_skipped(
+            passed_over, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata})
+        )
         if kind != "archives":
             read = hugging_face.from_tables if kind == "tables" else from_array_files
             return read(root, files, settings, passed_over)

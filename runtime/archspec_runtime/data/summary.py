@@ -35,9 +35,8 @@ def summary_text(data: Dataset) -> str:
         lines += [f"{name}: {split['images']:,} images"]
         for title, column in split["columns"].items():
             origin = f", from `{column['from']}`" if column.get("from", title) != title else ""
-            about = column.get("sizes") or (
-                repr(_short(column["first"], 60)) if column["kind"] == "text" else ""
-            )
+            about = repr(_short(column["first"], 60)) if column["kind"] == "text" else ""
+            about = f"height x width {column['sizes']}" if column.get("sizes") else about
             lines.append(f"  {title}: {column['kind']}{origin}{f'; {about}' if about else ''}")
         counts = [f"{name} ({count:,})" for name, count in split["classes"]]
         if len(counts) > _LISTED:
@@ -48,7 +47,7 @@ def summary_text(data: Dataset) -> str:
             if counts
             else "  no classes"
         )
-    return "\n".join(lines + _passed_over(data))
+    return "\n".join(lines + _skipped(data))
 
 
 def brief(source: str, data: Dataset, read: Collection[str] | None = None) -> str:
@@ -60,7 +59,7 @@ def brief(source: str, data: Dataset, read: Collection[str] | None = None) -> st
         for name, column in data.others.items()
     )
     first = f"{source}: {len(data):,} images, {classes} classes{origin}"
-    return "\n".join([first + (f"; also {others}" if others else ""), *_passed_over(data)])
+    return "\n".join([first + (f"; also {others}" if others else ""), *_skipped(data)])
 
 
 def write_contact_sheet(data: Dataset, path: Path) -> None:
@@ -122,8 +121,8 @@ def _short(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
-def _passed_over(data: Dataset) -> list[str]:
+def _skipped(data: Dataset) -> list[str]:
     return [
-        f"  passed over, as {reason}: {len(names):,}, such as {as_text(names[0])}"
+        f"  skipped, as {reason}: {len(names):,}, such as {as_text(names[0])}"
         for reason, names in data.passed_over.items()
     ]

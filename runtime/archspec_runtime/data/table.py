@@ -11,24 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archspec import InputError
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.graph.types import Image
 from archspec.spec.diagnostics import listing, unknown
 from archspec.spec.recipe import Data
-from archspec_runtime.data.classes import numbered
+from archspec_runtime.data.classes import encode_labels
 from archspec_runtime.data.dataset import (
     Dataset,
     Images,
-    PassedOver,
     Pixels,
+    SkippedFiles,
     Split,
     Values,
     spot_checks,
 )
-from archspec_runtime.data.encoded import Files
+from archspec_runtime.data.image_files import Files
 from archspec_runtime.data.layout import TRAINING, held_out_word, split_word
 from archspec_runtime.data.pairs import likeliest
-from archspec_runtime.data.tree import OTHER_SPLIT, note
+from archspec_runtime.data.tree import OTHER_SPLIT, add_skipped
 
 FOLDER = "folder"  # the column of the classes that the folders' names give
 LABEL_NAMES = ["label", "labels", "fine_label", "cls", "class"]
@@ -68,21 +68,21 @@ class Table:
         def part(column: Images | Cells) -> Images | Cells:
             if isinstance(column, Cells | Files):
                 return column.rows(chosen.tolist())
-            return Gathered([column], chosen)
+            return ConcatImages([column], chosen)
 
         columns = {name: part(column) for name, column in self.columns.items()}
         return replace(self, count=len(chosen), columns=columns)
 
 
 @dataclass(frozen=True)
-class Found:
+class DataSplits:
     """A source's splits, each read when it is needed."""
 
     splits: dict[Split, Callable[[], Table | Dataset]]
-    passed_over: PassedOver = field(default_factory=dict)
+    passed_over: SkippedFiles = field(default_factory=dict)
 
 
-class Gathered(Images):
+class ConcatImages(Images):
     """Chosen rows of several columns that follow each other."""
 
     def __init__(self, parts: Sequence[Images], rows: NDArray[np.int64] | None = None) -> None:
@@ -101,10 +101,11 @@ class Gathered(Images):
         part, row = self._place(index)
         return part.size(row)
 
-    def content(self, without: int | None = None) -> str:
+    def content_hash(self, without: int | None = None) -> str:
         own, row = (None, None) if without is None else self._place(without)
         return digest(
-            [part.content(row if part is own else None) for part in self.parts], self.rows.tolist()
+            [part.content_hash(row if part is own else None) for part in self.parts],
+            self.rows.tolist(),
         )
 
     def check(self) -> None:
@@ -120,14 +121,14 @@ def found_in_files(
     names: Sequence[str],
     splits: dict[Split, list[str]],
     read: Callable[[list[str]], Table],
-    passed_over: PassedOver,
-) -> Found:
+    passed_over: SkippedFiles,
+) -> DataSplits:
     """Each split is read from its files when it is needed. The other `names` are passed over."""
-    note(passed_over, OTHER_SPLIT, sorted(set(names).difference(*splits.values())))
-    return Found({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
+    add_skipped(passed_over, OTHER_SPLIT, sorted(set(names).difference(*splits.values())))
+    return DataSplits({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
 
 
-def dataset_from_tables(found: Found, settings: Data, is_strict: bool) -> Dataset:
+def dataset_from_tables(found: DataSplits, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
     if isinstance(first, Table) and (
@@ -146,7 +147,7 @@ def dataset_from_tables(found: Found, settings: Data, is_strict: bool) -> Datase
 
 
 def _split_by_column(
-    table: Table, settings: Data, passed_over: PassedOver
+    table: Table, settings: Data, passed_over: SkippedFiles
 ) -> dict[Split, Callable[[], Table]]:
     """A column `split` of words such as train and val. If none says train, the unnamed rows."""
     if not isinstance(column := table.columns.get("split"), Cells):
@@ -166,7 +167,7 @@ def _split_by_column(
         masks["train"] = words == ""
     if masks["train"].any():
         left = np.flatnonzero(~masks["train"] & ~masks["val"])
-        note(passed_over, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
+        add_skipped(passed_over, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
     parts = {split: np.flatnonzero(mask) for split, mask in masks.items() if mask.any()}
     return {s: partial(rest.rows, rows) for s, rows in parts.items()} if "train" in parts else {}
 
@@ -187,7 +188,9 @@ def _dataset(table: Table | Dataset, settings: Data, is_strict: bool) -> Dataset
             column.check()
     labels, names, has_numbers = np.zeros(table.count, np.int64), tuple[str, ...](), False
     if isinstance(cells, Cells):
-        labels, names, has_numbers = numbered(cells.all(table.count), cells.names, table.source)
+        labels, names, has_numbers = encode_labels(
+            cells.all(table.count), cells.names, table.source
+        )
     rest = {n: c for n, c in table.columns.items() if n not in (image, label, FOLDER)}
     text = next((n for n in _TEXT_NAMES if isinstance(rest.get(n), Cells)), None)
     others = {
@@ -217,7 +220,8 @@ def _as_packed(data: Dataset, settings: Data, is_strict: bool) -> Dataset:
         data = replace(data, images=other, others=others, origins=origins)
     for role, chosen in {"image": settings.image, "label": settings.label}.items():
         if is_strict and chosen not in (None, "none", "all", data.origins.get(role)):
-            raise InputError(f"`{chosen}` is not the {role} of this packed set\n  hint: pack it so")
+            message = f"`{chosen}` is not the {role} of this packed set"
+            raise InputError(f"{message}\n  hint: pack it again with that setting")
     if settings.label == "none":
         return replace(data, labels=0 * data.labels, class_names=(), has_numbers=False)
     return data
@@ -230,7 +234,7 @@ def _image(table: Table, chosen: str | None, is_strict: bool) -> str:
     if same := [name for name in (chosen, column_name(chosen or "")) if name in names]:
         return str(same[0])
     if chosen not in (None, "all") and is_strict:
-        raise unknown("column of images", chosen, names, table.source).alone()
+        raise unknown("column of images", chosen, names, table.source).as_input_error()
     if len(names) > 1 and "image" not in names:
         raise _two_readings(table, "image", names)
     return "image" if "image" in names else names[0]
@@ -241,7 +245,7 @@ def _label(table: Table, chosen: str | None, is_strict: bool) -> str | None:
     if chosen == "none" or chosen in cells:
         return None if chosen == "none" else chosen
     if chosen and is_strict:
-        raise unknown("column of labels", chosen, [*cells, "none"], table.source).alone()
+        raise unknown("column of labels", chosen, [*cells, "none"], table.source).as_input_error()
     usual = [name for name in LABEL_NAMES if name in cells and FOLDER not in cells][:1]
     names = usual or [name for name, column in cells.items() if column.names and name != FOLDER]
     if len(names) > 1:

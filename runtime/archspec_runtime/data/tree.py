@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archspec import InputError
-from archspec_runtime.data.archives import Member, is_litter, members
-from archspec_runtime.data.dataset import PassedOver
-from archspec_runtime.data.hashes import Names, as_bytes, scanned
+from archspec_runtime.data.archives import Member, is_junk_file, members
+from archspec_runtime.data.dataset import SkippedFiles
+from archspec_runtime.data.hashes import Names, as_bytes, hash_files
 from archspec_runtime.system.progress import progress
 
 OTHER_SPLIT = "in neither the training nor the validation split"
@@ -42,16 +42,18 @@ class Tree:
             known, hashes = self.known
             if np.array_equal(known[near := np.searchsorted(known, names) % len(known)], names):
                 return hashes[near]
-        return scanned(self.root, names, group)["sha256"]
+        return hash_files(self.root, names, group)["sha256"]
 
 
-def without_ours(root: Path, images: list[str], passed_over: PassedOver) -> tuple[Tree, list[str]]:
+def without_ours(
+    root: Path, images: list[str], passed_over: SkippedFiles
+) -> tuple[Tree, list[str]]:
     """Pass over the pictures that archspec drew, wherever they have been put."""
     if not (pngs := [name for name in images if name.endswith(".png")]):
         return Tree(root), images
-    found = scanned(root, names := as_bytes(pngs), "png")
+    found = hash_files(root, names := as_bytes(pngs), "png")
     ours = {pngs[index] for index in found["is_ours"].nonzero()[0]}
-    note(passed_over, "written by archspec", sorted(ours))
+    add_skipped(passed_over, "written by archspec", sorted(ours))
     tree = Tree(root, known=(names, found["sha256"]))
     return tree, [name for name in images if name not in ours] if ours else images
 
@@ -66,7 +68,7 @@ def unpacked(root: Path, archives: Sequence[str]) -> Tree:
     return Tree(root, inside)
 
 
-def files_in(root: Path, passed_over: PassedOver) -> list[str]:
+def files_in(root: Path, passed_over: SkippedFiles) -> list[str]:
     """Relative paths, sorted."""
     found, folders = [], [""]
     while folders:
@@ -75,9 +77,9 @@ def files_in(root: Path, passed_over: PassedOver) -> list[str]:
         for entry in os.scandir(root / prefix):  # os.walk takes twice as long
             (inner if entry.is_dir() else names).append(entry.name)
         if prefix and _is_our_output(real, {*inner, *names}):
-            note(passed_over, "written by archspec", [prefix])
+            add_skipped(passed_over, "written by archspec", [prefix])
             continue
-        inner = [n for n in inner if not is_litter(n) and not _leads_up(real / n, real)]
+        inner = [n for n in inner if not is_junk_file(n) and not _leads_up(real / n, real)]
         # Folder by folder, which leaves little for the slower sort of whole paths.
         folders += sorted((f"{prefix}{name}/" for name in inner), reverse=True)
         found += [prefix + name for name in sorted(names) if name[0] != "."]
@@ -85,7 +87,7 @@ def files_in(root: Path, passed_over: PassedOver) -> list[str]:
     return found
 
 
-def note(passed_over: PassedOver, reason: str, names: Iterable[str]) -> None:
+def add_skipped(passed_over: SkippedFiles, reason: str, names: Iterable[str]) -> None:
     if listed := list(names):
         passed_over.setdefault(reason, []).extend(listed)
 

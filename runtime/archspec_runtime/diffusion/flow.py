@@ -63,10 +63,12 @@ class Flow:
         **scalars: Tensor,
     ) -> dict[str, Tensor]:
         """The one way in which the runtime calls a model."""
-        slots = self.signature.slots
-        if any(slot.kind == "scalar" for slot in slots):
+        input_specs = self.signature.input_specs
+        if any(input_spec.kind == "scalar" for input_spec in input_specs):
             scalars = self.scalars(t) | scalars
-        values = [scalars[s.source] if s.kind == "scalar" else conditions[s.name] for s in slots]
+        values = [
+            scalars[s.source] if s.kind == "scalar" else conditions[s.name] for s in input_specs
+        ]
         return model(self.scaled(z, t), t, *values, outputs=names)
 
     def scaled(self, z: Tensor, t: Tensor) -> Tensor:

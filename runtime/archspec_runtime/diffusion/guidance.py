@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec_runtime.diffusion.conditions import Conditions, cfg_batch, with_known
+from archspec_runtime.diffusion.conditions import Conditions, cfg_batch, paste_known_pixels
 from archspec_runtime.diffusion.flow import Flow
 
 
@@ -40,9 +40,9 @@ class GuidedDenoiser:
     def __init__(self, model: nn.Module, process: Flow, sample: Any, guide: Any = None) -> None:
         self.model, self.process, self.sample = model, process, sample
         self.guide: GuidedDenoiser | None = guide
-        self.slots, self.times = process.signature.slots, process.times(sample)
+        self.input_specs, self.times = process.signature.input_specs, process.times(sample)
         guides_itself = "guidance" in process.sampling_scalars(sample, 0)
-        can_drop = any(slot.droppable for slot in self.slots)
+        can_drop = any(input_spec.droppable for input_spec in self.input_specs)
         self.has_cfg = sample.cfg != 1 and can_drop and not guides_itself
 
     def solve(
@@ -52,7 +52,7 @@ class GuidedDenoiser:
         noise: Tensor,
     ) -> Tensor:
         z = solver(self.velocity(conditions), (1 - self.times[0]) * noise, self.times)
-        return with_known(z, conditions, self.slots)
+        return paste_known_pixels(z, conditions, self.input_specs)
 
     def velocity(self, conditions: Conditions) -> Velocity:
         sample, ends = self.sample, []
@@ -62,7 +62,7 @@ class GuidedDenoiser:
             ends += sample.internal_interval
         if self.guide:
             ends += sample.autoguidance_interval
-        both = cfg_batch(conditions, self.slots) if self.has_cfg else {}
+        both = cfg_batch(conditions, self.input_specs) if self.has_cfg else {}
         switches = sorted({end for end in ends if self.times[0] < end < 1})
         at = partial(self._at, conditions, both)
         return Velocity(at, sample.floor, switches, self.process.in_sigma)
@@ -76,7 +76,9 @@ class GuidedDenoiser:
         if self.guide and within(t, self.sample.autoguidance_interval):
             [weaker] = self.guide.images(conditions, z, t, ["prediction"])
             x = x + (self.sample.autoguidance - 1) * (conditional - weaker)
-        return (with_known(x, conditions, self.slots) - z) / max(1 - t, self.sample.floor)
+        return (paste_known_pixels(x, conditions, self.input_specs) - z) / max(
+            1 - t, self.sample.floor
+        )
 
     def uses_cfg(self, t: float) -> bool:
         return self.has_cfg and within(t, self.sample.cfg_interval)

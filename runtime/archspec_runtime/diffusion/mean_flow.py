@@ -51,9 +51,9 @@ class MeanFlow(Flow):
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         with torch.no_grad():
             own, wanted = self.velocities(model, z, batch)
-            rates = self.rates(model, z, own, batch, [name for name in images if name != INSTANT])
+            du_dt = self.du_dt(model, z, own, batch, [name for name in images if name != INSTANT])
         span, divisor = per_image(batch.draws["span"]), self.divisor(batch.t)
-        targets = {name: z + divisor * (wanted + span * rates.get(name, 0)) for name in images}
+        targets = {name: z + divisor * (wanted + span * du_dt.get(name, 0)) for name in images}
         torch.clear_autocast_cache()  # which may hold weights that were cast without gradients
         return self.outputs(model, z, batch.t, batch.conditions, names, **batch.draws), targets
 
@@ -66,13 +66,13 @@ class MeanFlow(Flow):
             return self.velocity(model, z, t, batch.undropped, [name])[name], data
         is_inside = (draws["guidance_end"] <= 1 - t) & (1 - t <= draws["guidance_start"])
         guidance = draws["guidance"] * is_inside
-        both = cfg_batch(batch.undropped, self.signature.slots)
+        both = cfg_batch(batch.undropped, self.signature.input_specs)
         pair = torch.cat([guidance, torch.zeros_like(guidance)])
         found = self.velocity(model, torch.cat([z, z]), t.repeat(2), both, [name], guidance=pair)
         own, null = found[name].chunk(2)
         return own, data + per_image(guidance * ~batch.is_null) * (own - null)
 
-    def rates(
+    def du_dt(
         self, model: nn.Module, z: Tensor, along: Tensor, batch: Any, names: Sequence[str]
     ) -> dict[str, Tensor]:
         """du/dt along the path, with the span's end held. Rows without a span need none."""
@@ -91,8 +91,8 @@ class MeanFlow(Flow):
             moving = forward_ad.make_dual(z[rows], along[rows])
             t = forward_ad.make_dual(batch.t[rows], one)
             found = self.velocity(model, moving, t, conditions, names, **scalars)
-            rates: dict[str, Any] = {n: forward_ad.unpack_dual(u).tangent for n, u in found.items()}
-        return {name: torch.zeros_like(z).index_copy(0, rows, rates[name]) for name in names}
+            du_dt: dict[str, Any] = {n: forward_ad.unpack_dual(u).tangent for n, u in found.items()}
+        return {name: torch.zeros_like(z).index_copy(0, rows, du_dt[name]) for name in names}
 
     def velocity(
         self,

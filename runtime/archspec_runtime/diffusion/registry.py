@@ -29,15 +29,15 @@ def process_of(spec: Spec) -> Flow:
 
 
 def signature_of(spec: Spec) -> Signature:
-    slots = []
+    input_specs = []
     for name, kind in list(spec.graph.inputs.items())[2:]:
         if isinstance(kind, Label):
             drops = bool(kind.classes)
-            slots.append(
+            input_specs.append(
                 InputSpec(LABEL, "label", (), "column", droppable=drops, null=kind.classes)
             )
         else:
             origin = asdict(spec.graph.origins[name])
-            slots.append(InputSpec(name, type(kind).__name__.lower(), kind.shape, **origin))
+            input_specs.append(InputSpec(name, type(kind).__name__.lower(), kind.shape, **origin))
     trained = dict.fromkeys(loss.output for loss in spec.losses.values())
-    return Signature(spec.image.shape, tuple(slots), tuple(trained))
+    return Signature(spec.image.shape, tuple(input_specs), tuple(trained))

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from archspec import InputError, Spec
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec_runtime.data.batches import Examples
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.columns import columns_of, examples_content
 from archspec_runtime.data.dataset import Dataset, Labels, Pixels
-from archspec_runtime.data.of_spec import training_data, with_labels_of
 from archspec_runtime.data.sources import open_data
-from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.data.spec_data import training_data, with_labels_of
+from archspec_runtime.data.text_cache import text_encoder
 from archspec_runtime.diffusion.conditions import Conditions, InputSpec, check_names
 from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.sampling.input_files import Pictures, read_input
@@ -29,7 +29,7 @@ from archspec_runtime.sampling.input_files import Pictures, read_input
 class ConditionSource(ABC):
     """Sample i takes row i of each input, and from the first again after the last."""
 
-    slots: list[InputSpec]
+    input_specs: list[InputSpec]
 
     @abstractmethod
     def conditions(self, span: range, device: torch.device) -> Conditions: ...
@@ -43,7 +43,7 @@ class ConditionSource(ABC):
         return {}
 
     @abstractmethod
-    def content(self) -> str:
+    def content_hash(self) -> str:
         """A hash of all rows."""
 
 
@@ -53,8 +53,8 @@ class FileConditions(ConditionSource):
     def __init__(
         self, spec: Spec, prompts: list[str], files: dict[str, Path], device: torch.device
     ) -> None:
-        self.slots = signature_of(spec).others
-        readers = [slot.name for slot in self.slots if slot.kind == "text"]
+        self.input_specs = signature_of(spec).others
+        readers = [input_spec.name for input_spec in self.input_specs if input_spec.kind == "text"]
         if prompts and len(readers) != 1:
             hint = "give each with --input NAME=FILE" if readers else "train one with lib/text"
             takes = "several texts" if readers else "no text"
@@ -65,17 +65,21 @@ class FileConditions(ConditionSource):
         if twice := self.rows.keys() & files:
             raise InputError(f"`{min(twice)}` is given by both a prompt and --input")
         try:
-            check_names([*self.rows, *files], self.slots)
+            check_names([*self.rows, *files], self.input_specs)
         except ValueError as error:
             ways = [
-                "--prompt TEXT" if readers == [slot.name] else f"--input {slot.name}=PATH"
-                for slot in self.slots
+                "--prompt TEXT"
+                if readers == [input_spec.name]
+                else f"--input {input_spec.name}=PATH"
+                for input_spec in self.input_specs
             ]
             raise InputError(f"{error}\n  hint: {' '.join(ways) or 'remove --input'}") from None
         self.rows |= {
-            s.name: read_input(s, files[s.name], spec) for s in self.slots if s.name in files
+            s.name: read_input(s, files[s.name], spec) for s in self.input_specs if s.name in files
         }
-        self.encoders = {s.name: text_encoder(s, device) for s in self.slots if s.kind == "text"}
+        self.encoders = {
+            s.name: text_encoder(s, device) for s in self.input_specs if s.kind == "text"
+        }
         for name, encoder in self.encoders.items():
             encoder.report(list(self.rows[name]), "prompts")
         self.count = max(map(len, self.rows.values()), default=0)
@@ -94,7 +98,7 @@ class FileConditions(ConditionSource):
         read = {name: rows.files for name, rows in self.rows.items() if isinstance(rows, Pictures)}
         return {name: as_text(str(paths[index % len(paths)])) for name, paths in read.items()}
 
-    def content(self) -> str:
+    def content_hash(self) -> str:
         def plain(cell: str | Tensor) -> str:
             return cell if isinstance(cell, str) else hashlib.sha256(cell.numpy()).hexdigest()
 
@@ -121,8 +125,8 @@ class DatasetConditions(ConditionSource):
         else:
             data = replace(data, labels=np.full(len(data), spec.classes))
         self.examples = Examples(data, spec, spec.train.for_evaluation(), order)
-        self.spec, self.slots = spec, self.examples.process.signature.others
-        self.has_answer = any(slot.kind == "image" for slot in self.slots)
+        self.spec, self.input_specs = spec, self.examples.process.signature.others
+        self.has_ground_truth = any(input_spec.kind == "image" for input_spec in self.input_specs)
 
     @classmethod
     def held_out(
@@ -146,18 +150,22 @@ class DatasetConditions(ConditionSource):
     def labels(self, count: int) -> list[int]:
         return [int(self.examples.dataset.labels[self._row(n)]) for n in range(count)]
 
-    def answer(self, index: int) -> Pixels:
+    def ground_truth(self, index: int) -> Pixels:
         return self.examples.read(self.examples.index_at(index))[1]
 
     def conditions(self, span: range, device: torch.device) -> Conditions:
         [batch] = self.examples.batches([span], device)
-        return {slot.name: batch.conditions[slot.name] for slot in self.slots}
+        return {
+            input_spec.name: batch.conditions[input_spec.name] for input_spec in self.input_specs
+        }
 
     def texts(self, index: int) -> dict[str, str]:
         [loaded] = self.examples.loaded([range(index, index + 1)])
-        return {s.name: self.examples.texts(s, loaded)[0] for s in self.slots if s.kind == "text"}
+        return {
+            s.name: self.examples.texts(s, loaded)[0] for s in self.input_specs if s.kind == "text"
+        }
 
-    def content(self) -> str:
+    def content_hash(self) -> str:
         return self._content
 
     @cached_property

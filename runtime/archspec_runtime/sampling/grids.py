@@ -29,14 +29,19 @@ def class_grid(tiles: Sequence[Pixels], labels: Sequence[int]) -> Pillow.Image:
     return _laid_out(np.stack(tiles), columns)
 
 
-def given_grid(tiles: Sequence[Pixels], given: ConditionSource) -> Pillow.Image:
+def conditioned_grid(tiles: Sequence[Pixels], given: ConditionSource) -> Pillow.Image:
     """Each sample has the images that it was given on its left, and its texts below."""
     cells = []
     for index, tile in enumerate(tiles):
         sample, texts = to_picture(tile).convert("RGB"), given.texts(index)
-        slots = [slot for slot in given.slots if slot.kind == "image"]
-        values = given.conditions(range(index, index + 1), torch.device("cpu")) if slots else {}
-        pictures = [*(_shown(slot, values[slot.name]) for slot in slots), sample]
+        input_specs = [input_spec for input_spec in given.input_specs if input_spec.kind == "image"]
+        values = (
+            given.conditions(range(index, index + 1), torch.device("cpu")) if input_specs else {}
+        )
+        pictures = [
+            *(_shown(input_spec, values[input_spec.name]) for input_spec in input_specs),
+            sample,
+        ]
         scale = math.ceil(_LEAST_WITH_TEXT / sample.width) if texts else 1
         width, height = scale * sample.width, scale * sample.height
         size = len(pictures) * width, height + bool(texts) * (_LINE * _LINES + _GAP)
@@ -53,9 +58,11 @@ def given_grid(tiles: Sequence[Pixels], given: ConditionSource) -> Pillow.Image:
     return _laid_out(np.stack(cells), columns)
 
 
-def _shown(slot: InputSpec, value: torch.Tensor) -> Pillow.Image:
+def _shown(input_spec: InputSpec, value: torch.Tensor) -> Pillow.Image:
     """What a masked copy hides is grey."""
-    return to_picture(to_pixels(as_rgb(value[:, :-1] if slot.source == "masked" else value))[0])
+    return to_picture(
+        to_pixels(as_rgb(value[:, :-1] if input_spec.source == "masked" else value))[0]
+    )
 
 
 def _caption(cell: Pillow.Image, text: str, top: int) -> None:

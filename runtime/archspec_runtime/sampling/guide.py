@@ -44,10 +44,13 @@ def guided_by(model: nn.Module, recipe: Sample, guide: nn.Module | None) -> Guid
 
 def _what_it_reads(model: nn.Module) -> dict[str, object]:
     spec, names = spec_of(model), getattr(model, "class_names", ())
-    slots = {slot._replace(column="", droppable=False) for slot in signature_of(spec).conditions}
+    input_specs = {
+        input_spec._replace(column="", droppable=False)
+        for input_spec in signature_of(spec).conditions
+    }
     return {
         "image size": spec.image,
-        "inputs": slots,
+        "inputs": input_specs,
         "noise scale": spec.train.noise_scale,
         "process": spec.train.process,
         "learned guidance": spec.learns_guidance,

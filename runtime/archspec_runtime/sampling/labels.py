@@ -9,7 +9,7 @@ from archspec import InputError, Spec
 from archspec.spec.diagnostics import unknown
 from archspec_runtime.data.classes import labels_named, plain
 from archspec_runtime.store.model_file import spec_of
-from archspec_runtime.system.seeds import Stream, words
+from archspec_runtime.system.seeds import Stream, random_bits
 
 
 def named_classes(model: nn.Module, wanted: Sequence[str | int] | None = None) -> list[int]:
@@ -29,7 +29,7 @@ def _label(name: str, names: Sequence[str]) -> int:
         case [] if name.isdecimal():
             return int(name[:18])
         case []:
-            raise unknown("class", name, names).alone()
+            raise unknown("class", name, names).as_input_error()
         case labels:
             hint = f"say which by its number: {' or '.join(map(str, labels))}"
             raise InputError(f"{len(labels)} classes are named `{name}`\n  hint: {hint}")
@@ -49,7 +49,7 @@ def even_labels(classes: Sequence[int], count: int) -> list[int]:
 
 
 def random_labels(classes: Sequence[int], count: int, seed: int) -> list[int]:
-    bits = words(seed, Stream.SAMPLES, range(count))[:, 1].tolist()
+    bits = random_bits(seed, Stream.SAMPLES, range(count))[:, 1].tolist()
     return [classes[number % len(classes)] if classes else 0 for number in bits]
 
 

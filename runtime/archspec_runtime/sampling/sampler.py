@@ -13,21 +13,21 @@ import torch
 from torch import Tensor, nn
 
 from archspec import InputError, Spec, load
-from archspec.estimate.sampling import Sampling
+from archspec.estimate.sampling import SamplingEstimate
 from archspec.spec.recipe import Sample
-from archspec_runtime.data.texts import text_encoder
+from archspec_runtime.data.text_cache import text_encoder
 from archspec_runtime.diffusion.conditions import (
     Conditions,
     InputSpec,
-    for_samples,
-    given_conditions,
+    broadcast_conditions,
+    parse_conditions,
 )
 from archspec_runtime.diffusion.registry import signature_of
 from archspec_runtime.diffusion.solvers import SOLVERS
 from archspec_runtime.sampling.guide import guided_by, load_guide
 from archspec_runtime.sampling.labels import checked_labels, named_classes, null_label
 from archspec_runtime.store.model_file import spec_of
-from archspec_runtime.system.devices import explaining_memory, is_out_of_memory, what_is_free
+from archspec_runtime.system.devices import free_device_profile, is_out_of_memory, oom_hint
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import Stream, derived_seed, gaussian
@@ -96,15 +96,15 @@ def _conditions(
     noise: Tensor | None,
     device: torch.device,
 ) -> tuple[Conditions, int]:
-    def encode(slot: InputSpec, prompts: list[str]) -> Tensor:
-        encoder = text_encoder(slot, device)
+    def encode(input_spec: InputSpec, prompts: list[str]) -> Tensor:
+        encoder = text_encoder(input_spec, device)
         encoder.report(prompts, "prompts")
         return encoder(prompts)
 
     signature = signature_of(spec)
     try:
-        given = given_conditions(inputs, signature.others, encode)
-        return for_samples(signature, labels, given, noise)
+        given = parse_conditions(inputs, signature.others, encode)
+        return broadcast_conditions(signature, labels, given, noise)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -137,13 +137,13 @@ class Sampler:
         self.guided = guided_by(
             model, recipe, load_guide(model, recipe) if guide is None else guide
         )
-        self.free = what_is_free(device)
+        self.free = free_device_profile(device)
         self.execution = self._settled(type(model), device, count, batch_size)
         uses_cuda_graph = self._estimate(self.execution).uses_cuda_graph(self.batch_size)
         for each in filter(None, (self.guided, self.guided.guide)):
             graph = spec_of(each.model).graph
             each.model = self.execution.for_inference(each.model, graph, uses_cuda_graph)
-            finalize(each, _untie, each.model)
+            finalize(each, _drop_method_overrides, each.model)
 
     def _settled(
         self, kind: type, device: torch.device, count: int, batch_size: int | None
@@ -165,14 +165,14 @@ class Sampler:
             history.compiled.add(key)
         return execution
 
-    def _estimate(self, way: Execution) -> Sampling:
+    def _estimate(self, way: Execution) -> SamplingEstimate:
         spec = replace(self.spec, sample=self.recipe)
-        return Sampling(spec, self.free, way.mode(is_training=False))
+        return SamplingEstimate(spec, self.free, way.mode(is_training=False))
 
     @torch.no_grad()
     def __call__(self, conditions: Conditions, noise: Tensor) -> Tensor:
         images: list[Tensor] = []
-        with explaining_memory(self._remedy):
+        with oom_hint(self._remedy):
             while (done := sum(map(len, images))) < len(noise):
                 try:
                     images.append(
@@ -183,14 +183,14 @@ class Sampler:
                     if not (is_out_of_memory(error) and self.is_size_free and self.batch_size > 1):
                         raise
                 self.batch_size = math.ceil(self.batch_size / 2)
-                say(f"Memory ran out, so images are drawn {self.batch_size} at a time.")
+                say(f"Memory ran out, so images are sampled {self.batch_size} at a time.")
                 gc.collect()  # a traceback may still hold the activations
             return torch.cat(images)
 
     def _remedy(self) -> str:
         if self.batch_size == 1:
             return "use a device with more memory"
-        return f"draw fewer than {self.batch_size} at a time, with --batch-size"
+        return f"sample fewer than {self.batch_size} at a time, with --batch-size"
 
     def _solve(self, conditions: Conditions, noise: Tensor, part: slice) -> Tensor:
         count, execution = len(noise[part]), self.execution
@@ -213,7 +213,10 @@ class Sampler:
             return z
 
         signature = self.guided.process.signature
-        blank = {slot.name: torch.zeros(1, *slot.shape) for slot in signature.conditions}
+        blank = {
+            input_spec.name: torch.zeros(1, *input_spec.shape)
+            for input_spec in signature.conditions
+        }
         velocity = self.guided.velocity(blank)
         velocity.at = count
         times = self.guided.process.times(self.recipe.model_copy(update={"steps": steps}))
@@ -221,7 +224,7 @@ class Sampler:
         return sum(counts)
 
 
-def _untie(model: nn.Module) -> None:
+def _drop_method_overrides(model: nn.Module) -> None:
     """A method that is set on its own layer makes a cycle, which would keep the weights alive."""
     for layer in model.modules():
         for name in [name for name in vars(layer) if callable(getattr(type(layer), name, None))]:

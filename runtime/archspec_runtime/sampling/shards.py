@@ -48,7 +48,7 @@ def to_pixels(images: Tensor) -> Pixels:
 
 
 @dataclass(frozen=True)
-class Job:
+class SamplingJob:
     """An image for each label."""
 
     model: nn.Module
@@ -66,9 +66,9 @@ class Job:
         """A hash of all that the images follow from, and their score under `protocol`."""
         spec = replace(spec_of(self.model), sample=self.recipe, score=Score())
         how = {"labels": list(self.labels), "seed": self.seed, **sampling_hashes(spec).hashes}
-        how |= {"given": self.given.content()} if self.given else {}
+        how |= {"given": self.given.content_hash()} if self.given else {}
         if self.guide is not None:
-            how["guide"] = Job(self.guide, Sample(), [], 0).identity()
+            how["guide"] = SamplingJob(self.guide, Sample(), [], 0).identity()
         weights = hashlib.sha256()
         for tensor in self.model.state_dict().values():
             weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
@@ -82,7 +82,7 @@ class Job:
         count = len(self.labels)
         missing = ranks.first(lambda: _Shards(_without_damaged(folder), count).missing())
         if len(missing) < count:
-            say(f"{count - len(missing):,} of the {count:,} images are already drawn.")
+            say(f"{count - len(missing):,} of the {count:,} images are already sampled.")
         own = [missing[index] for index in ranks.share(range(len(missing)))]
         ranks.each(lambda: self._write(folder, own, ranks))
         for _ in range(_SECONDS_TO_APPEAR):
@@ -140,7 +140,7 @@ def _without_damaged(folder: Path) -> Path:
         with suppress(InputError), reading(path):
             if path.stem.endswith(f"-{zlib.crc32(np.load(path)):08x}"):
                 continue
-        say(f"{path} is not whole, so its images are drawn again.")
+        say(f"{path} is incomplete, so its images are sampled again.")
         path.unlink()
     return folder
 

@@ -10,22 +10,23 @@ import numpy as np
 
 from archspec import InputError
 from archspec.files import atomic, sole_writer, write_rows
-from archspec.outputs import is_folder_name, refuse_existing, signed
+from archspec.outputs import is_folder_name, refuse_existing
+from archspec.png_marker import with_png_marker
 from archspec_runtime.data.array_files import write_npy_header
 from archspec_runtime.data.pictures import MODES, to_picture
 from archspec_runtime.data.tree import OUR_MARK
-from archspec_runtime.sampling.grids import class_grid, given_grid
-from archspec_runtime.sampling.shards import Images, Job
+from archspec_runtime.sampling.grids import class_grid, conditioned_grid
+from archspec_runtime.sampling.shards import Images, SamplingJob
 from archspec_runtime.store.model_file import spec_of
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.system.seeds import shuffled
 
 MAX_IN_GRID = 4096
 
-Writer = Callable[[Path, Images, Job], None]
+Writer = Callable[[Path, Images, SamplingJob], None]
 
 
-def write_samples(path: Path, job: Job, ranks: Ranks, force: bool = False) -> None:
+def write_samples(path: Path, job: SamplingJob, ranks: Ranks, force: bool = False) -> None:
     """The shards wait in a hidden folder beside `path` until that is whole."""
     channels, place = spec_of(job.model).image.channels, path.resolve()
     write = ranks.each(lambda: writer_for(path, len(job.labels), channels))
@@ -53,14 +54,14 @@ def writer_for(path: Path, count: int, channels: int) -> Writer:
     return _write_folder if is_folder_name(path, (".png", ".npz")) else _write_grid
 
 
-def _write_grid(path: Path, images: Images, job: Job) -> None:
+def _write_grid(path: Path, images: Images, job: SamplingJob) -> None:
     tiles = [images[index] for index in range(len(job.labels))]
-    grid = given_grid(tiles, job.given) if job.given else class_grid(tiles, job.labels)
+    grid = conditioned_grid(tiles, job.given) if job.given else class_grid(tiles, job.labels)
     grid.save(stream := BytesIO(), "PNG")
-    path.write_bytes(signed(stream.getvalue()))
+    path.write_bytes(with_png_marker(stream.getvalue()))
 
 
-def _write_folder(path: Path, images: Images, job: Job) -> None:
+def _write_folder(path: Path, images: Images, job: SamplingJob) -> None:
     """What each was given goes in metadata.jsonl, and never into a file's name."""
     path.mkdir()
     (path / OUR_MARK).touch()
@@ -73,7 +74,7 @@ def _write_folder(path: Path, images: Images, job: Job) -> None:
         write_rows(path / "metadata.jsonl", rows)
 
 
-def _write_npz(path: Path, images: Images, job: Job) -> None:
+def _write_npz(path: Path, images: Images, job: SamplingJob) -> None:
     """Shuffled, since the Inception score of a set in class order is far too low.
 
     Samples of given inputs stay in the order of those.

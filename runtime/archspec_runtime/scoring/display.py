@@ -17,7 +17,7 @@ def as_loss(metric: str, value: float) -> float:
     return -value if metric in HIGHER_IS_BETTER else value
 
 
-def leading(metrics: Collection[str]) -> str:
+def primary_metric(metrics: Collection[str]) -> str:
     """The one to judge by, where none is named."""
     return next(name for name in ("fid", "fd_dinov2", *metrics) if name in metrics)
 

@@ -16,7 +16,9 @@ NEEDS: dict[Metric, tuple[str, tuple[str, ...]]] = {
 }
 
 
-def measured(metrics: Collection[Metric], made: Statistics, real: Statistics) -> dict[str, float]:
+def compute_metrics(
+    metrics: Collection[Metric], made: Statistics, real: Statistics
+) -> dict[str, float]:
     values: dict[str, float] = {}
     for metric in [metric for metric in metrics if METRICS[metric].is_frechet]:
         mu, sigma = NEEDS[metric][1]

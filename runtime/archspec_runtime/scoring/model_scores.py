@@ -16,16 +16,23 @@ from archspec_runtime.data.sources import open_data
 from archspec_runtime.sampling.condition_sources import DatasetConditions
 from archspec_runtime.sampling.guide import guide_file
 from archspec_runtime.sampling.labels import even_labels, named_classes, random_labels
-from archspec_runtime.sampling.shards import Job
-from archspec_runtime.scoring.display import NAMES, as_loss, leading, sampler_of, summary_line
+from archspec_runtime.sampling.shards import SamplingJob
+from archspec_runtime.scoring.display import (
+    NAMES,
+    as_loss,
+    primary_metric,
+    sampler_of,
+    summary_line,
+)
 from archspec_runtime.scoring.metrics import NEEDS
 from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
 from archspec_runtime.scoring.search import best_scale
-from archspec_runtime.scoring.statistics import enough
+from archspec_runtime.scoring.statistics import check_sample_count
 from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import sampling_hashes
-from archspec_runtime.store.model_file import load_model, weight_sets
+from archspec_runtime.store.model_file import load_model
+from archspec_runtime.store.weight_sets import weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
@@ -65,14 +72,16 @@ class ModelScores:
         """On the first rank only."""
         spec, settings = self.spec, self.spec.score
         source = needed_reference(settings.reference or spec.train.data)
-        enough(settings.samples, "samples")
+        check_sample_count(settings.samples, "samples")
         reference = Reference.open(
             source, settings.reference_images, spec.data, spec.train.skip_unreadable
         )
         if self.given:
             say(f"Samples take their inputs from {self.given.source}.")
-        answers = self.given.answer if self.given and self.given.has_answer else None
-        return Scorer(settings, reference, spec.image, self.ranks.device, answers)
+        ground_truths = (
+            self.given.ground_truth if self.given and self.given.has_ground_truth else None
+        )
+        return Scorer(settings, reference, spec.image, self.ranks.device, ground_truths)
 
     def check(self, with_statistics: bool = False) -> None:
         """Fail now, and not after the training or the sampling."""
@@ -91,7 +100,7 @@ class ModelScores:
 
         def loss(scale: float) -> float:
             result = at(scale, settings.seed + 1)
-            metric = leading([*settings.metrics[:1]] or [m for m in NAMES if m in result])
+            metric = primary_metric([*settings.metrics[:1]] or [m for m in NAMES if m in result])
             say(f"Trying {field} {scale:g}: {summary_line(result)}")
             tried[scale] = result[metric]
             return as_loss(metric, result[metric])
@@ -102,7 +111,7 @@ class ModelScores:
         search = {"field": field, "best": best, "tried": sorted(map(list, tried.items()))}
         return at(best, settings.seed) | {"search": search}
 
-    def as_stated(self, file: WeightsFile) -> Result:
+    def score_configured_ema(self, file: WeightsFile) -> Result:
         """Of the weights that the `score:` section names."""
         return self.of(file, weight_sets(file, scored_ema(self.spec.score))[0])
 
@@ -117,18 +126,20 @@ class ModelScores:
         labels = ranks.each(
             lambda: given.labels(count) if given else draw(named_classes(model), count)
         )
-        job = Job(model, changed(self.spec, changes).sample, labels, seed, given=given)
+        job = SamplingJob(model, changed(self.spec, changes).sample, labels, seed, given=given)
         kind = "given" if given else "even" if is_even else "random"
         protocol = ranks.first(lambda: self.scorer.protocol(count, kind))
-        protocol |= {"inputs": ranks.first(given.content)[:12]} if given else {}
-        measures = ranks.first(lambda: self.scorer.metrics + ["psnr"] * bool(self.scorer.answers))
+        protocol |= {"inputs": ranks.first(given.content_hash)[:12]} if given else {}
+        measures = ranks.first(
+            lambda: self.scorer.metrics + ["psnr"] * bool(self.scorer.ground_truths)
+        )
         key = ranks.first(lambda: job.identity([protocol, measures]))
         how = {"step": file.header.step, "ema": ema, **sampler_of(job.recipe), "seed": seed}
         work = self.folder / f".shards-{key}"
         with ranks.holding(locked(work / ".lock")):
             if not (
                 result := ranks.first(
-                    lambda: self._known(key) or self._known_before(file, how, protocol)
+                    lambda: self._known(key) or self._legacy_result(file, how, protocol)
                 )
             ):
                 self.check(with_statistics=True)
@@ -143,7 +154,7 @@ class ModelScores:
     def _known(self, key: str) -> Result | None:
         return next((r for r in read_rows(self.folder / "scores.jsonl") if r["key"] == key), None)
 
-    def _known_before(self, file: WeightsFile, how: Result, protocol: Result) -> Result | None:
+    def _legacy_result(self, file: WeightsFile, how: Result, protocol: Result) -> Result | None:
         """Release 0.1.0's scores of its own checkpoints, by what they say. They knew no plugin."""
         is_own = file.path.is_relative_to(self.folder)
         if file.header.checksums or not is_own or sampling_hashes(self.spec).hashes:

@@ -70,7 +70,7 @@ class Dinov2:
 
 
 @contextmanager
-def exact_arithmetic() -> Iterator[None]:
+def no_tf32() -> Iterator[None]:
     """TF32, which a GPU's convolutions use by default, moves FID."""
     backends: Any = torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]

@@ -12,7 +12,7 @@ import torch
 
 from archspec import InputError
 from archspec.files import atomic, cache_folder, locked
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.graph.types import Image
 from archspec.spec.recipe import Data
 from archspec_runtime.data.array_files import reading
@@ -62,8 +62,8 @@ class Reference:
             identity = about.get("reference") or _name([whole], count)
         else:
             assert images
-            first = images.images.first_hashes(images.by_number.labels)
-            hashes = [first[0], first[1]()] if first else [images.images.content()]
+            first = images.images.legacy_hashes(images.by_number.labels)
+            hashes = [first[0], first[1]()] if first else [images.images.content_hash()]
             identity = _name(hashes + [f"{settings.white}"] * bool(settings.white), count)
         return cls(source, identity, stored, about, images, count, skip_unreadable)
 

@@ -14,7 +14,7 @@ from archspec.spec.metrics import Metric
 from archspec.spec.recipe import Score
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.pictures import MODES
-from archspec_runtime.scoring.metrics import NEEDS, measured, psnr
+from archspec_runtime.scoring.metrics import NEEDS, compute_metrics, psnr
 from archspec_runtime.scoring.networks import Dinov2, Inception, Network
 from archspec_runtime.scoring.reference import Reference, save_statistics
 from archspec_runtime.scoring.statistics import Statistics, statistics_of
@@ -36,10 +36,10 @@ class Scorer:
         reference: Reference,
         shape: Image,
         device: torch.device,
-        answers: Callable[[int], Pixels] | None = None,
+        ground_truths: Callable[[int], Pixels] | None = None,
     ) -> None:
         if shape.channels not in MODES:
-            raise InputError(f"only pictures can be scored, not {shape}")
+            raise InputError(f"only images of 1 to 4 channels can be scored, not {shape}")
         self.settings, self.shape, self.device = settings, shape, device
         self.reference, source = reference, reference.name
         is_jits = not reference.images and not reference.about and "mu_s" not in reference.stored
@@ -49,9 +49,9 @@ class Scorer:
         supported = [metric for metric, (_, keys) in NEEDS.items() if reference.supports(keys)]
         say(f"{source} supports {', '.join(supported)}.")
         asked = [metric for metric in dict.fromkeys(settings.metrics) if metric in NEEDS]
-        if "psnr" in settings.metrics and not answers:
-            raise InputError("psnr needs a true answer, and so a model that is given an image")
-        self.answers = answers if "psnr" in (settings.metrics or ["psnr"]) else None
+        if "psnr" in settings.metrics and not ground_truths:
+            raise InputError("psnr needs a ground truth, and so a model that is given an image")
+        self.ground_truths = ground_truths if "psnr" in (settings.metrics or ["psnr"]) else None
         if lacking := [metric for metric in asked if metric not in supported]:
             raise InputError(f"{source} lacks what {lacking[0]} needs\n  hint: give real images")
         usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
@@ -80,7 +80,7 @@ class Scorer:
                 errors.append(
                     f"Leaving out {', '.join(m for m in metrics if NEEDS[m][0] == name)}: {error}"
                 )
-        if not self.networks and not self.answers:
+        if not self.networks and not self.ground_truths:
             raise InputError("\n".join([*errors, "No metric is left."]))
         for error_text in errors:
             say(error_text)
@@ -103,8 +103,10 @@ class Scorer:
         values, kept = {}, ("pool", "logits")
         if self.networks:
             made = statistics_of(read, range(count), self.networks.values(), self.device, kept)
-            values = measured(self.metrics, made, self.real)
-        return values | ({"psnr": psnr(read, self.answers, count)} if self.answers else {})
+            values = compute_metrics(self.metrics, made, self.real)
+        return values | (
+            {"psnr": psnr(read, self.ground_truths, count)} if self.ground_truths else {}
+        )
 
     def save_reference(self, path: Path) -> None:
         save_statistics(path, {**self.real, "about": json.dumps(self.about)})

@@ -13,7 +13,7 @@ from torch import Tensor
 from archspec import InputError
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.threads import threaded
-from archspec_runtime.scoring.networks import Network, exact_arithmetic
+from archspec_runtime.scoring.networks import Network, no_tf32
 from archspec_runtime.store.pretrained import as_rgb
 from archspec_runtime.system.progress import progress
 
@@ -48,7 +48,7 @@ class _Moments:
         }
 
 
-def enough(count: int, what: str) -> int:
+def check_sample_count(count: int, what: str) -> int:
     if count < FEWEST_IMAGES:
         raise InputError(f"a score needs {FEWEST_IMAGES} {what} or more, not {count}")
     return count
@@ -66,12 +66,12 @@ def statistics_of(
 
     An image for which `read` gives None is left out.
     """
-    enough(len(indices), "images")
+    check_sample_count(len(indices), "images")
     moments: dict[str, _Moments] = {}
     rows: dict[str, list[Tensor]] = defaultdict(list)
     wide = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64
     images, done = (image for image in threaded(read, indices) if image is not None), 0
-    with exact_arithmetic(), progress("features", len(indices)) as update:
+    with no_tf32(), progress("features", len(indices)) as update:
         while batch := list(islice(images, _BATCH[device.type])):
             rgb = as_rgb(torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2))
             for name, features in (item for net in networks for item in net(rgb).items()):
@@ -82,6 +82,6 @@ def statistics_of(
                 if name in kept and done < (most_kept or len(indices)):
                     rows[name].append(features.cpu())
             update(done := done + len(batch), "")
-    enough(done, "readable images")
+    check_sample_count(done, "readable images")
     found = {name: torch.cat(parts)[:most_kept].numpy() for name, parts in rows.items()}
     return found | {k: v for name, m in moments.items() for k, v in m.result(MOMENTS[name]).items()}

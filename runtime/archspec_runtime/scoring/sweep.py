@@ -14,18 +14,19 @@ from archspec.graph.types import Image
 from archspec.outputs import refuse_existing
 from archspec.spec.overrides import Override, section_with
 from archspec.spec.recipe import Data, Score
-from archspec_runtime.data.of_spec import training_data
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.data.spec_data import training_data
 from archspec_runtime.scoring.model_scores import ModelScores, Result, needed_reference
 from archspec_runtime.scoring.reference import Reference
 from archspec_runtime.scoring.scorer import Scorer
-from archspec_runtime.scoring.statistics import enough
+from archspec_runtime.scoring.statistics import check_sample_count
 from archspec_runtime.store.checkpoints import is_run
 from archspec_runtime.store.ema import scored_ema, width_name
 from archspec_runtime.store.identity import IMAGES, ContentHashes
-from archspec_runtime.store.model_file import open_model, weight_sets
+from archspec_runtime.store.model_file import open_model
+from archspec_runtime.store.weight_sets import weight_sets
 from archspec_runtime.store.weights_file import WeightsFile
-from archspec_runtime.system.ranks import Ranks, joined
+from archspec_runtime.system.ranks import Ranks, process_group
 
 
 def score(
@@ -43,7 +44,7 @@ def score(
     changes = overrides_of(sections)
     if reference is not None:
         changes.append(Override.of("score.reference", reference))
-    with joined(device) as ranks:
+    with process_group(device) as ranks:
         names = [*map(str, emas), *map(width_name, ema_widths)]
         scales = {"cfg": cfgs, "autoguidance": autoguidances}
         return score_with(os.fspath(source), changes, ranks, names, scales)
@@ -121,7 +122,7 @@ def _score_images(
         raise InputError(
             f"--n is for a model; {source} is scored on all its {len(images):,} images"
         )
-    count = enough(len(images), "samples")
+    count = check_sample_count(len(images), "samples")
     shape = Image(3, *images.images.size(0))
     scorer = Scorer(
         settings, Reference.open(reference, settings.reference_images, reading), shape, ranks.device

@@ -33,12 +33,12 @@ def is_run(folder: Path) -> bool:
 
 
 def has_checkpoint(run: Path) -> bool:
-    return bool(checkpoints(run) or by_step(run))
+    return bool(checkpoints(run) or checkpoint_steps(run))
 
 
 def newest_checkpoint(run: Path, verified: bool = True) -> WeightsFile | None:
     """The newest one that can be read. If there are some and none can, that is an error."""
-    steps = by_step(run)
+    steps = checkpoint_steps(run)
     paths = sorted(steps, key=lambda path: -steps[path])
     for path in paths:
         try:
@@ -53,7 +53,7 @@ def newest_checkpoint(run: Path, verified: bool = True) -> WeightsFile | None:
     return None
 
 
-def by_step(run: Path) -> dict[Path, int]:
+def checkpoint_steps(run: Path) -> dict[Path, int]:
     """Each checkpoint's step, also of those that a user has renamed or moved within the run."""
     steps = {path: step_of(path) for path in checkpoints(run)}
     if (run / "spec.yaml").is_file():

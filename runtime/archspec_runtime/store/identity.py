@@ -13,15 +13,15 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from archspec import InputError, Spec
+from archspec.graph.canonical import architecture, digest
 from archspec.graph.compare import differences
 from archspec.graph.ineffective_settings import unused_fields
 from archspec.graph.ir import Graph
-from archspec.graph.stored import architecture, digest
-from archspec.graph.ties import every_use
+from archspec.graph.ties import tied_prefixes
 from archspec.plugins import is_plugin
 from archspec.spec.processes import SHIPPED_PROCESSES
 from archspec.spec.recipe import Role, fields_with
-from archspec.spec.values import Checked
+from archspec.spec.values import StrictModel
 from archspec_runtime.data.classes import as_text
 from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
@@ -55,13 +55,13 @@ class ContentHashes(BaseModel):
         inputs = cls()
         if dataset:
             inputs.count, inputs.may_flip = len(dataset), dataset.may_flip
-            inputs.add(IMAGES, dataset.images.content(), spec.train.data)
+            inputs.add(IMAGES, dataset.images.content_hash(), spec.train.data)
             names = dataset.class_names if spec.train.init else ()  # which choose their first rows
             labels = digest(dataset.label_hash, names) if spec.classes else ""
             inputs.add(LABELS, labels, spec.train.data)
             for name, column in columns_of(spec, dataset, spec.train.data).items():
-                inputs.add(f"the column for `{name}`", column.content(), spec.train.data)
-            first = dataset.images.first_hashes(dataset.by_number.labels)
+                inputs.add(f"the column for `{name}`", column.content_hash(), spec.train.data)
+            first = dataset.images.legacy_hashes(dataset.by_number.labels)
             inputs.first_hash = first[0] if first else ""
             inputs.class_names = digest(dataset.class_names[: spec.classes])
         if spec.train.init is not None:
@@ -113,7 +113,7 @@ class ContentHashes(BaseModel):
 
 def run_identity(spec: Spec, inputs: ContentHashes) -> dict[str, Any]:
     """All that the trained weights follow from."""
-    recipe, train = spec.train, _that_matters(spec.train)
+    recipe, train = spec.train, _identity_fields(spec.train)
     if inputs.count:
         schedule = Schedule.of(recipe, inputs.count)
         train |= {"steps": schedule.steps, "warmup_steps": schedule.warmup_steps}
@@ -128,12 +128,12 @@ def run_identity(spec: Spec, inputs: ContentHashes) -> dict[str, Any]:
     if recipe.init is not None:
         train["init"] = "train.init" in inputs.hashes or recipe.init
     train["losses"] = {
-        str(number): _that_matters(loss)
+        str(number): _identity_fields(loss)
         | {"kind": loss.name}
         | ({"weights_file": True} if f"the weights of loss {number}" in inputs.hashes else {})
         for number, loss in enumerate(spec.losses.values())
     }
-    frozen = every_use(spec.graph, recipe.freeze)
+    frozen = tied_prefixes(spec.graph, recipe.freeze)
     keys = (step.get("key", "") for step in _architecture(spec.graph) if frozen)
     train["freeze"] = [key for key in keys if f"{key}.".startswith(frozen)]
     if recipe.optimizer == "muon":
@@ -141,7 +141,7 @@ def run_identity(spec: Spec, inputs: ContentHashes) -> dict[str, Any]:
     unused = unused_fields(spec, "train") | (set() if spec.is_droppable else {"label_dropout"})
     return {
         "model": _model_hash(spec.graph),
-        "data": _that_matters(spec.data),
+        "data": _identity_fields(spec.data),
         "train": {name: value for name, value in train.items() if name not in unused},
         "inputs": inputs.hashes,
     }
@@ -152,7 +152,7 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
 
     `weights` stands for one set of them at one step, and `protocol` for the rest: plain data both.
     """
-    sample, recipe = _that_matters(spec.sample), spec.sample
+    sample, recipe = _identity_fields(spec.sample), spec.sample
     unused = unused_fields(spec, "sample")
     is_guided = spec.learns_guidance or (recipe.cfg != 1 and spec.is_droppable)
     is_guided |= spec.score.search == "cfg"
@@ -161,7 +161,7 @@ def score_identity(spec: Spec, weights: object, protocol: object) -> str:
     sampler = {name: value for name, value in sample.items() if name not in unused}
     process = spec.train.model_dump(include={"predict", "noise_scale", "floor"})
     if spec.train.process != "flow":  # a plugin's may read any field
-        process = _that_matters(spec.train)
+        process = _identity_fields(spec.train)
     return digest(_model_hash(spec.graph), weights, process, sampler, protocol)[:16]
 
 
@@ -213,7 +213,7 @@ def changed_text(name: str, now: ContentHashes) -> str:
     return f"{name}, in {place}, has changed"
 
 
-def _that_matters(section: Checked) -> dict[str, Any]:
+def _identity_fields(section: StrictModel) -> dict[str, Any]:
     """The fields that matter by their value, and are not at their default."""
     others = fields_with(type(section), *Role)
     return section.model_dump(mode="json", exclude=others, exclude_defaults=True)

@@ -11,13 +11,11 @@ from archspec import InputError, Spec, build
 from archspec.estimate.devices import main_memory
 from archspec.graph.stored import stored_text
 from archspec.nn.linear import uninitialised
-from archspec.spec.diagnostics import Place, listing
-from archspec.spec.overrides import Override, section_with
-from archspec.spec.recipe import Score
+from archspec.spec.diagnostics import listing
 from archspec_runtime.data.hashes import encoder_hashes
-from archspec_runtime.store.checkpoints import by_step, is_run, newest_checkpoint, step_of
-from archspec_runtime.store.ema import EMA_SET, WIDTH, width_name
-from archspec_runtime.store.snapshots import reconstructed, tracked_widths
+from archspec_runtime.store.checkpoints import checkpoint_steps, is_run, newest_checkpoint, step_of
+from archspec_runtime.store.ema import width_name
+from archspec_runtime.store.weight_sets import sampled_weights
 from archspec_runtime.store.weights_file import ONLY_SET, Header, WeightsFile
 
 
@@ -72,7 +70,7 @@ def open_at_step(path: Path, step: int) -> WeightsFile:
     if not run:
         raise InputError(f"{path} is not in a run, so it has no step {step}")
     snapshots = {own: step_of(own) for own in (run / "snapshots").glob("step-*.safetensors")}
-    paths = {own: place for place, own in (snapshots | by_step(run)).items()}
+    paths = {own: place for place, own in (snapshots | checkpoint_steps(run)).items()}
     if step not in paths:
         hint = f"it has {listing([str(own) for own in sorted(paths)])}"
         raise InputError(f"{run} has no checkpoint or snapshot of step {step}\n  hint: {hint}")
@@ -84,7 +82,8 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
     held, needed = sum(tensor.numel() for tensor in weights.values()), spec.graph.cost.params
     if held < needed:  # before building, since a small file could describe a vast model
         raise InputError(f"{source} holds {held:,} values, but its spec needs {needed:,}")
-    if 8 * spec.graph.widest > main_memory():  # fixed tables grow with the image, and not the file
+    # Fixed tables grow with the image, and not with the file.
+    if 8 * spec.graph.max_activation_size > main_memory():
         raise InputError(f"{source} describes images too large for this machine's memory")
     with uninitialised():
         model = build(spec)
@@ -94,32 +93,3 @@ def with_weights(spec: Spec, weights: dict[str, Tensor], source: str) -> Any:
         details = "\n  ".join(line.strip()[:300] for line in str(error).splitlines()[1:6])
         raise InputError(f"{source}: the weights do not fit the spec\n  {details}") from None
     return model.eval()
-
-
-def sampled_weights(file: WeightsFile, ema: float | str | None = None) -> dict[str, Tensor]:
-    name, *others = weight_sets(file, [] if ema is None else [str(ema)])
-    if others:
-        raise InputError(f"only `score` takes all EMAs\n  hint: choose one, such as {name}")
-    if name and name.startswith(WIDTH) and f"{EMA_SET}{name}" not in file.header.sets:
-        return reconstructed(file, float(name.removeprefix(WIDTH)))
-    return file.read(ONLY_SET if name is None else name if name == "raw" else f"{EMA_SET}{name}")
-
-
-def weight_sets(file: WeightsFile, wanted: Sequence[str]) -> list[str | None]:
-    """The EMAs that `wanted` names: by default the first, and None if the file has just one set."""
-    held = [
-        name.removeprefix(EMA_SET) for name in file.header.sets if name.startswith((EMA_SET, "raw"))
-    ]
-    widths = [name for name in wanted if name.startswith(WIDTH)]
-    for name in widths:
-        width = name.removeprefix(WIDTH)
-        section_with(Score, [Override("score.ema_width", width, Place(f"--ema-width {width}"))])
-        if not tracked_widths(file):
-            hint = "a run has one if it was trained with `train.snapshot_every`"
-            raise InputError(f"{file.path} has no post-hoc EMA\n  hint: {hint}")
-    if missing := [name for name in wanted if name not in (*held, *widths, "all")]:
-        hint = f"it holds {', '.join(held) or 'one set of weights only'}"
-        hint += "; --ema-width gives any other width" * bool(tracked_widths(file))
-        raise InputError(f"{file.path} has no EMA `{missing[0]}`\n  hint: {hint}")
-    names = [*held, *widths] if "all" in wanted else wanted or held[:1]
-    return [*dict.fromkeys(names)] or [None]

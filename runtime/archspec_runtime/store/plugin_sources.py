@@ -15,7 +15,7 @@ from pathlib import Path
 from symtable import SymbolTable, symtable
 from typing import Any
 
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.plugins import OUR_PACKAGES
 
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]

@@ -17,7 +17,7 @@ lazy from torchmetrics.functional.image import lpips
 lazy from torchvision.models import get_model_weights
 
 from archspec import InputError
-from archspec.spec.diagnostics import gist
+from archspec.spec.diagnostics import error_summary
 from archspec_runtime.data.hub import limit_hub_timeout
 from archspec_runtime.store.torch_files import BLANK_BYTES, read_torch_file
 
@@ -46,7 +46,7 @@ class VisionTransformer(nn.Module):
                 )
         except Exception as error:  # from the network, the cache or the file: each has its own
             origin = weights_file or f"https://huggingface.co/timm/{name}"
-            raise InputError(f"cannot load {name} from {origin} ({gist(error)})") from None
+            raise InputError(f"cannot load {name} from {origin} ({error_summary(error)})") from None
         self.net: Any = net
         self.antialias = antialias
         patch = self.net.patch_embed.patch_size
@@ -120,6 +120,6 @@ def hub_file(url: str, sha256: str, name: str) -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(url, str(path), sha256, sys.stderr.isatty())
         except (OSError, RuntimeError) as error:
-            message = f"cannot download {name} ({gist(error)}); put {url} in {path.parent}"
+            message = f"cannot download {name} ({error_summary(error)}); put {url} in {path.parent}"
             raise InputError(message) from None
     return path

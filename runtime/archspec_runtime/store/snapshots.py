@@ -49,7 +49,7 @@ def reconstructed(file: WeightsFile, width: float) -> Weights:
     )
     if error > _ROUGH:
         count = len(sources) // len(widths)
-        say(f"The nearest that {count} snapshot(s) come to width {width} is {error:.0%} off.")
+        say(f"The EMA of width {width} has an error of {error:.0%} from {count} snapshot(s).")
     own = file.read(f"{EMA_SET}{width_name(widths[0])}")
     sums = {k: x.double().zero_() for k, x in own.items() if k not in file.header.buffers}
     for (each, tracked), share in zip(sources, shares.tolist(), strict=True):

@@ -31,7 +31,7 @@ def read_torch_file(path: Path) -> Any:
             with torch.serialization.safe_globals([argparse.Namespace]):
                 return torch.load(path, "cpu", weights_only=True, mmap=True)
         except Exception:  # a damaged pickle may raise anything
-            message = f"{path} is not a whole torch file of tensors and plain values"
+            message = f"{path} is truncated, or is not a torch file of tensors and plain values"
             raise InputError(
                 f"{message}\n  hint: files that would run code are not loaded"
             ) from None

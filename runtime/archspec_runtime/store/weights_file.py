@@ -61,7 +61,9 @@ class WeightsFile:
                 header = Header.model_validate_json((file.metadata() or {})["archspec"])
         except SafetensorError as error:
             if path.suffix == ".safetensors":
-                raise Damaged(f"{path} is not a whole safetensors file ({error})") from None
+                raise Damaged(
+                    f"{path} is truncated, or is not a safetensors file ({error})"
+                ) from None
             hint = "a model is a run folder or a .safetensors file: from `train`, or `import-jit`"
             raise InputError(f"{path} is not a model\n  hint: {hint}") from None
         except KeyError, ValidationError:
@@ -122,7 +124,7 @@ class WeightsFile:
             blank = [key.rpartition("/")[2] for key in ends]
         if not blank or 4 * (spec := self.spec()).graph.cost.params > self.path.stat().st_size:
             return bool(blank)
-        if 8 * spec.graph.widest > main_memory():
+        if 8 * spec.graph.max_activation_size > main_memory():
             return True
         with torch.random.fork_rng([]):
             new = build(spec).state_dict()

@@ -4,9 +4,9 @@ from typing import Any
 
 lazy from matplotlib.ticker import LogLocator
 
-from archspec.graph.summary import rounded
-from archspec_runtime.scoring.display import leading
-from archspec_runtime.studies.results import Line, Results
+from archspec.units import rounded
+from archspec_runtime.scoring.display import primary_metric
+from archspec_runtime.studies.results import Results, RowResult
 from archspec_runtime.system.plots import new_figure
 
 _MOST_NAMED = 20  # rows in a legend
@@ -17,7 +17,7 @@ def against_cost(results: Results) -> Any:
     """Of the rows that trained for longest, with a panel for each protocol."""
     figure, panels = _panels(results)
     for axes, lines in panels:
-        longest, name = max(line.row.length for line in lines), leading(lines[0].values)
+        longest, name = max(line.row.length for line in lines), primary_metric(lines[0].values)
         lines = [line for line in lines if line.row.length == longest and name in line.values]
         macs = {line: line.spec.graph.cost.macs for line in lines}
         handles = {x.row.name: _plot(axes, results, [x], [macs[x]], name) for x in lines}
@@ -33,8 +33,12 @@ def against_compute(results: Results) -> Any:
     """A curve joins a row's rounds of halving, and rows that differ only in length."""
     figure, panels = _panels(results)
     for axes, lines in panels:
-        halving, curves, handles = results.plan.halving, dict[str, list[Line]](), dict[str, Any]()
-        name = halving.by if halving else leading(lines[0].values)
+        halving, curves, handles = (
+            results.plan.halving,
+            dict[str, list[RowResult]](),
+            dict[str, Any](),
+        )
+        name = halving.by if halving else primary_metric(lines[0].values)
         if halving:
             lines = [line for own in results.history.values() for each in own for line in each]
         for line in (line for line in lines if name in line.values):
@@ -76,7 +80,7 @@ def loss_curves(results: Results) -> Any:
     return figure
 
 
-def _panels(results: Results) -> tuple[Any, list[tuple[Any, list[Line]]]]:
+def _panels(results: Results) -> tuple[Any, list[tuple[Any, list[RowResult]]]]:
     whole = [line for line in results.lines if line.is_whole]
     groups = list(filter(None, ([x for x in whole if x.protocol == p] for p in results.protocols)))
     figure = new_figure(6.4 * len(groups), 4.2)
@@ -86,13 +90,13 @@ def _panels(results: Results) -> tuple[Any, list[tuple[Any, list[Line]]]]:
     return figure, panels
 
 
-def _plot(axes: Any, results: Results, lines: list[Line], xs: list[Any], name: str) -> Any:
-    means, spreads = [x.mean(name) for x in lines], [x.spread(name) or 0 for x in lines]
+def _plot(axes: Any, results: Results, lines: list[RowResult], xs: list[Any], name: str) -> Any:
+    means, spreads = [x.mean(name) for x in lines], [x.std(name) or 0 for x in lines]
     errors = spreads if any(spreads) else None
     return axes.errorbar(xs, means, errors, capsize=3, lw=1, **_style(results, lines[-1]))
 
 
-def _style(results: Results, line: Line) -> dict[str, Any]:
+def _style(results: Results, line: RowResult) -> dict[str, Any]:
     """Rows that halving has stopped are grey."""
     if not line.is_whole:
         return {"color": "0.7", "marker": ".", "zorder": 1}

@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from archspec import InputError, Spec
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.spec.recipe import Data, Role, Score, fields_with
 from archspec_runtime.data.columns import examples_content, has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.data.of_spec import with_data
 from archspec_runtime.data.sources import open_data
+from archspec_runtime.data.spec_data import with_data
 from archspec_runtime.scoring.display import NAMES, protocol_text
 from archspec_runtime.store.identity import (
     IMAGES,
@@ -58,14 +58,14 @@ class Entry(BaseModel):
     def is_done(self) -> bool:
         return bool(self.measures)
 
-    def terms(self, measure: str) -> str:
+    def comparison_key(self, measure: str) -> str:
         """Equal for entries whose values of this measure can be compared."""
         if self.score and measure != "val_loss":
             return protocol_text(self.score["protocol"])
         return self.yardstick
 
 
-class Sources:
+class DatasetCache:
     """Today's inputs of trials. Each data set is opened once."""
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Sources:
         if str(score.reference).lower().endswith(".npz"):
             inputs.add_file("the reference", score.reference)
         elif reference := self.data(score.reference, spec.data, is_strict=False):
-            inputs.add("the reference", reference.images.content(), score.reference)
+            inputs.add("the reference", reference.images.content_hash(), score.reference)
         is_conditioned = has_conditions(spec)
         if is_conditioned and (reference := self.data(score.reference, spec.data, False)):
             with suppress(InputError):  # which its score will report

@@ -13,7 +13,7 @@ from archspec.spec.metrics import Metric
 from archspec.spec.overrides import Override
 from archspec.spec.schema import UNITS, Declared, Figure
 from archspec.spec.source import MAX_BYTES, Table, read_yaml
-from archspec.spec.values import Count, Natural, NonNegative, Positive, Several, validate
+from archspec.spec.values import Count, Natural, NonNegative, OneOrMany, Positive, validate
 
 MAX_ROWS = 2_000
 
@@ -70,7 +70,7 @@ class Solve(Declared):
             raise ValueError("give either `of`, another row's name, or `to`, a number")
         is_estimated = self.match not in get_args(Figure)
         if is_estimated and not self.device:
-            raise ValueError(f"`{self.match}` needs a card, as in `device: h100`")
+            raise ValueError(f"`{self.match}` needs a GPU, as in `device: h100`")
         if not is_estimated and (self.device or self.devices > 1):
             raise ValueError(f"`{self.match}` is the same on every device: leave `device` out")
         return self
@@ -108,7 +108,7 @@ class StudyFile(Declared):
     rows: dict[str, RowDecl] = Field(default_factory=dict)
     grid: dict[str, Any] = Field(default_factory=dict)
     halving: Annotated[Halving | None, BeforeValidator(_switched)] = None
-    seeds: Annotated[Several[Natural], Field(min_length=1)] | None = None
+    seeds: Annotated[OneOrMany[Natural], Field(min_length=1)] | None = None
     keep: str | bool = True
     images: Count | None = None
 
@@ -141,7 +141,9 @@ def read_study(name: str) -> tuple[Path, StudyFile]:
     """By its path, or by its name in `./specs/studies` or among the shipped ones."""
     folders = [Path(), LOCAL / "studies", SHIPPED / "studies"]
     if not (path := find_file(name, folders)):
-        raise unknown("study", name, [p.stem for f in folders[1:] for p in specs_in(f)]).alone()
+        raise unknown(
+            "study", name, [p.stem for f in folders[1:] for p in specs_in(f)]
+        ).as_input_error()
     origin = Place(str(path), 1, 1, shipped=path.resolve().is_relative_to(SHIPPED))
     with path.open("rb") as stream:
         table = read_yaml(stream.read(MAX_BYTES + 1), origin)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
-from archspec.graph.summary import figures
+from archspec.graph.summary import cost_counts
 from archspec_runtime.scoring.display import protocol_text
 from archspec_runtime.studies.file import in_units
 from archspec_runtime.studies.latex_text import tex
@@ -62,12 +62,12 @@ def comma_separated(results: Results) -> str:
     """Unrounded, with each line's protocol."""
     records = []
     for line in results.lines:
-        costs, row = figures(line.spec.graph.cost), line.row
+        costs, row = cost_counts(line.spec.graph.cost), line.row
         record: dict[str, object] = {"row": _no_formula(row.name)}
         record |= {cost: costs[cost] for cost in cost_names(results.plan.rows)}
         record["n"] = len(line.entries)
         for measure in results.measures:
-            record |= {measure: line.mean(measure), f"{measure}_std": line.spread(measure)}
+            record |= {measure: line.mean(measure), f"{measure}_std": line.std(measure)}
         record["protocol"] = line.protocol and protocol_text(line.protocol)
         record["steps"] = line.steps
         record["state"] = line.state or ("done" if line.is_whole else "stopped")

@@ -38,7 +38,10 @@ def _best(plan: Plan, rows: list[Row], entries: dict[Row, list[Entry]]) -> list[
     by, losses = plan.halving.by, {}
     for row in rows:
         values = [entry.measures.get(by) for entry in entries[row]]
-        if None in values or len({e.terms(by) for e in (*entries[row], *entries[rows[0]])}) > 1:
+        if (
+            None in values
+            or len({e.comparison_key(by) for e in (*entries[row], *entries[rows[0]])}) > 1
+        ):
             message = f"`{row.name}` has no `{by}` that can be ranked with that of `{rows[0].name}`"
             raise InputError(f"{message}\n  hint: choose another measure in `halving.by`")
         losses[row] = as_loss(by, statistics.mean(value or 0 for value in values))

@@ -13,18 +13,18 @@ from typing import Any
 
 from archspec import InputError, Spec, load
 from archspec.files import read_rows
+from archspec.graph.canonical import digest
 from archspec.graph.ir import Graph, path_text
-from archspec.graph.stored import digest
 from archspec.spec.recipe import Role, Train, fields_with
 from archspec.spec.source import PATHS
 from archspec_runtime.data.hashes import file_hash
-from archspec_runtime.data.of_spec import has_free_classes, with_classes
+from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.scoring.display import NAMES, sampler_of
 from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import ContentHashes, run_changes
 from archspec_runtime.store.record import first_start
 from archspec_runtime.store.schedule import Schedule
-from archspec_runtime.studies.entries import Entry, Sources
+from archspec_runtime.studies.entries import DatasetCache, Entry
 lazy from archspec_runtime.scoring.reference import Reference
 lazy from archspec_runtime.store.model_file import open_model
 
@@ -52,7 +52,7 @@ class LegacyResult:
     def floor(self) -> float:
         return self.stored["score"]["sampled"]["floor"]
 
-    def entry(self, spec: Spec, sources: Sources) -> Entry | None:
+    def entry(self, spec: Spec, sources: DatasetCache) -> Entry | None:
         """What it is to a trial: its result, a stale one, or nothing."""
         if spec.sample.floor != self.floor or not self._is_of(spec):
             return None
@@ -68,7 +68,7 @@ class LegacyResult:
             self._as_entry(spec) if used == self.stored["score"]["protocol"]["reference"] else None
         )
 
-    def is_current(self, spec: Spec, sources: Sources) -> bool | None:
+    def is_current(self, spec: Spec, sources: DatasetCache) -> bool | None:
         """Whether it was made from the files that this spec names. None if they cannot be read."""
 
         def of_files(*names: object) -> list[str]:

@@ -14,9 +14,9 @@ from typing import Any
 from archspec import Spec
 from archspec.api import changed
 from archspec.estimate.training import snapshot_bytes, training_flops
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.spec.overrides import Override
-from archspec_runtime.data.of_spec import has_free_classes
+from archspec_runtime.data.spec_data import has_free_classes
 from archspec_runtime.store.identity import (
     ContentHashes,
     run_identity,

@@ -10,7 +10,7 @@ from archspec.files import write_text
 from archspec.graph.drawing import draw
 from archspec_runtime.studies.charts import against_compute, against_cost, loss_curves
 from archspec_runtime.studies.formats import comma_separated, latex, markdown
-from archspec_runtime.studies.results import Line, Results
+from archspec_runtime.studies.results import Results, RowResult
 from archspec_runtime.studies.table import result_columns, section_starts
 from archspec_runtime.system.plots import rendered, save_figure
 
@@ -67,7 +67,7 @@ def page(results: Results) -> str:
     )
 
 
-def _card(results: Results, line: Line) -> dict[str, str]:
+def _card(results: Results, line: RowResult) -> dict[str, str]:
     grids = [path for path in map(results.result_store.samples, line.trials) if path.exists()]
     return {
         "name": line.row.name,

@@ -15,19 +15,20 @@ from typing import Any
 from archspec import InputError, Spec, load
 from archspec.api import load_stored
 from archspec.files import locked, read_rows, refuse_newer, write_text
-from archspec.graph.stored import digest, stored_text
+from archspec.graph.canonical import digest
+from archspec.graph.stored import stored_text
 from archspec.spec.recipe import Role, fields_with
-from archspec_runtime.data.of_spec import has_free_classes, with_classes
+from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.store.identity import IMAGES, changed_text
-from archspec_runtime.studies.entries import FORMAT, Entry, Sources, trial_identity
+from archspec_runtime.studies.entries import FORMAT, DatasetCache, Entry, trial_identity
 from archspec_runtime.studies.legacy import LegacyResult
 from archspec_runtime.studies.plan import Plan, Row, Trial
 
 
 class ResultStore:
     def __init__(self, runs: Path) -> None:
-        self.runs, self.sources = runs, Sources()
-        self._today = cache(lambda trial: self.sources.of(trial.spec))
+        self.runs, self.sources = runs, DatasetCache()
+        self._current_inputs = cache(lambda trial: self.sources.of(trial.spec))
         self._found: dict[Trial, tuple[Entry, Path]] = {}
 
     def read(self, trial: Trial) -> Entry:
@@ -35,7 +36,7 @@ class ResultStore:
 
     def as_trained(self, trial: Trial) -> Spec:
         """With the classes of its data."""
-        return self._today(trial)[0]
+        return self._current_inputs(trial)[0]
 
     def samples(self, trial: Trial) -> Path:
         return self._find(trial)[1].with_suffix(".png")
@@ -43,9 +44,9 @@ class ResultStore:
     def new_samples(self, trial: Trial) -> Path:
         return self._path(trial).with_suffix(".png")
 
-    def begun(self, trial: Trial) -> Entry:
+    def new_entry(self, trial: Trial) -> Entry:
         """An entry with today's inputs, and no result."""
-        spec, inputs = self._today(trial)
+        spec, inputs = self._current_inputs(trial)
         own = spec.graph.cost.macs, trial.seed
         return Entry(
             classes=spec.classes,
@@ -65,15 +66,15 @@ class ResultStore:
         self.refresh()
         if not (entry := self.read(trial)).is_done:
             kept = entry.model_dump(include={"run", "steps"})
-            self.write(trial, self.begun(trial).model_copy(update={**kept, "error": error}))
+            self.write(trial, self.new_entry(trial).model_copy(update={**kept, "error": error}))
 
     def adopt(self, trial: Trial) -> None:
         """Write a result of release 0.1.0 anew, with all that it depends on."""
-        entry, grid, begun = self.read(trial), self.samples(trial), self.begun(trial)
-        if entry.score and not entry.spec and IMAGES in begun.inputs.hashes:
+        entry, grid, new_entry = self.read(trial), self.samples(trial), self.new_entry(trial)
+        if entry.score and not entry.spec and IMAGES in new_entry.inputs.hashes:
             if grid.exists():
                 shutil.copy(grid, self.new_samples(trial))
-            own = {name: getattr(begun, name) for name in ("spec", "macs_and_seed", "inputs")}
+            own = {name: getattr(new_entry, name) for name in ("spec", "macs_and_seed", "inputs")}
             self.write(trial, entry.model_copy(update=own))
 
     def outdated_runs(self, trial: Trial) -> set[Path]:
@@ -87,7 +88,7 @@ class ResultStore:
         self._found.clear()
         vars(self).pop("_stored", None)
 
-    def turn_at(self, run: str) -> AbstractContextManager[None]:
+    def run_lock(self, run: str) -> AbstractContextManager[None]:
         """Wait until no other study's task is at work in this run."""
         return locked(self.runs / "studies" / f".{run}.lock")
 
@@ -157,7 +158,7 @@ class ResultStore:
 
     def _as_entry(self, stored: Entry | LegacyResult | None, trial: Trial) -> Entry | None:
         """What this stored result is to the trial: its own, a stale one, or nothing."""
-        spec, now = self._today(trial)
+        spec, now = self._current_inputs(trial)
         if isinstance(stored, LegacyResult) and not trial.pause:
             entries = (other for other in self._stored.values() if isinstance(other, Entry))
             is_adopted = any(other.score == stored.stored["score"] for other in entries)
@@ -203,7 +204,7 @@ class ResultStore:
             return Entry(error=f"{path} is damaged; `study run` makes it again from the run")
 
     def _path(self, trial: Trial) -> Path:
-        spec, inputs = self._today(trial)
+        spec, inputs = self._current_inputs(trial)
         unseen = None if IMAGES in inputs.hashes else _paths(spec)
         name = digest(trial_identity(spec, inputs, trial.pause), unseen)[:16]
         return self.runs / "studies" / f"{name}.json"

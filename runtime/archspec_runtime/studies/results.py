@@ -17,7 +17,7 @@ FAILED, UNFINISHED = "failed", "unfinished"
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class RowResult:
     """A row's results at one length, under one protocol. Others are never averaged with them."""
 
     trials: list[Trial]
@@ -41,7 +41,7 @@ class Line:
         return self.entries[0].steps if self.entries else None
 
     @property
-    def terms(self) -> Hashable:
+    def comparison_key(self) -> Hashable:
         """Equal for lines that may be ranked together."""
         protocol = protocol_text(self.protocol) if self.protocol else ""
         return self.row.length, self.trials[0].share, protocol
@@ -49,7 +49,7 @@ class Line:
     def mean(self, name: str) -> float | None:
         return statistics.mean(self.values[name]) if name in self.values else None
 
-    def spread(self, name: str) -> float | None:
+    def std(self, name: str) -> float | None:
         """The standard deviation over seeds."""
         return statistics.stdev(self.values[name]) if len(self.values.get(name, ())) > 1 else None
 
@@ -59,8 +59,8 @@ class Results:
         self.plan, self.result_store = plan, result_store
         self.rounds = list(rounds(plan, result_store))
         entries = [result_store.read(trial) for trials in self.rounds for trial in trials]
-        self.yardsticks = Counter(e.yardstick for e in entries if e.val_loss is not None)
-        self.history: dict[Row, list[list[Line]]] = defaultdict(list)  # for each of its rounds
+        self.val_set_hashes = Counter(e.yardstick for e in entries if e.val_loss is not None)
+        self.history: dict[Row, list[list[RowResult]]] = defaultdict(list)  # for each of its rounds
         for trials in self.rounds:
             for row, share in dict.fromkeys((trial.row, trial.share) for trial in trials):
                 self.history[row].append(self._lines(plan.trials(row, share)))
@@ -72,7 +72,7 @@ class Results:
         self.measures = {name: heading(name, self.protocols) for name in NAMES if name in measured}
         self.measures |= {"val_loss": "validation loss"} if "val_loss" in measured else {}
 
-    def _lines(self, trials: list[Trial]) -> list[Line]:
+    def _lines(self, trials: list[Trial]) -> list[RowResult]:
         every, spec = list(map(self.result_store.read, trials)), trials[0].row.spec
         lacking = [entry for entry in every if not entry.is_done]
         state = FAILED if any(entry.error for entry in lacking) else UNFINISHED * bool(lacking)
@@ -84,32 +84,32 @@ class Results:
             values: dict[str, list[float]] = defaultdict(list)
             for entry in entries:
                 for name, value in entry.measures.items():
-                    if name != "val_loss" or entry.yardstick == self._usual_yardstick:
+                    if name != "val_loss" or entry.yardstick == self._common_val_set_hash:
                         values[name].append(value)
             trained = spec if entry.classes == spec.classes else load(spec, classes=entry.classes)
             protocol = entry.score["protocol"] if entry.score else None
-            lines.append(Line(trials, trained, protocol, entries, dict(values), state))
-        return lines or [Line(trials, spec, None, [], {}, state)]
+            lines.append(RowResult(trials, trained, protocol, entries, dict(values), state))
+        return lines or [RowResult(trials, spec, None, [], {}, state)]
 
     @property
-    def _usual_yardstick(self) -> str:
-        return self.yardsticks.most_common(1)[0][0]
+    def _common_val_set_hash(self) -> str:
+        return self.val_set_hashes.most_common(1)[0][0]
 
-    def winners(self, name: str) -> set[Line]:
+    def winners(self, name: str) -> set[RowResult]:
         """The best of each set that may be ranked, if its error bar overlaps no other's."""
         groups, found = defaultdict(list), set()
         for line in self.lines:
             if line.is_whole and name in line.values and line.state != FAILED:
-                groups[line.terms].append((as_loss(name, line.mean(name) or 0), line))
+                groups[line.comparison_key].append((as_loss(name, line.mean(name) or 0), line))
         for group in groups.values():
             (least, best), *others = sorted(group, key=lambda item: item[0])
-            usual = max(line.spread(name) or 0 for _, line in group)  # for one with a single seed
-            bars = {x: usual if (own := x.spread(name)) is None else own for _, x in group}
+            usual = max(line.std(name) or 0 for _, line in group)  # for one with a single seed
+            bars = {x: usual if (own := x.std(name)) is None else own for _, x in group}
             if others and all(loss - least > bars[best] + bars[x] for loss, x in others):
                 found.add(best)
         return found
 
-    def mark(self, line: Line) -> str:
+    def mark(self, line: RowResult) -> str:
         """Which protocol a line has, as a number, if there are several."""
         is_marked = line.protocol and len(self.protocols) > 1
         return str(self.protocols.index(line.protocol or {}) + 1) if is_marked else ""
@@ -119,10 +119,10 @@ class Results:
         notes, counts = [], {len(line.entries) for line in self.lines} - {0}
         if counts == {1}:
             is_marked = any(map(self.winners, self.measures))
-            notes.append("Each figure is from one seed." + " The best is in bold." * is_marked)
+            notes.append("Each value is from one seed." + " The best is in bold." * is_marked)
         elif counts:
             seeds = "n" if len(counts) > 1 else max(counts)
-            notes.append(f"Figures are the mean ± the standard deviation over {seeds} seeds.")
+            notes.append(f"Values are the mean ± the standard deviation over {seeds} seeds.")
             notes.append("The best is in bold where its range overlaps no other.")
         if halving := self.plan.halving:
             by = NAMES.get(halving.by, "validation loss")
@@ -136,10 +136,10 @@ class Results:
             notes.append("Scores under different protocols cannot be compared.")
         if not all(entry.is_held_out for line in self.lines for entry in line.entries):
             notes.append("The validation loss is on training images, since none are held out.")
-        if len(self.yardsticks) > 1:
-            notes.append("Validation losses that were measured unlike the most are left out.")
+        if len(self.val_set_hashes) > 1:
+            notes.append("Validation losses from a different validation set are left out.")
         if any(row.published for row in self.plan.rows):
-            notes.append("The paper's figures are from its own data, sizes and protocol.")
+            notes.append("The paper's values are from its own data, sizes and protocol.")
         return notes
 
     def details(self) -> list[str]:

@@ -11,8 +11,8 @@ from typing import Any
 
 from archspec import InputError, Spec, SpecError
 from archspec.api import changed, load_with
-from archspec.graph.ineffective_settings import verdicts
-from archspec.graph.summary import figures
+from archspec.graph.ineffective_settings import check_settings
+from archspec.graph.summary import cost_counts
 from archspec.spec.diagnostics import Fault, Place, Problem, distinct, unknown
 from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
@@ -27,10 +27,10 @@ def plan_study(name: str, changes: Sequence[Override] = (), seeds: Sequence[int]
     """Raises SpecError with the problems of every row."""
     path, file = read_study(name)
     rows, unwanted = _rows(path, file, changes)
-    kept = [r for r in rows if _is_kept(file, r.spec.graph.params | figures(r.spec.graph.cost))]
+    kept = [r for r in rows if _is_kept(file, r.spec.graph.params | cost_counts(r.spec.graph.cost))]
     if not kept:
         raise SpecError([Problem(file.where("keep"), "`keep` leaves no row")])
-    _refuse_idle_settings(kept)
+    _refuse_unused_settings(kept)
     dropped = [row.name for row in rows if row not in kept]
     dropped += sorted(unwanted - set(dropped))
     seeds = list(dict.fromkeys(seeds or file.seeds or ()))
@@ -75,12 +75,12 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
     return [row for _, row in sorted(rows, key=lambda item: item[0])], unwanted
 
 
-def _refuse_idle_settings(rows: list[Row]) -> None:
+def _refuse_unused_settings(rows: list[Row]) -> None:
     """A setting that rows have in common needs to have an effect in only one of them."""
     idle: dict[Place, Problem] = {}
     useful: set[Place] = set()
     for row in rows:
-        for place, problem in verdicts(row.spec, settled=useful):
+        for place, problem in check_settings(row.spec, settled=useful):
             if problem:
                 idle.setdefault(place, replace(problem, context=_in_row(row.name, problem)))
             else:
@@ -92,7 +92,7 @@ def _refuse_idle_settings(rows: list[Row]) -> None:
 def _check_rankable(rows: list[Row], by: str, place: Place) -> None:
     """Before any training: every row must have the measure, and have it on the same terms."""
 
-    def terms(spec: Spec) -> dict[str, object]:
+    def comparison_key(spec: Spec) -> dict[str, object]:
         data = {"train.data": spec.train.data, "data": spec.data, "the image size": spec.image}
         if by == "val_loss":
             own = spec.train.model_dump(include={"val_data", "val_images"})
@@ -100,7 +100,7 @@ def _check_rankable(rows: list[Row], by: str, place: Place) -> None:
         own = spec.score.model_dump(exclude={"ema", "ema_width", "search", "search_range", "seed"})
         return data | {f"score.{name}": value for name, value in own.items()}
 
-    first = terms(rows[0].spec)
+    first = comparison_key(rows[0].spec)
     for row in rows:
         metrics = row.spec.score.metrics
         if not (row.spec.train.val_every if by == "val_loss" else by in (metrics or [by])):
@@ -109,7 +109,9 @@ def _check_rankable(rows: list[Row], by: str, place: Place) -> None:
         if by != "val_loss" and row.spec.own_guide_step:
             message = f"`{row.name}` would be scored before its `guide_step` has come"
             raise SpecError([Problem(place, message, "rank by val_loss")])
-        if other := [name for name, value in terms(row.spec).items() if value != first[name]]:
+        if other := [
+            name for name, value in comparison_key(row.spec).items() if value != first[name]
+        ]:
             message = f"`{row.name}` and `{rows[0].name}` differ in {other[0]}"
             raise SpecError([Problem(place, f"{message}, so they cannot be ranked together")])
 

@@ -3,12 +3,13 @@
 import time
 
 from archspec import InputError
-from archspec.launch import STOP_SIGNALS, STOPPED, Launched, handling
+from archspec.launch import RankProcesses
+from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
 from archspec_runtime.studies.halving import rounds
 from archspec_runtime.studies.plan import Plan, Trial, by_task
 from archspec_runtime.studies.result_store import ResultStore
-from archspec_runtime.studies.sharing import worker_environments
 from archspec_runtime.studies.tasks import unfinished
+from archspec_runtime.studies.workers import worker_environments
 from archspec_runtime.system.progress import say
 
 
@@ -29,7 +30,7 @@ def run_here(
         free = worker_environments(specs, device, devices)[: min(jobs or len(tasks), len(tasks))]
         command = [*arguments, f"--round={number}"]
         if (outcome := _run_tasks(tasks, result_store, command, devices, free)) == STOPPED:
-            say("The study has stopped. The same command carries on from there.")
+            say("The study has stopped. The same command resumes from there.")
             return STOPPED
         status |= outcome
     if not status and not all(result_store.read(trial).is_done for trial in trials):
@@ -57,10 +58,10 @@ def _run_tasks(
     free: list[dict[str, str]],
 ) -> int:
     waiting, is_shared = list(enumerate(tasks, 1)), len(free) > 1
-    running: dict[Launched, tuple[str, dict[str, str]]] = {}
+    running: dict[RankProcesses, tuple[str, dict[str, str]]] = {}
     statuses: set[int] = set()
     heard: list[int] = []
-    with handling(STOP_SIGNALS, lambda number, _: heard.append(number)):
+    with signal_handlers(STOP_SIGNALS, lambda number, _: heard.append(number)):
         while running or (waiting and STOPPED not in statuses):
             while heard:
                 statuses.add(STOPPED)
@@ -72,7 +73,7 @@ def _run_tasks(
                 first, label = tasks[key][0], f"run {number}" * is_shared
                 others = f", and {len(tasks[key]) - 1} that share its run" * (len(tasks[key]) > 1)
                 say(f"Run {number} of {len(tasks)}: {first.row.name}, seed {first.seed}{others}")
-                running[Launched([*command, "--task", key], devices, environment, label)] = (
+                running[RankProcesses([*command, "--task", key], devices, environment, label)] = (
                     key,
                     environment,
                 )

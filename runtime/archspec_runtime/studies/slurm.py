@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from archspec import InputError
-from archspec.launch import STOPPED
+from archspec.signals import STOPPED
 from archspec_runtime.studies.halving import rounds
 from archspec_runtime.studies.plan import Plan, Trial, by_task
 from archspec_runtime.studies.result_store import ResultStore

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from archspec import InputError, Spec
-from archspec.estimate.devices import described_device
+from archspec.estimate.devices import parse_device
 from archspec.estimate.report import estimate
 from archspec.estimate.training import StepPlan
-from archspec.graph.checked_spec import checked_or_none
+from archspec.graph.check import checked_or_none
 from archspec.spec.diagnostics import Fault, shown, unknown
 from archspec.spec.overrides import Override, overridden
-from archspec_runtime.data.of_spec import has_free_classes, with_classes
+from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.studies.file import Solve
 
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
@@ -29,7 +29,7 @@ def cost_of(spec: Spec, solve: Solve) -> float:
         }
         spec = replace(spec, train=spec.train.model_copy(update=plain))
     try:
-        return estimate(spec, described_device(solve.device), solve.devices)[solve.match]
+        return estimate(spec, parse_device(solve.device), solve.devices)[solve.match]
     except InputError as error:
         message, _, hint = str(error).partition("\n  hint: ")
         raise Fault(message, hint) from None

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from archspec import Spec
-from archspec.graph.summary import figures, rounded
+from archspec.graph.summary import cost_counts
+from archspec.units import rounded
 from archspec_runtime.scoring.display import HIGHER_IS_BETTER, NAMES, as_loss
 from archspec_runtime.studies.plan import Row
-from archspec_runtime.studies.results import Line, Results
+from archspec_runtime.studies.results import Results, RowResult
 
 COSTS = {
     "params": "parameters",
@@ -42,7 +43,7 @@ def cost_columns(rows: list[Row], specs: list[Spec], digits: int | None = None) 
     """A published figure stands beside ours."""
     columns = []
     for name in cost_names(rows):
-        cells = [_cost(figures(spec.graph.cost)[name], digits) for spec in specs]
+        cells = [_cost(cost_counts(spec.graph.cost)[name], digits) for spec in specs]
         columns += [Column(COSTS[name], cells), *_published(rows, name, "in the paper")]
     return columns
 
@@ -89,7 +90,7 @@ def _cost(count: int, digits: int | None) -> str:
     return f"{float(value):.{max(0, digits - len(value.partition('.')[0]))}f} {unit}"
 
 
-def best_scales(line: Line, field: str) -> str:
+def best_scales(line: RowResult, field: str) -> str:
     """What a search found, for each seed."""
     searches = ((entry.score or {}).get("search", {}) for entry in line.entries)
     return ", ".join(f"{own['best']:g}" for own in searches if own.get("field") == field)
@@ -98,23 +99,25 @@ def best_scales(line: Line, field: str) -> str:
 def _measure(results: Results, name: str) -> Column:
     lines, decimals = results.lines, _decimals(results.lines, name)
 
-    def cell(line: Line) -> str:
-        figures = (x for x in (line.mean(name), line.spread(name)) if x is not None)
-        return " ± ".join(f"{x:.{decimals}f}" for x in figures)
+    def cell(line: RowResult) -> str:
+        cost_counts = (x for x in (line.mean(name), line.std(name)) if x is not None)
+        return " ± ".join(f"{x:.{decimals}f}" for x in cost_counts)
 
     cells, arrow = list(map(cell, lines)), "↑" if name in HIGHER_IS_BETTER else "↓"
-    means = [(line.terms, text.split(" ")[0]) for line, text in zip(lines, cells, strict=True)]
+    means = [
+        (line.comparison_key, text.split(" ")[0]) for line, text in zip(lines, cells, strict=True)
+    ]
     winners = sorted(map(lines.index, results.winners(name)))
     visible = [index for index in winners if means.count(means[index]) == 1]
     return Column(f"{results.measures[name]} {arrow}", cells, bold=visible)
 
 
-def _decimals(lines: list[Line], name: str) -> int:
+def _decimals(lines: list[RowResult], name: str) -> int:
     """Four digits of the two best figures, but not past the second digit of their spread."""
     measured = (line for line in lines if name in line.values)
     best = sorted(measured, key=lambda x: (not x.is_whole, as_loss(name, x.mean(name) or 0)))[:2]
     mean = min(abs(line.mean(name) or 0) for line in best)
     decimals = min(3 - math.floor(math.log10(mean)), 2 if mean >= 1 else 6) if mean else 2
-    if spreads := list(filter(None, (line.spread(name) for line in best))):
+    if spreads := list(filter(None, (line.std(name) for line in best))):
         decimals = min(decimals, 1 - math.floor(math.log10(min(spreads))))
     return max(decimals, 0)

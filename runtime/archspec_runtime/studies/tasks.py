@@ -11,27 +11,29 @@ from pathlib import Path
 import torch
 
 from archspec import InputError
-from archspec.graph.stored import digest
-from archspec.spec.diagnostics import explained
-from archspec_runtime.data.of_spec import training_data
+from archspec.graph.canonical import digest
+from archspec.spec.diagnostics import error_message
+from archspec_runtime.data.spec_data import training_data
 from archspec_runtime.scoring.display import NAMES, summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.store.checkpoints import by_step, has_checkpoint
+from archspec_runtime.store.checkpoints import checkpoint_steps, has_checkpoint
 from archspec_runtime.store.ema import scored_ema
 from archspec_runtime.store.identity import run_identity
-from archspec_runtime.store.model_file import load_model, weight_sets
+from archspec_runtime.store.model_file import load_model
+from archspec_runtime.store.weight_sets import weight_sets
 from archspec_runtime.store.weights_file import Damaged, WeightsFile
 from archspec_runtime.studies.entries import Entry, validation_set_hash
 from archspec_runtime.studies.plan import Trial, by_task
 from archspec_runtime.studies.result_store import ResultStore
+from archspec_runtime.studies.val_loss import comparable_val_loss
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.ranks import Ranks, joined
+from archspec_runtime.system.ranks import Ranks, process_group
 from archspec_runtime.system.stopping import Stopped
 from archspec_runtime.training.evaluation import write_grid
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.run_lookup import candidate_runs, in_folder, matching_runs, steps_of
 from archspec_runtime.training.setup import run_training
-from archspec_runtime.training.validation import Validation, comparable_val_loss
+from archspec_runtime.training.validation import Validation
 
 
 def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[Trial]]:
@@ -41,11 +43,13 @@ def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[
         if entry.stale:
             say(f"{trial.row.name}, seed {trial.seed} is stale: {entry.stale}.")
     # Results of release 0.1.0 are validated again only once others stand beside them.
-    yardsticks = {e.yardstick for e in entries.values() if e.val_loss is not None or not e.is_done}
+    val_set_hashes = {
+        e.yardstick for e in entries.values() if e.val_loss is not None or not e.is_done
+    }
 
     def has_work(entry: Entry) -> bool:
         return not entry.is_done or (
-            len(yardsticks) > 1 and _can_validate_again(entry, result_store)
+            len(val_set_hashes) > 1 and _can_validate_again(entry, result_store)
         )
 
     left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
@@ -74,13 +78,13 @@ def _check_budget(trial: Trial, result_store: ResultStore) -> None:
 def _can_validate_again(entry: Entry, result_store: ResultStore) -> bool:
     """Release 0.1.0 measured each row's validation loss by a yardstick of its own."""
     is_former = entry.is_released and entry.val_loss is not None
-    return is_former and entry.steps in by_step(result_store.runs / entry.run).values()
+    return is_former and entry.steps in checkpoint_steps(result_store.runs / entry.run).values()
 
 
 def run_task(trials: list[Trial], result_store: ResultStore, device: str, study: str) -> None:
     """A trial that fails is written down, and the others go on. Then its error is raised."""
     errors = []
-    with joined(device) as ranks:
+    with process_group(device) as ranks:
         for trial in trials:
             try:
                 if ranks.first(partial(_has_work, trial, result_store)):
@@ -89,7 +93,7 @@ def run_task(trials: list[Trial], result_store: ResultStore, device: str, study:
                 raise
             except Exception as error:
                 if ranks.reports(error):
-                    result_store.fail(trial, explained(error) or repr(error))
+                    result_store.fail(trial, error_message(error) or repr(error))
                 if not ranks.is_shared(error):
                     raise  # the other ranks do not know of it
                 errors.append(error)
@@ -113,7 +117,7 @@ def _run_trial(
     runs = ranks.each(lambda: candidate_runs(spec, dataset))
     steps = ranks.each(lambda: trial.last_step(runs[0].schedule.steps))
     name = f"row-{digest(run_identity(runs[0].spec, runs[0].inputs))[:12]}"
-    with ranks.holding(result_store.turn_at(name)):
+    with ranks.holding(result_store.run_lock(name)):
         result_store.refresh()  # another job may have had its turn meanwhile
         if not ranks.first(partial(_has_work, trial, result_store)):
             return
@@ -124,13 +128,13 @@ def _run_trial(
         alike = [other for other in task if other.row.training == trial.row.training]
         run = replace(
             in_folder(folder, runs),
-            relatives=others,
+            branch_sources=others,
             until=steps if trial.pause else None,
             wanted_steps=[other.row.spec.own_guide_step for other in task],
             study=study,
             title=f"{alike[0].row.name}, seed {trial.seed}",
         )
-        entry = ranks.first(lambda: result_store.begun(trial))
+        entry = ranks.first(lambda: result_store.new_entry(trial))
         entry.run, entry.steps, entry.classes = folder.name, steps, run.spec.classes
         ranks.first(lambda: result_store.write(trial, entry))
         scores = ModelScores(run.spec, ranks, folder, run.dataset.class_names)
@@ -139,7 +143,7 @@ def _run_trial(
             run_training(run, ranks, time.monotonic())
         file = ranks.first(lambda: _checkpoint_at(folder, steps))
         assert file
-        entry.score = scores.as_stated(file) if trial.is_scored else None
+        entry.score = scores.score_configured_ema(file) if trial.is_scored else None
         grid = ranks.first(lambda: result_store.new_samples(trial))
         entry = ranks.first(lambda: _measured(entry, run, file, grid, ranks.device))
         say(f"{trial.row.name}, seed {trial.seed}, step {steps:,}: {_summary(entry)}")
@@ -176,7 +180,7 @@ def _summary(entry: Entry) -> str:
 
 def _track(run: Run, entry: Entry, suffix: str) -> None:
     """Not into a run that has gone further, whose curves are another row's."""
-    if entry.score and entry.steps == max(by_step(run.folder).values()):
+    if entry.score and entry.steps == max(checkpoint_steps(run.folder).values()):
         scores = {name + suffix: entry.score[name] for name in NAMES if name in entry.score}
         with closing(run.trackers(entry.steps)) as trackers:
             trackers.write({"step": entry.steps, **scores})
@@ -186,7 +190,7 @@ def _folder(named: Path, others: list[Path], runs: list[Run], steps: int) -> Pat
     """One that holds this run's last step, or is on its way there; or else a new one."""
     for run, newest in matching_runs(dict.fromkeys([named, *others]), runs):
         is_as_long = steps_of(newest.spec(), run.dataset) == run.schedule.steps
-        if (is_as_long and newest.step < steps) or steps in by_step(run.folder).values():
+        if (is_as_long and newest.step < steps) or steps in checkpoint_steps(run.folder).values():
             return run.folder
     names = chain([named], (named.with_name(f"{named.name}-{number}") for number in count(2)))
     return next(
@@ -195,7 +199,7 @@ def _folder(named: Path, others: list[Path], runs: list[Run], steps: int) -> Pat
 
 
 def _checkpoint_at(folder: Path, step: int) -> WeightsFile | None:
-    for path in [path for path, own in by_step(folder).items() if own == step]:
+    for path in [path for path, own in checkpoint_steps(folder).items() if own == step]:
         with suppress(Damaged):  # training says so, and goes on from the one before
             (file := WeightsFile.open(path)).verify()
             return file

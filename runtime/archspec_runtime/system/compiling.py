@@ -34,13 +34,13 @@ def can_compile(device: torch.device) -> bool:
 
 @cache  # it is asked for each batch, and searches the PATH
 def has_triton(device: torch.device) -> bool:
-    """Whether our kernels can run. Triton has none for cards before Ampere."""
+    """Whether our kernels can run. Triton has none for GPUs before Ampere."""
     return device.type == "cuda" and can_compile(device) and has_bf16(device)
 
 
 def check_float8(device: torch.device, is_compiled: bool) -> None:
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 9):
-        message = "`precision: fp8` needs a card with float8, such as an H100 or an RTX 4090"
+        message = "`precision: fp8` needs a GPU with float8, such as an H100 or an RTX 4090"
         raise InputError(f"{message}\n  hint: set it to auto")
     if not is_compiled:
         raise InputError("`precision: fp8` must be compiled\n  hint: set `compile` to auto")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from archspec import InputError
-from archspec.estimate.devices import CARDS, GIB, Device, card_called, this_cpu
+from archspec.estimate.devices import GIB, GPUS, Device, gpu_by_name, this_cpu
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -30,7 +30,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def explaining_memory(hint: str | Callable[[], str]) -> Iterator[None]:
+def oom_hint(hint: str | Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -48,24 +48,26 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def known_card(device: torch.device) -> Device | None:
-    return card_called(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
+def known_gpu(device: torch.device) -> Device | None:
+    return gpu_by_name(torch.cuda.get_device_name(device)) if device.type == "cuda" else None
 
 
-def described(device: torch.device) -> Device:
-    """For the estimate. A card that it does not know gets the rates of a modest one."""
+def device_profile(device: torch.device) -> Device:
+    """For the estimate. A GPU that it does not know gets the rates of a modest one."""
     if device.type != "cuda":
         return this_cpu(has_bf16(device))
     memory = torch.cuda.get_device_properties(device).total_memory / GIB
-    return replace(known_card(device) or CARDS["rtx3090"], memory=memory)
+    return replace(known_gpu(device) or GPUS["rtx3090"], memory=memory)
 
 
-def what_is_free(device: torch.device) -> Device:
+def free_device_profile(device: torch.device) -> Device:
     """The device without the memory that is in use, as by a run that stops to draw samples."""
     if device.type != "cuda":
-        return described(device)
+        return device_profile(device)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return replace(described(device), memory=(torch.cuda.mem_get_info(device)[0] + cached) / GIB)
+    return replace(
+        device_profile(device), memory=(torch.cuda.mem_get_info(device)[0] + cached) / GIB
+    )
 
 
 def keep_freed_memory() -> None:

@@ -14,17 +14,17 @@ from torch.utils.checkpoint import checkpoint
 from archspec import InputError
 from archspec.codegen.source import define, generate
 from archspec.estimate.timing import COMPILE_SECONDS
-from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import Mode
 from archspec.graph.ir import Graph, Node
 from archspec.graph.passes import layer_options
-from archspec.graph.types import values
+from archspec.graph.spec import Spec
+from archspec.graph.types import numel
 from archspec.nn.linear import Conv, Linear, uninitialised
 from archspec.spec.recipe import Sample, Train
 from archspec_runtime.system.compiling import can_compile, check_float8, compile_parts, has_triton
 from archspec_runtime.system.cuda_graphs import CudaGraphed
-from archspec_runtime.system.devices import has_bf16, keep_freed_memory, known_card
-from archspec_runtime.system.sparse_attention import attend_with, by_size
+from archspec_runtime.system.devices import has_bf16, keep_freed_memory, known_gpu
+from archspec_runtime.system.sparse_attention import attend_with, sparse_attention_auto
 lazy from archspec_runtime.system.kernels.heads import use_head_kernels
 lazy from archspec_runtime.system.kernels.sparse import sparse
 
@@ -91,7 +91,7 @@ class Execution:
         model.to(self.device)
         for key, name, value in layer_options(graph) if is_as_built else ():
             setattr(model.get_submodule(key), name, value)
-        attend_with(model, sparse if self.kernels == "triton" else by_size)
+        attend_with(model, sparse if self.kernels == "triton" else sparse_attention_auto)
         if self.kernels == "triton" and is_as_built:  # it would pass over a hook on a norm
             use_head_kernels(model)
         if self.device.type == "cpu":
@@ -118,14 +118,14 @@ class Execution:
         twin = self.prepare(copy.deepcopy(model, weights).eval(), graph, is_as_built=is_as_built)
         for module in twin.modules() if is_as_built else ():
             if isinstance(module, Linear | Conv):
-                module.hold_weights()
+                module.cache_weights()
         return CudaGraphed(twin, self.device) if uses_cuda_graph and is_as_built else twin
 
     @property
     def peak_flops(self) -> float | None:
-        """The maker's rate, for a card that is known."""
-        card = known_card(self.device)
-        return card.peak_flops(self.mode(is_training=True).itemsize) if card else None
+        """The maker's rate, for a GPU that is known."""
+        gpu = known_gpu(self.device)
+        return gpu.peak_flops(self.mode(is_training=True).itemsize) if gpu else None
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}, {'compiled' if self.compiled else 'eager'}"
@@ -154,7 +154,11 @@ def _kinds(blocks: list[Node]) -> int:
 def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> list[Node]:
     if device.type == "cuda":  # an eager head or embedding would move its tokens many times
         modules = [node for node in graph.nodes if isinstance(node.callee, Graph)]
-        return [n for n in modules if n.block is not None or _written(n) >= graph.widest // 8]
+        return [
+            n
+            for n in modules
+            if n.block is not None or _written(n) >= graph.max_activation_size // 8
+        ]
     if is_training:
         return graph.blocks
     return [block for block in graph.blocks if all(op.fuses for _, op in block.primitives())]
@@ -162,4 +166,4 @@ def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> l
 
 def _written(node: Node) -> int:
     """The values that its ops write for one image."""
-    return sum(values(kind) for inner, _ in node.primitives() for kind in inner.outputs.values())
+    return sum(numel(kind) for inner, _ in node.primitives() for kind in inner.outputs.values())

@@ -9,7 +9,7 @@ lazy from matplotlib.figure import Figure
 lazy from matplotlib.text import Text
 
 from archspec.files import atomic
-from archspec.outputs import signed
+from archspec.png_marker import with_png_marker
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -26,7 +26,7 @@ def rendered(figure: Any, kind: str) -> bytes:
         text.set_parse_math(id(text) in ticks)
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # conferences refuse Type 3 fonts
         figure.savefig(stream := BytesIO(), format=kind)
-    return signed(stream.getvalue())
+    return with_png_marker(stream.getvalue())
 
 
 def save_figure(figure: Any, path: Path) -> None:

@@ -18,12 +18,19 @@ import torch.distributed as dist
 from torch import Tensor
 
 from archspec import InputError
-from archspec.launch import STOPPED, place_in_job
-from archspec.spec.diagnostics import Told, explained
+from archspec.launch import rank_info
+from archspec.signals import STOPPED
+from archspec.spec.diagnostics import ReportedElsewhere, error_message
 from archspec_runtime.system.devices import pick_device
 from archspec_runtime.system.progress import console
 from archspec_runtime.system.stopping import Stopped
-from archspec_runtime.system.watchdog import GRACE_SECONDS, Failure, Watchdog, connected, exit_now
+from archspec_runtime.system.watchdog import (
+    GRACE_SECONDS,
+    Failure,
+    Watchdog,
+    connect_peers,
+    exit_now,
+)
 
 # Ranks wait for each other on the CPU, where a dead one is noticed at once. A slow one may be
 # drawing 50,000 samples, or reading a million images, so that wait has no limit that matters.
@@ -55,7 +62,7 @@ class Ranks:
         """This rank's part of `span`."""
         return span[len(span) * self.rank // self.size : len(span) * (self.rank + 1) // self.size]
 
-    def summed(self, values: Tensor) -> Tensor:
+    def all_reduce(self, values: Tensor) -> Tensor:
         """Over all ranks, on the CPU."""
         values = values.cpu()
         if self.size > 1:
@@ -64,9 +71,9 @@ class Ranks:
 
     def any(self, flag: bool) -> bool:
         """Whether it is set on some rank. It never waits for a GPU."""
-        return bool(self.summed(torch.tensor(int(flag))))
+        return bool(self.all_reduce(torch.tensor(int(flag))))
 
-    def gathered[T](self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.group)
@@ -74,11 +81,11 @@ class Ranks:
 
     def error(self, message: str) -> InputError:
         """For every rank to raise, and the first to report."""
-        return (JobError if self.is_main else Told)(message)
+        return (JobError if self.is_main else ReportedElsewhere)(message)
 
     def is_shared(self, error: BaseException) -> bool:
         """Whether all ranks have it, and so are still in step."""
-        return self.size == 1 or isinstance(error, JobError | Told)
+        return self.size == 1 or isinstance(error, JobError | ReportedElsewhere)
 
     def reports(self, error: Exception) -> bool:
         """Whether it is for this rank to record, and no mere result of another's failure."""
@@ -86,7 +93,7 @@ class Ranks:
             return self.is_main
         return not (self.watchdog and self.watchdog.cause(error))
 
-    def agree(self, error: Exception | None) -> None:
+    def raise_on_all(self, error: Exception | None) -> None:
         """If any rank has an error or has stopped, all do. A fault of ours keeps its traceback."""
         if self.size == 1:
             if error:
@@ -103,8 +110,10 @@ class Ranks:
         counting.wait()
         if not count:
             return
-        report = (isinstance(error, Stopped), explained(error) or repr(error)) if error else None
-        reports = list(filter(None, self.gathered(report)))
+        report = (
+            (isinstance(error, Stopped), error_message(error) or repr(error)) if error else None
+        )
+        reports = list(filter(None, self.all_gather(report)))
         if any(is_stop for is_stop, _ in reports):
             raise Stopped
         if error and not isinstance(error, InputError | OSError):
@@ -123,15 +132,15 @@ class Ranks:
             with self.around_tasks():
                 result = task()
         except Exception as error:
-            self.agree(error)
+            self.raise_on_all(error)
             raise
-        self.agree(None)
+        self.raise_on_all(None)
         return result
 
     def first[T](self, task: Callable[[], T]) -> T:
         """Run `task` on the first rank, and give all its result or its error."""
         result: Any = self.each(lambda: task() if self.is_main else None)
-        return self.gathered(result)[0]
+        return self.all_gather(result)[0]
 
     @contextmanager
     def holding(self, lock: AbstractContextManager[None]) -> Iterator[None]:
@@ -142,9 +151,9 @@ class Ranks:
 
 
 @contextmanager
-def joined(device: str = "auto") -> Iterator[Ranks]:
+def process_group(device: str = "auto") -> Iterator[Ranks]:
     """Join the job that `--devices`, torchrun or srun started, if there is one."""
-    if not (place := place_in_job()):
+    if not (place := rank_info()):
         chosen = pick_device(device)
         if chosen.index is not None:
             torch.cuda.set_device(chosen)
@@ -161,7 +170,7 @@ def joined(device: str = "auto") -> Iterator[Ranks]:
             dist.init_process_group(backend, rank=rank, world_size=size)
         group = dist.new_group(backend="gloo", timeout=_PATIENCE)
         ranks = Ranks(torch.device("cpu"), rank, size, group)
-        peers = connected(rank, size, lambda value: ranks.gathered(value)[0])
+        peers = connect_peers(rank, size, lambda value: ranks.all_gather(value)[0])
     watchdog = Watchdog(rank, peers, is_first_on_node=local == 0)
     try:
         chosen = ranks.each(lambda: _own_device(pick_device(device), local))
@@ -179,7 +188,9 @@ def joined(device: str = "auto") -> Iterator[Ranks]:
             raise
         if cause.status == STOPPED:
             raise Stopped from None
-        raise (InputError if watchdog.tells(cause) else Told)(cause.message) from None
+        raise (InputError if watchdog.should_print(cause) else ReportedElsewhere)(
+            cause.message
+        ) from None
     finally:
         if is_ours:
             dist.destroy_process_group()
@@ -199,7 +210,7 @@ def _in_time_to_join() -> Iterator[None]:
 
 
 def _failure(rank: int, error: BaseException) -> Failure:
-    text = explained(error) if isinstance(error, InputError | OSError) else repr(error)
+    text = error_message(error) if isinstance(error, InputError | OSError) else repr(error)
     code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         code = error.code or 1

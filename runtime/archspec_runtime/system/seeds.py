@@ -25,14 +25,14 @@ class Stream(IntEnum):
     CAPTIONS = 7
 
 
-def words(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:
+def random_bits(seed: int, stream: Stream, positions: range) -> NDArray[np.uint64]:
     """Four random 64-bit words for each of these consecutive positions."""
     key = np.array([seed, stream], dtype=np.uint64)
     return np.random.Philox(key=key, counter=positions.start).random_raw((len(positions), 4))
 
 
 def derived_seed(seed: int, stream: Stream, position: int = 0) -> int:
-    return int(words(seed, stream, range(position, position + 1))[0, 0])
+    return int(random_bits(seed, stream, range(position, position + 1))[0, 0])
 
 
 def uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
@@ -43,7 +43,7 @@ def uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
 def uniforms(seed: int, stream: Stream, positions: range, count: int) -> Tensor:
     """(positions, count) numbers, in float64."""
     each = -(-count // 4)
-    bits = words(seed, stream, range(positions.start * each, positions.stop * each))
+    bits = random_bits(seed, stream, range(positions.start * each, positions.stop * each))
     return torch.tensor(uniform(bits.reshape(len(positions), 4 * each)[:, :count]))
 
 

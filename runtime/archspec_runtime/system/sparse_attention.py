@@ -14,13 +14,13 @@ def attend_with(model: nn.Module, method: Callable[..., tuple[Tensor, Tensor]]) 
             layer.attend = method
 
 
-def by_size(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+def sparse_attention_auto(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """All of a query's scores, or a copy of its own keys: whichever is less to write."""
     is_small = k.shape[2] <= keys.shape[-1] * k.shape[3]
-    return (among_all if is_small else attention.sparse)(q, k, v, keys)
+    return (sparse_via_dense if is_small else attention.sparse)(q, k, v, keys)
 
 
-def among_all(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+def sparse_via_dense(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """Dense products, with a softmax on only the chosen logits."""
     prefix = k.shape[2] - q.shape[2]
     keys = after_prefix(keys, prefix).long().expand(*q.shape[:3], -1)

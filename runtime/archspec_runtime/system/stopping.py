@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from archspec.launch import STOP_SIGNALS, STOPPED, handling
+from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
 
 
 class Stopped(SystemExit, Exception):
@@ -36,7 +36,7 @@ class StopRequest:
         return self.signal is not None or asked[-1] + step_seconds > self.deadline
 
     @contextmanager
-    def at_once(self) -> Iterator[None]:
+    def interruptible(self) -> Iterator[None]:
         """For long work that begins just after a save: a request raises Stopped inside it."""
         left, main = self.deadline - time.monotonic(), threading.main_thread()
         alarm = threading.Timer(left, signal.pthread_kill, (main.ident, signal.SIGUSR1))
@@ -56,7 +56,7 @@ class StopRequest:
             if self.signal is not None:  # a library may have caught it, or raised another for it
                 raise Stopped from None
 
-    def hear(self, number: int, frame: object) -> None:
+    def on_signal(self, number: int, frame: object) -> None:
         """A second Ctrl-C interrupts at once. Others may come from both Slurm and a launcher."""
         self.signal = number
         if number == signal.SIGINT:
@@ -69,7 +69,7 @@ class StopRequest:
 @contextmanager
 def stop_requests(started: float, minutes: float | None) -> Iterator[StopRequest]:
     request = StopRequest(started + 60 * minutes if minutes else math.inf)
-    with handling(STOP_SIGNALS, request.hear):
+    with signal_handlers(STOP_SIGNALS, request.on_signal):
         yield request
     if request.signal is not None:  # it came at the very end, and is meant for what follows too
         raise Stopped

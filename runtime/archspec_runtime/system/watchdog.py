@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from archspec.launch import STOP_SIGNALS, STOPPED
+from archspec.signals import STOP_SIGNALS, STOPPED
 from archspec_runtime.system import relay
 
 GRACE_SECONDS = 10.0  # for a rank to end by itself once another has failed
@@ -54,7 +54,7 @@ class Watchdog:
             return self.failure
         return None
 
-    def tells(self, failure: Failure) -> bool:
+    def should_print(self, failure: Failure) -> bool:
         """Whether this rank prints it. One on each node does, since each may have its own log."""
         is_next = (failure.rank, self.rank) == (0, 1)
         return failure.status != STOPPED and (self.is_first_on_node or is_next)
@@ -78,7 +78,7 @@ class Watchdog:
 
     def _end(self, failure: Failure) -> None:
         if not self._has_left.wait(GRACE_SECONDS):
-            exit_now(failure.status, failure.message if self.tells(failure) else "")
+            exit_now(failure.status, failure.message if self.should_print(failure) else "")
 
 
 def _start_relay(peers: dict[int, socket.socket]) -> tuple[socket.socket, subprocess.Popen[bytes]]:
@@ -110,7 +110,7 @@ def _start_relay(peers: dict[int, socket.socket]) -> tuple[socket.socket, subpro
     return near, process
 
 
-def connected(rank: int, size: int, of_first: Callable[[Any], Any]) -> dict[int, socket.socket]:
+def connect_peers(rank: int, size: int, of_first: Callable[[Any], Any]) -> dict[int, socket.socket]:
     """The first rank's connections to all, or another's to it. `of_first` broadcasts a value."""
     if rank > 0:
         host, port, token = of_first(None)

@@ -7,7 +7,7 @@ from pathlib import Path
 from archspec import InputError
 from archspec.files import atomic, write_rows, write_text
 from archspec.graph.stored import stored_text
-from archspec_runtime.store.checkpoints import by_step, checkpoint_path
+from archspec_runtime.store.checkpoints import checkpoint_path, checkpoint_steps
 from archspec_runtime.store.snapshots import snapshot_path
 from archspec_runtime.store.weights_file import WeightsFile
 from archspec_runtime.system.execution import Execution
@@ -20,14 +20,20 @@ def branch_point(run: Run, execution: Execution) -> tuple[Path, WeightsFile] | N
     """The latest checkpoint that this run would have made itself, to the bit, and its run."""
     own = {"trunk": run.trunk, "precision": execution.precision, "compiled": execution.compiled}
     own["device"] = execution.device.type
-    found = [(n, path, folder) for folder in run.relatives for path, n in by_step(folder).items()]
+    found = [
+        (n, path, folder)
+        for folder in run.branch_sources
+        for path, n in checkpoint_steps(folder).items()
+    ]
     for step, path, folder in sorted(found, reverse=True):
         with suppress(InputError, OSError):  # such as one that is damaged, or has just gone
             file = WeightsFile.open(path)
             is_alike = all(file.header.progress.get(name) == own[name] for name in own)
             if not is_alike or step > run.last_step or run.changes(file):
                 continue
-            if {kept for kept in run.kept_steps if 0 < kept < step} <= {*by_step(folder).values()}:
+            if {kept for kept in run.kept_steps if 0 < kept < step} <= {
+                *checkpoint_steps(folder).values()
+            }:
                 file.verify()
                 return folder, file
     return None
@@ -45,7 +51,9 @@ def branch(run: Run, trunk: Path, file: WeightsFile) -> None:
                     copy.hardlink_to(source)
                 except OSError:  # on another disk
                     shutil.copy(source, copy)
-    kept = {n: path for path, n in by_step(trunk).items() if n < step and n in run.kept_steps}
+    kept = {
+        n: path for path, n in checkpoint_steps(trunk).items() if n < step and n in run.kept_steps
+    }
     for each in (*map(WeightsFile.open, kept.values()), file):
         state = {name: each.read(name) for name in each.header.sets}
         own = {"spec": spec, "is_kept": each.step in run.kept_steps}

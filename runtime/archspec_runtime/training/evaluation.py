@@ -9,18 +9,18 @@ from typing import Any
 import torch
 
 from archspec.files import atomic, read_rows
-from archspec.spec.diagnostics import explained
+from archspec.spec.diagnostics import error_message
 from archspec.spec.recipe import Sample
 from archspec_runtime.data.columns import has_conditions
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.pictures import MODES
 from archspec_runtime.sampling.condition_sources import DatasetConditions
 from archspec_runtime.sampling.labels import even_labels, named_classes
-from archspec_runtime.sampling.shards import Job
+from archspec_runtime.sampling.shards import SamplingJob
 from archspec_runtime.sampling.writers import writer_for
 from archspec_runtime.scoring.display import summary_line
 from archspec_runtime.scoring.model_scores import ModelScores
-from archspec_runtime.store.checkpoints import by_step
+from archspec_runtime.store.checkpoints import checkpoint_steps
 from archspec_runtime.store.ema import scored_ema, tracked_emas
 from archspec_runtime.store.model_file import load_model
 from archspec_runtime.store.schedule import Schedule
@@ -46,9 +46,9 @@ class Evaluation:
     def is_due(self, step: int) -> bool:
         return self._is_previewed(step) or self._is_scored(step)
 
-    def catch_up(self, stop: StopRequest) -> None:
+    def run_pending(self, stop: StopRequest) -> None:
         ranks = self.scores.ranks = replace(
-            self.ranks, around_tasks=stop.at_once, outlives_errors=True
+            self.ranks, around_tasks=stop.interruptible, outlives_errors=True
         )
         for step, path in sorted(self.waiting.items()):
             if self._is_previewed(step):
@@ -77,7 +77,7 @@ class Evaluation:
         }
         return {
             step: path
-            for path, step in by_step(self.run.folder).items()
+            for path, step in checkpoint_steps(self.run.folder).items()
             if (self._is_scored(step) and step not in scored)
             or (self._is_previewed(step) and not self._grid_path(step).exists())
         }
@@ -100,7 +100,7 @@ class Evaluation:
 
     def _score(self, checkpoint: Path, ranks: Ranks) -> None:
         file = ranks.first(lambda: WeightsFile.open(checkpoint))
-        result = self.scores.as_stated(file)
+        result = self.scores.score_configured_ema(file)
         say(f"step {file.step}: {summary_line(result)}")
         if self.trackers:
             self.trackers.write(result | {"step": file.step})
@@ -117,7 +117,7 @@ def write_grid(
     if has_conditions(spec):
         given = DatasetConditions.held_out(spec, model.class_names, data)
         labels = given.labels(min(most, 24))
-    job = Job(model, recipe, labels, spec.train.seed, given=given)
+    job = SamplingJob(model, recipe, labels, spec.train.seed, given=given)
     images = job.in_memory(device)
     with atomic(path) as unfinished:
         writer_for(path, len(labels), spec.image.channels)(unfinished, images, job)
@@ -129,5 +129,5 @@ def _attempt(what: str, task: Callable[[], None]) -> None:
     except Stopped:
         raise
     except Exception as error:
-        say(f"Cannot {what}: {explained(error) or repr(error)}")
-        say("The run is not affected, and a later start tries again if that checkpoint is kept.")
+        say(f"Cannot {what}: {error_message(error) or repr(error)}")
+        say("The run is not affected, and the next resume tries again if that checkpoint is kept.")

@@ -12,10 +12,11 @@ from archspec import InputError, Spec, build
 from archspec.graph.ir import node_key
 from archspec.graph.op import Op
 from archspec.graph.prune import prune
-from archspec.graph.ties import every_use, first_keys, stored_keys
+from archspec.graph.ties import first_keys, stored_keys, tied_prefixes
 from archspec.graph.types import Label
-from archspec_runtime.data.classes import matched
-from archspec_runtime.store.model_file import open_model, sampled_weights
+from archspec_runtime.data.classes import match_classes
+from archspec_runtime.store.model_file import open_model
+from archspec_runtime.store.weight_sets import sampled_weights
 from archspec_runtime.store.weights_file import Weights, WeightsFile
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.seeds import Stream, derived_seed
@@ -44,7 +45,9 @@ def new_model(spec: Spec) -> nn.Module:
     torch.manual_seed(derived_seed(spec.train.seed, Stream.WEIGHTS))
     model = build(spec)
     needed = prune(spec.graph, {loss.output for loss in spec.losses.values()})
-    trained = every_use(spec.graph, (p for p, node in needed.walk() if isinstance(node.callee, Op)))
+    trained = tied_prefixes(
+        spec.graph, (p for p, node in needed.walk() if isinstance(node.callee, Op))
+    )
     for key, param in model.named_parameters():
         if not key.startswith(trained) or is_frozen(key, spec):
             param.requires_grad_(False)
@@ -80,8 +83,8 @@ def _take_weights(
     model.load_state_dict(fitting, strict=False)
     say(f"{file.path}: took {_count(fitting.values()):,} of {_count(ours.values()):,} values")
     for what, keys in {
-        "new here, and so left at their start": [key for key in ours if key not in theirs],
-        "of another shape, and so left at their start": [k for k in shared if k not in fitting],
+        "new here, so newly initialised": [key for key in ours if key not in theirs],
+        "of another shape, so newly initialised": [k for k in shared if k not in fitting],
         "tied here to an earlier layer, and so their own weights there are not taken": lost,
         "not in this model": [key for key in theirs if key not in ours],
     }.items():
@@ -112,7 +115,7 @@ def _shared_labels(
     """For each of our labels that the other model knows, its own; and that in words."""
     if not theirs and len(ours) == classes:  # as in an imported model
         return {n: n for n in range(classes)}, "its classes have no names, and are taken by number"
-    rows = matched(ours, theirs or [str(label) for label in range(classes)])
+    rows = match_classes(ours, theirs or [str(label) for label in range(classes)])
     return (
         rows,
         f"{len(rows):,} of the {len(ours):,} classes were found there by name",
@@ -140,7 +143,7 @@ def is_frozen(key: str, spec: Spec) -> bool:
 
 @lru_cache(maxsize=1)
 def _frozen(spec: Spec) -> tuple[str, ...]:
-    return every_use(spec.graph, spec.train.freeze)
+    return tied_prefixes(spec.graph, spec.train.freeze)
 
 
 def _count(tensors: Iterable[Tensor]) -> int:

@@ -14,8 +14,10 @@ from archspec_runtime.store.record import amend_start
 from archspec_runtime.system.progress import progress
 from archspec_runtime.system.stopping import Stopped, StopRequest
 from archspec_runtime.training.evaluation import Evaluation
+from archspec_runtime.training.memory import can_save_in_background
 from archspec_runtime.training.metrics import Log, Meter, Row
 from archspec_runtime.training.run import Run
+from archspec_runtime.training.state import state_of
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
 
@@ -76,7 +78,7 @@ class Loop:
             evaluation.waiting[step] = checkpoint_path(self.run.folder, step)
             self._save(wait=True)
             self.trainer.optimizer.zero_grad()  # for their memory
-            evaluation.catch_up(stop)
+            evaluation.run_pending(stop)
         elif step in self.run.kept_steps or any(map(self._is_due, intervals)):
             self._save(wait=step == self.run.last_step)
 
@@ -87,12 +89,12 @@ class Loop:
         """The step's batch, once all ranks have theirs. A bad image costs no finished step."""
         batch = error = None
         try:
-            self.run.saved(wait=False)
+            self.run.check_save(wait=False)
             batch = None if wants_stop else next(batches)
         except InputError as caught:
             error = caught
         if self.ranks.any(batch is None):
-            bad = self.ranks.gathered(error.index if isinstance(error, Unreadable) else None)
+            bad = self.ranks.all_gather(error.index if isinstance(error, Unreadable) else None)
             if indices := [index for index in bad if index is not None]:
                 self.ranks.first(lambda: self.run.note_unreadable(indices[0]))
             self._end(error)
@@ -101,7 +103,7 @@ class Loop:
 
     def _end(self, error: InputError | None) -> None:
         self._save(wait=True)
-        self.ranks.agree(error and InputError(f"{error}\nSaved step {self.trainer.step}."))
+        self.ranks.raise_on_all(error and InputError(f"{error}\nSaved step {self.trainer.step}."))
         raise Stopped
 
     def _log(self, is_validated: bool) -> None:
@@ -118,18 +120,19 @@ class Loop:
         self.status = f"loss {row['loss']:.4f}  {row['images_per_second']:,.0f} images/s"
 
     def _save(self, wait: bool) -> None:
-        self.ranks.first(lambda: self.run.saved(wait=True))
+        self.ranks.first(lambda: self.run.check_save(wait=True))
         if self.saved_step < self.trainer.step:
-            progress, state = self.meter.progress(), self.trainer.state()
+            wait = wait or not can_save_in_background(self.trainer.estimate, self.trainer.plan)
+            progress, state = self.meter.progress(), state_of(self.trainer, copy=not wait)
             kept = set(self.evaluation.waiting.values())
             self.ranks.first(
                 lambda: self.run.save(self.trainer, state, progress, self.log.rows, kept)
             )
             self.saved_step = self.trainer.step
-        self.ranks.first(lambda: self.run.saved(wait))
+        self.ranks.first(lambda: self.run.check_save(wait))
 
     def _open_log(self) -> None:
-        self.run.describe(self.trainer)
+        self.run.record_start(self.trainer)
         self.log = Log(self.run.folder, self.trainer.step)
         self.evaluation.trackers = self.trackers = self.run.trackers(self.trainer.step)
 

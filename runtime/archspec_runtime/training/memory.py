@@ -4,41 +4,54 @@ import math
 from dataclasses import replace
 
 from archspec import InputError, Spec
-from archspec.estimate.devices import GIB
-from archspec.estimate.training import Step, StepPlan
-from archspec_runtime.system.devices import described
+from archspec.estimate.devices import GIB, main_memory
+from archspec.estimate.training import StepEstimate, StepPlan
+from archspec_runtime.system.devices import device_profile
 from archspec_runtime.system.execution import Execution
 
 
-def estimated(spec: Spec, execution: Execution, devices: int) -> Step:
-    return Step(spec, described(execution.device), execution.mode(is_training=True), devices)
+def step_estimate(spec: Spec, execution: Execution, devices: int) -> StepEstimate:
+    return StepEstimate(
+        spec, device_profile(execution.device), execution.mode(is_training=True), devices
+    )
 
 
 def run_seconds(spec: Spec, devices: int, steps: int, execution: Execution) -> float:
     """Compiling also saves memory, so it is worth any wait where nothing else fits."""
-    step = estimated(spec, execution, devices)
+    step = step_estimate(spec, execution, devices)
     plan = step.plan()
     return steps * step.seconds(plan) if execution.compiled or step.fits(plan) else math.inf
 
 
-def checked_plan(step: Step) -> StepPlan:
+def checked_plan(step: StepEstimate) -> StepPlan:
     """A system short of main memory kills a process without a word, so refuse what cannot fit."""
-    if problem := step.too_many_parts():
+    if problem := step.batch_split_error():
         raise InputError(problem)
     plan, device = step.plan(), step.device
     if not device.is_gpu and (needed := step.peak_bytes(plan) / GIB) > device.memory:
         message = f"a step needs about {needed:,.0f} GiB, and there are {device.memory:,.0f}"
         raise InputError(f"{message}\n  hint: {remedies(step, plan)}")
+    is_gathered = device.is_gpu or step.is_sharded(plan)
+    if is_gathered and (needed := step.checkpoint_bytes(plan) / GIB) > main_memory() / GIB:
+        message = f"a checkpoint needs about {needed:,.0f} GiB of main memory while it is saved"
+        hint = "ask for more memory, or keep fewer EMAs in `train.ema` and `train.ema_widths`"
+        raise InputError(f"{message}, and there are {main_memory() / GIB:,.0f}\n  hint: {hint}")
     return plan
 
 
-def remedies(step: Step, plan: StepPlan) -> str:
+def can_save_in_background(step: StepEstimate, plan: StepPlan) -> bool:
+    """That takes a copy of the checkpoint, which on a CPU must fit beside the next steps."""
+    needed = step.peak_bytes(plan) + step.checkpoint_bytes(plan)
+    return step.device.is_gpu or needed <= step.device.usable_bytes
+
+
+def remedies(step: StepEstimate, plan: StepPlan) -> str:
     """Those settings that the estimate expects to help."""
-    parts = min(2 * plan.accumulation, step.max_micro_batches)
+    count = min(2 * plan.accumulation, step.max_micro_batches)
     if step.spec.train.accumulation != "auto":
-        parts = max(parts, step.fewest_micro_batches(plan))
+        count = max(count, step.fewest_micro_batches(plan))
     changes = {
-        f"train.accumulation={parts}": replace(plan, accumulation=parts),
+        f"train.accumulation={count}": replace(plan, accumulation=count),
         "train.activation_checkpointing=true": replace(plan, activation_checkpointing=True),
         "train.parallel=fsdp": replace(plan, parallel="fsdp"),
     }

@@ -15,8 +15,9 @@ import torch
 
 from archspec import InputError, Spec, load
 from archspec.files import locked, read_rows, set_aside, write_text
-from archspec.graph.stored import digest, stored_text
-from archspec.spec.diagnostics import explained, listing
+from archspec.graph.canonical import digest
+from archspec.graph.stored import stored_text
+from archspec.spec.diagnostics import error_message, listing
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.hashes import encoder_hashes
 from archspec_runtime.store.checkpoints import (
@@ -50,7 +51,7 @@ class Run:
     spec: Spec
     dataset: Dataset
     inputs: ContentHashes
-    relatives: Sequence[Path] = ()  # runs that may hold its first steps
+    branch_sources: Sequence[Path] = ()  # runs that may hold its first steps
     until: int | None = None  # the step at which to pause
     wanted_steps: Collection[int] = ()  # whose checkpoints are for others to use
     study: str | None = None
@@ -85,7 +86,7 @@ class Run:
         return Trackers(self.folder, self.spec, name, self.study, step, so_far)
 
     @contextmanager
-    def claimed(self, is_new: bool = False) -> Iterator[None]:
+    def lock_folder(self, is_new: bool = False) -> Iterator[None]:
         """Hold the folder, which is new, empty or a run's, against other trainers."""
         folder = self.folder
         if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not is_run(folder)):
@@ -108,7 +109,7 @@ class Run:
         if not (folder / "loss.png").exists():  # which each save draws
             return
         if (place := folder / "checkpoints").exists():
-            hint = "put one back to carry on; to start from nothing, delete that folder"
+            hint = "put one back to resume; to start from nothing, delete that folder"
             raise InputError(f"{place} has lost this run's checkpoints\n  hint: {hint}")
         written = "metrics.jsonl", "scores.jsonl", "samples", "snapshots", "wandb"
         earlier = [folder / name for name in written]
@@ -125,24 +126,27 @@ class Run:
             old, then = load(self.folder / "spec.yaml"), ContentHashes.stored(start)
         now, bad = self.inputs, start.get("unreadable")
         is_due = bad and bad["all"] == then.hashes.get(IMAGES) and then.count == now.count
-        if bad and is_due and self.dataset.images.content(bad["index"]) == bad["others"]:
+        if bad and is_due and self.dataset.images.content_hash(bad["index"]) == bad["others"]:
             now = now.model_copy(update={"hashes": now.hashes | {IMAGES: bad["all"]}})
         return run_changes(old, then, self.spec, now, checkpoint.step if checkpoint else 0)
 
     def note_unreadable(self, index: int) -> None:
         """So that this one image may be replaced."""
-        hashes = {"all": self.inputs.hashes[IMAGES], "others": self.dataset.images.content(index)}
+        hashes = {
+            "all": self.inputs.hashes[IMAGES],
+            "others": self.dataset.images.content_hash(index),
+        }
         amend_start(self.folder, {"unreadable": {"index": index, **hashes}})
 
     def check_resumes(self, checkpoint: WeightsFile | None) -> None:
         """Refuse to carry on a run that was started as a different experiment."""
         if changes := self.changes(checkpoint):
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
-            hint = f"hint: `archspec train {self.folder}` carries on with its own settings. Or "
+            hint = f"hint: `archspec train {self.folder}` resumes with its own settings. Or "
             hint += f"choose another --out to start anew, with --init {self.folder} to fine-tune"
             raise InputError("\n  ".join([*lines, hint]))
 
-    def describe(self, trainer: Trainer) -> None:
+    def record_start(self, trainer: Trainer) -> None:
         """Write the spec, and add this start to the record of versions, hardware and kernels."""
         write_text(self.folder / "spec.yaml", stored_text(self.spec))
         device = trainer.execution.device
@@ -187,15 +191,15 @@ class Run:
         path = checkpoint_path(self.folder, trainer.step)
         self._saving = self._writer.submit(self._write, path, state, header, list(rows), kept)
 
-    def saved(self, wait: bool) -> None:
+    def check_save(self, wait: bool) -> None:
         """Raise what went wrong in the last save, if that has ended or if asked to wait."""
         if self._saving and (wait or self._saving.done()):
             saving, self._saving = self._saving, None
             try:
                 saving.result()
             except OSError as error:
-                hint = "the checkpoints from before are kept; the same command carries on from them"
-                raise InputError(f"cannot save: {explained(error)}\n  hint: {hint}") from None
+                hint = "the checkpoints from before are kept; the same command resumes from them"
+                raise InputError(f"cannot save: {error_message(error)}\n  hint: {hint}") from None
 
     def _write(
         self,

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from archspec import InputError, Spec
-from archspec.graph.stored import digest
+from archspec.graph.canonical import digest
 from archspec.outputs import file_stem
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.data.of_spec import with_data
+from archspec_runtime.data.spec_data import with_data
 from archspec_runtime.store.checkpoints import newest_checkpoint
 from archspec_runtime.store.identity import PLUGIN, ContentHashes, run_identity, without_length
 from archspec_runtime.store.schedule import Schedule

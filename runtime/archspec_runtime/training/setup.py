@@ -11,11 +11,11 @@ from typing import Any
 from archspec import Spec
 from archspec.api import SpecLike, load
 from archspec.estimate.devices import GIB
-from archspec.estimate.training import Step, StepPlan, snapshot_bytes
-from archspec.graph.summary import in_bytes
+from archspec.estimate.training import StepEstimate, StepPlan, snapshot_bytes
 from archspec.outputs import file_stem
+from archspec.units import in_bytes
 from archspec_runtime.data.batches import Examples
-from archspec_runtime.data.of_spec import training_data
+from archspec_runtime.data.spec_data import training_data
 from archspec_runtime.data.summary import brief
 from archspec_runtime.store.checkpoints import has_checkpoint, is_run, newest_checkpoint
 from archspec_runtime.store.identity import ContentHashes
@@ -23,20 +23,21 @@ from archspec_runtime.store.record import last_start
 from archspec_runtime.store.schedule import Schedule
 from archspec_runtime.store.weights_file import WeightsFile, check_path
 from archspec_runtime.system.compiling import can_compile
-from archspec_runtime.system.devices import explaining_memory
+from archspec_runtime.system.devices import oom_hint
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
-from archspec_runtime.system.ranks import Ranks, joined
+from archspec_runtime.system.ranks import Ranks, process_group
 from archspec_runtime.system.stopping import Stopped, stop_requests
 from archspec_runtime.training.branching import branch, branch_point
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.initial_model import starting_model
 from archspec_runtime.training.loop import Loop
-from archspec_runtime.training.memory import checked_plan, estimated, run_seconds
+from archspec_runtime.training.memory import checked_plan, run_seconds, step_estimate
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
 from archspec_runtime.training.run_lookup import candidate_runs, in_default_folder, in_folder
+from archspec_runtime.training.state import restore
 from archspec_runtime.training.trackers import check_installed
 from archspec_runtime.training.trainer import Trainer
 from archspec_runtime.training.validation import Validation
@@ -54,7 +55,7 @@ def train(
     """
     started, checked = time.monotonic(), load(spec, **overrides)
     source = Path(checked.document.place.source).resolve()
-    with joined(device) as ranks:
+    with process_group(device) as ranks:
         run = ranks.each(lambda: _run(checked, out, source))
         run.folder = ranks.first(lambda: run.folder)  # in case a run began meanwhile
         if run.spec.classes != checked.classes:
@@ -71,7 +72,7 @@ def _run(spec: Spec, out: str | os.PathLike[str] | None, source: Path) -> Run:
     run = in_folder(Path(out), runs) if out else in_default_folder(runs)
     if spec.train.schedule == "cooldown":
         siblings = [] if out else sorted(run.folder.parent.glob(f"{file_stem(spec.name)}-*"))
-        run.relatives = list(filter(is_run, [source.parent, *siblings]))
+        run.branch_sources = list(filter(is_run, [source.parent, *siblings]))
     if is_its_own and has_checkpoint(run.folder):  # `init` then names what was, not what is
         then = ContentHashes.stored(last_start(run.folder)).hashes
         run.inputs.hashes.pop("train.init", None)
@@ -83,7 +84,7 @@ def run_training(run: Run, ranks: Ranks, started: float) -> None:
     """`train.max_minutes` counts from `started`, on the monotonic clock."""
     check_path(run.folder)
     hint = "use a smaller batch or model, or more devices with --set train.parallel=fsdp"
-    with explaining_memory(hint), ExitStack() as held:
+    with oom_hint(hint), ExitStack() as held:
         schedule = ranks.each(lambda: _schedule(run))
         checkpoint, loop = _resumed_from(run, ranks, held), None
         evaluation = Evaluation(run, schedule, ranks)
@@ -98,25 +99,25 @@ def run_training(run: Run, ranks: Ranks, started: float) -> None:
             )
         try:
             with stop_requests(started, run.spec.train.max_minutes) as stop:
-                loop.train(stop) if loop else evaluation.catch_up(stop)
+                loop.train(stop) if loop else evaluation.run_pending(stop)
         except Stopped:
             step = loop.saved_step if loop else checkpoint and checkpoint.step
             if minutes := run.spec.train.max_minutes:
-                say(f"Each start has {minutes:g} minutes; --set train.max_minutes=null lifts that.")
+                say(f"The limit is {minutes:g} minutes; --set train.max_minutes=null removes it.")
             saved = f"Saved step {step}." if step else "Stopped before the first step."
-            say(text := f"{saved} The same command carries on from there.")
+            say(text := f"{saved} The same command resumes from there.")
             raise Stopped(text) from None
 
 
 def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None:
     if ranks.first(lambda: has_checkpoint(run.folder)):
-        held.enter_context(ranks.holding(run.claimed()))
-    elif run.relatives and (
+        held.enter_context(ranks.holding(run.lock_folder()))
+    elif run.branch_sources and (
         found := ranks.first(
             lambda: branch_point(run, _execution(run.spec, run.schedule, ranks, None))
         )
     ):
-        held.enter_context(ranks.holding(run.claimed(is_new=True)))
+        held.enter_context(ranks.holding(run.lock_folder(is_new=True)))
         ranks.first(lambda: branch(run, *found))
     else:
         return None
@@ -137,18 +138,18 @@ def _prepared(
     spec, ranks, is_resumed = run.spec, evaluation.ranks, checkpoint is not None
     if spec.train.score_every and not is_resumed:
         evaluation.scores.check()
-    ranks.each(lambda: Examples(run.dataset, spec).try_some(ranks.device))
+    ranks.each(lambda: Examples(run.dataset, spec).smoke_test(ranks.device))
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
-    step = estimated(spec, execution, ranks.size)
+    step = step_estimate(spec, execution, ranks.size)
     plan = ranks.first(lambda: _step_plan(step, checkpoint))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
     model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))
     trainer = Trainer(model, objective, schedule, execution, ranks, plan)
     if checkpoint:
-        ranks.each(lambda: trainer.restore(checkpoint))
+        ranks.each(lambda: restore(trainer, checkpoint))
     else:
-        held.enter_context(ranks.holding(run.claimed(is_new=True)))
+        held.enter_context(ranks.holding(run.lock_folder(is_new=True)))
     _announce(run, trainer, validation)
     meter = Meter(ranks, trainer.step, checkpoint.header.progress if checkpoint else {})
     return Loop(run, trainer, validation, meter, evaluation)
@@ -197,8 +198,8 @@ def _execution(
     return Execution.choose(spec.graph, device, recipe, seconds)
 
 
-def _step_plan(step: Step, checkpoint: WeightsFile | None) -> StepPlan:
-    """On like devices a resumed run keeps its parts, which may be more than the estimate's."""
+def _step_plan(step: StepEstimate, checkpoint: WeightsFile | None) -> StepPlan:
+    """On like devices a resumed run keeps its micro-batches, even if the estimate asks fewer."""
     plan, before = checked_plan(step), checkpoint.header.progress if checkpoint else {}
     is_alike = (before.get("ranks"), before.get("memory")) == (step.devices, step.device.memory)
     if is_alike and step.spec.train.accumulation == "auto":

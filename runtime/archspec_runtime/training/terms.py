@@ -9,7 +9,7 @@ from torch import Tensor
 
 from archspec import InputError, Spec
 from archspec.graph.types import Tokens
-from archspec.nn.grid import as_planes, as_tokens
+from archspec.nn.grid import as_nchw, as_tokens
 from archspec.spec.losses import Loss, Lpips, Mse, PseudoHuber, Repa
 from archspec_runtime.diffusion.batch import Batch
 from archspec_runtime.store.pretrained import VisionTransformer, as_rgb, lpips_network
@@ -58,7 +58,7 @@ def _repa(loss: Repa, spec: Spec, device: torch.device) -> Term:
             std, mean = torch.std_mean(target, dim=1, keepdim=True)
             target = (target - 0.8 * mean) / (std + 1e-6)
         if grid != kind.grid:
-            tokens = as_tokens(F.interpolate(as_planes(tokens, kind.grid), grid, mode="bilinear"))
+            tokens = as_tokens(F.interpolate(as_nchw(tokens, kind.grid), grid, mode="bilinear"))
         return -F.cosine_similarity(tokens.float(), target, dim=-1)
 
     return term

@@ -13,7 +13,7 @@ lazy from torch.utils.tensorboard import SummaryWriter
 
 from archspec import InputError, Spec
 from archspec.files import write_text
-from archspec.graph.summary import figures
+from archspec.graph.summary import cost_counts
 from archspec.spec.recipe import Train
 from archspec_runtime.system.progress import say
 
@@ -57,7 +57,7 @@ class WeightsAndBiases:
                 name=name,
                 group=group,
                 config=json.loads(json.dumps({**graph.params, **spec.recipe}, default=str))
-                | {"cost": figures(graph.cost)},
+                | {"cost": cost_counts(graph.cost)},
                 dir=folder,
                 reinit="create_new",
                 settings=wandb.Settings(console="off", silent=True),
@@ -112,9 +112,7 @@ class Trackers:
             except InputError as error:
                 if not step:  # nothing is lost yet, and it is likely a mistake
                     raise
-                say(
-                    f"{error}\nThe run goes on without it, and a later start sends what is missing."
-                )
+                say(f"{error}\nThe run goes on, and the next resume sends what is missing.")
         if spec.train.tensorboard and is_new:
             self.each.append(TensorBoard(folder, 0))
         for row in so_far:

@@ -13,22 +13,22 @@ from archspec import Spec
 from archspec.estimate.training import StepPlan, even_micro_batches
 from archspec.plugins import is_plugin
 from archspec_runtime.diffusion.batch import Batch
-from archspec_runtime.store.ema import EMA_SET, tracked_emas
+from archspec_runtime.store.ema import tracked_emas
 from archspec_runtime.store.schedule import Schedule
-from archspec_runtime.store.weights_file import Weights, WeightsFile
+from archspec_runtime.store.weights_file import Weights
 from archspec_runtime.system.cuda_graphs import CudaGraphs
-from archspec_runtime.system.devices import explaining_memory, is_out_of_memory
+from archspec_runtime.system.devices import is_out_of_memory, oom_hint
 from archspec_runtime.system.execution import Execution
 from archspec_runtime.system.progress import say
 from archspec_runtime.system.ranks import Ranks
 from archspec_runtime.system.seeds import Stream, derived_seed
 from archspec_runtime.training.initial_model import is_frozen
-from archspec_runtime.training.memory import estimated, remedies
+from archspec_runtime.training.memory import remedies, step_estimate
+from archspec_runtime.training.metrics import step_metrics
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.optimizer import Optimizer
-from archspec_runtime.training.parallel import accumulating, distributed, full_tensor, placed_like
+from archspec_runtime.training.parallel import accumulating, distributed, full_tensor
 
-TIME_RANGES = 5  # the loss is also logged for each of this many even ranges of t
 _MAX_RANKS = 2**20
 
 
@@ -45,15 +45,15 @@ class Trainer:
         self.spec: Spec = objective.spec
         self.recipe, self.objective, self.schedule = self.spec.train, objective, schedule
         self.execution, self.ranks, self.step = execution, ranks, 0
-        self.estimate = estimated(self.spec, execution, ranks.size)
+        self.estimate = step_estimate(self.spec, execution, ranks.size)
         self.plan = plan or self.estimate.plan()
         settled = replace(self.spec, train=self.recipe.model_copy(update=vars(self.plan)))
         self.model = execution.prepare(model, self.spec.graph, self.plan.activation_checkpointing)
         objective.compile(execution)
-        self.caller = distributed(self.model, settled, ranks, execution.precision)
+        self.wrapped_model = distributed(self.model, settled, ranks, execution.precision)
         self._is_exchanging = False
-        if isinstance(self.caller, nn.parallel.DistributedDataParallel):
-            self.caller.register_forward_hook(self._note_exchange, always_call=True)
+        if isinstance(self.wrapped_model, nn.parallel.DistributedDataParallel):
+            self.wrapped_model.register_forward_hook(self._note_exchange, always_call=True)
         self.weights: Weights = self.model.state_dict(keep_vars=True)
         self.buffers = [key for key, _ in self.model.named_buffers() if key in self.weights]
         self.frozen = {k: self.weights[k].clone() for k in self.buffers if is_frozen(k, self.spec)}
@@ -79,10 +79,10 @@ class Trainer:
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
         """Take one step. Gives metrics which, summed over the ranks, are those of the step."""
         self.step, self._is_exchanging = self.step + 1, False
-        with explaining_memory(lambda: remedies(self.estimate, self.plan)):
+        with oom_hint(lambda: remedies(self.estimate, self.plan)):
             while (terms := self._gradients(batch)) is None:
                 self._halve_micro_batches()
-            metrics = self._step_metrics(terms, batch.t)
+            metrics = step_metrics(self.objective, terms, batch.t)
             return metrics | {"grad_norm": self._update() / self.ranks.size}
 
     def _gradients(self, batch: Batch) -> Tensor | None:
@@ -111,35 +111,35 @@ class Trainer:
 
     def _forward_backward(self, **batch: Any) -> Tensor:
         self.optimizer.zero_grad()
-        parts, count = [], self.plan.accumulation
-        for number, part in enumerate(Batch(**batch).micro_batches(count), 1):
+        all_terms, count = [], self.plan.accumulation
+        for number, micro_batch in enumerate(Batch(**batch).micro_batches(count), 1):
             try:
-                with accumulating(self.caller, is_last=number == count):
+                with accumulating(self.wrapped_model, is_last=number == count):
                     with self.execution.autocast():
-                        terms = self.objective(self.caller, part)
+                        terms = self.objective(self.wrapped_model, micro_batch)
                     loss = self.objective.total(terms).sum() / self.recipe.batch_size
                     (loss * self.ranks.size).backward()
             finally:
                 self._hold_frozen()
-            parts.append(terms.detach())
-        return torch.cat(parts, dim=1)
+            all_terms.append(terms.detach())
+        return torch.cat(all_terms, dim=1)
 
     def _note_exchange(self, ddp: Any, inputs: object, outputs: object) -> None:
-        """DDP is bound to exchange gradients from the end of the last part's forward pass."""
+        """DDP must exchange gradients from the end of the last micro-batch's forward pass."""
         if outputs is None:  # it failed, after sending this step's buffers
             ddp.require_forward_param_sync = False
         else:
             self._is_exchanging = ddp.require_backward_grad_sync and torch.is_grad_enabled()
 
     def _can_retry(self) -> bool:
-        """Not where other ranks wait in an exchange, as under FSDP they do in every part."""
+        """Not where other ranks wait in an exchange, as under FSDP they do throughout."""
         is_alone = self.ranks.size == 1 or (self.plan.parallel == "ddp" and not self._is_exchanging)
         is_free = self.recipe.accumulation == "auto"
         return is_alone and is_free and self.plan.accumulation < self.estimate.max_micro_batches
 
     def _halve_micro_batches(self) -> None:
-        parts = even_micro_batches(self.estimate.share, 2 * self.plan.accumulation)
-        self.plan = replace(self.plan, accumulation=min(parts, self.estimate.max_micro_batches))
+        count = even_micro_batches(self.estimate.share, 2 * self.plan.accumulation)
+        self.plan = replace(self.plan, accumulation=min(count, self.estimate.max_micro_batches))
         self.cuda_graphs, self._recorded_gradients = None, {}
         say(f"Memory ran out at step {self.step}, which is taken again in {self.plan}.")
         gc.collect()  # a traceback may still hold the activations
@@ -172,43 +172,3 @@ class Trainer:
         for name, ema in self.emas.items():
             torch._foreach_lerp_(list(ema.values()), [*params], 1 - self.decays[name](self.step))
         return full_tensor(norm)
-
-    def _step_metrics(self, terms: Tensor, t: Tensor) -> dict[str, Tensor]:
-        losses, size = self.objective.total(terms), self.recipe.batch_size
-        ranges = (t * TIME_RANGES).long().clamp_max(TIME_RANGES - 1)
-        is_in = ranges == torch.arange(TIME_RANGES, device=t.device)[:, None]
-        by_term = zip(self.objective.terms, terms.sum(1) / size, strict=True)
-        return {
-            "loss": losses.sum() / size,
-            **{f"loss_{name}": loss for name, loss in by_term},
-            "t_losses": (is_in * losses).sum(1),
-            "t_counts": is_in.sum(1).float(),
-        }
-
-    def state(self) -> dict[str, Weights]:
-        """A copy of all that a checkpoint holds, in named sets. Only the first rank keeps it."""
-
-        def copied(weights: Weights) -> Weights:
-            gathered = ((key, full_tensor(tensor.detach())) for key, tensor in weights.items())
-            return {key: x.to("cpu", copy=True) for key, x in gathered if self.ranks.is_main}
-
-        # A layer may have put a new tensor in a buffer's place.
-        raw = copied(self.weights | {key: self.model.get_buffer(key) for key in self.buffers})
-        return {
-            **{f"{EMA_SET}{name}": raw | copied(ema) for name, ema in self.emas.items()},
-            "raw": raw,
-            **{name: copied(moments) for name, moments in self.optimizer.state().items()},
-        }
-
-    @torch.no_grad()
-    def restore(self, checkpoint: WeightsFile) -> None:
-        self.step = checkpoint.step
-        sets = {"raw": self.weights, **{f"{EMA_SET}{name}": ema for name, ema in self.emas.items()}}
-        for name, weights in sets.items():
-            stored = checkpoint.read(name)
-            for key, tensor in weights.items():
-                tensor.copy_(placed_like(stored[key], tensor))
-        self.frozen = {key: self.weights[key].clone() for key in self.frozen}
-        for name in self.optimizer.state():
-            for key, value in checkpoint.read(name).items():
-                self.optimizer.restore(name, key, placed_like(value, self.params[key]))

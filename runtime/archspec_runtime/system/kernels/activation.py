@@ -74,16 +74,16 @@ def activation_backward(
     second = first
     for tile in range(TILES):
         row = ((part * TILES + tile) * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-        at, is_at = row * stride + channel, (row < rows) & (channel < WIDTH)
-        a, d = load_float(x + at, is_at), load_float(d_out + row * WIDTH + channel, is_at)
+        at, mask = row * stride + channel, (row < rows) & (channel < WIDTH)
+        a, d = load_float(x + at, mask), load_float(d_out + row * WIDTH + channel, mask)
         f, slope = _factor(a, KIND)
         if IS_GATED:
             d_value = d * a * f
-            d *= load_float(x + at + WIDTH, is_at)
-            tl.store(d_x + at + WIDTH, d_value, is_at)
+            d *= load_float(x + at + WIDTH, mask)
+            tl.store(d_x + at + WIDTH, d_value, mask)
             second += d_value
         d *= f + a * slope
-        tl.store(d_x + at, d, is_at)
+        tl.store(d_x + at, d, mask)
         first += d
     tl.store(sums + part * stride + channel, tl.sum(first, 0), channel < WIDTH)
     if IS_GATED:

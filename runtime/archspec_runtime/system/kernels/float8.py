@@ -8,7 +8,7 @@ from torchao.float8.float8_training_tensor import LinearMMConfig, ScaledMMConfig
 
 _CONFIG = Float8LinearConfig()  # one scale for each tensor
 _PRODUCTS = LinearMMConfig(ScaledMMConfig(use_fast_accum=True), ScaledMMConfig(), ScaledMMConfig())
-_MULTIPLE = 16  # of every size, for the card
+_MULTIPLE = 16  # of every size, for the GPU
 
 
 def use_float8(module: fx.GraphModule) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor, fx
 
 from archspec.nn.norms import layer_norm, rms_norm
 from archspec.nn.pointwise import glu, modulate
-from archspec_runtime.system.kernels import stream
+from archspec_runtime.system.kernels import residual_stream
 from archspec_runtime.system.kernels.activation import activate
 from archspec_runtime.system.kernels.heads import heads
 
@@ -27,7 +27,7 @@ def fuse(module: fx.GraphModule) -> None:
     switches = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
     if switches or not torch.is_grad_enabled() or any(value._version for value in values):
         return
-    for run in (_fuse_norm, _fuse_gate, _fuse_activation, _lend_bias):
+    for run in (_fuse_norm, _fuse_gate, _fuse_activation, _fuse_bias_grad):
         for node in list(module.graph.nodes):
             if node.op == "call_function" and node.users and _is_plain_call(node):
                 run(node)
@@ -52,7 +52,7 @@ def _fuse_norm(norm: fx.Node) -> None:
     residual = _residual(y) if len(later) == len(y.users) - 1 else None
     branch, x, gate = residual or (None, y, None)
     options = (*settings, norm.target is layer_norm), modulation
-    new_y, normed = _results(last, 2, stream.step, branch, None, x, gate, *options)
+    new_y, normed = _results(last, 2, residual_stream.step, branch, None, x, gate, *options)
     with norm.graph.inserting_after(normed):
         _replace(last, norm.graph.call_method("to", (normed, _value(last).dtype)))
     new_y.meta = y.meta
@@ -64,7 +64,7 @@ def _fuse_norm(norm: fx.Node) -> None:
 def _fuse_gate(add: fx.Node) -> None:
     if _is_stream(add) and (residual := _residual(add)) and residual[2]:
         branch, x, gate = residual
-        _replace(add, _results(add, 1, stream.step, branch, None, x, gate)[0])
+        _replace(add, _results(add, 1, residual_stream.step, branch, None, x, gate)[0])
         _remove(add)
 
 
@@ -82,12 +82,12 @@ def _fuse_activation(node: fx.Node) -> None:
         node.target = activate
 
 
-def _lend_bias(node: fx.Node) -> None:
+def _fuse_bias_grad(node: fx.Node) -> None:
     """A kernel that writes the gradient of a linear layer's output also sums it, for the bias.
 
     Each of these kernels takes that output first, and the bias second.
     """
-    linear: Any = node.args[0] if node.target in (activate, heads, stream.step) else None
+    linear: Any = node.args[0] if node.target in (activate, heads, residual_stream.step) else None
     if _has_bias(linear) and node.args.count(linear) == 1:
         node.update_arg(1, linear.args[2])
         with node.graph.inserting_before(linear):
@@ -122,7 +122,7 @@ def _residual(add: fx.Node) -> tuple[Any, Any, Any] | None:
 
 def _is_stream(node: fx.Node) -> bool:
     shape = _shape(node)
-    return len(shape) == 3 and shape[2] <= stream.WIDEST and _value(node).requires_grad
+    return len(shape) == 3 and shape[2] <= residual_stream.WIDEST and _value(node).requires_grad
 
 
 def _results(place: fx.Node, count: int, function: Callable[..., Any], *args: Any) -> list[fx.Node]:

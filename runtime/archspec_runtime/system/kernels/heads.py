@@ -93,21 +93,21 @@ def _backward(qkv: Tensor, tables: list[Tensor], d_parts: list[Tensor], eps: flo
 
 
 @triton.jit
-def _halves(at: tl.tensor, is_at: tl.tensor, HALF: tl.constexpr) -> tuple[tl.tensor, ...]:
-    return load_float(at, is_at), load_float(at + HALF, is_at)
+def _halves(at: tl.tensor, mask: tl.tensor, HALF: tl.constexpr) -> tuple[tl.tensor, ...]:
+    return load_float(at, mask), load_float(at + HALF, mask)
 
 
 @triton.jit
-def _store(at: tl.tensor, a: tl.tensor, b: tl.tensor, is_at: tl.tensor, HALF: tl.constexpr) -> None:
-    tl.store(at, a, is_at)
-    tl.store(at + HALF, b, is_at)
+def _store(at: tl.tensor, a: tl.tensor, b: tl.tensor, mask: tl.tensor, HALF: tl.constexpr) -> None:
+    tl.store(at, a, mask)
+    tl.store(at + HALF, b, mask)
 
 
 @triton.jit
 def _normed(
-    at: tl.tensor, is_at: tl.tensor, EPS: tl.constexpr, HALF: tl.constexpr
+    at: tl.tensor, mask: tl.tensor, EPS: tl.constexpr, HALF: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    a, b = _halves(at, is_at, HALF)
+    a, b = _halves(at, mask, HALF)
     scale = tl.rsqrt(tl.sum(a * a + b * b, 1) / (2 * HALF) + EPS)[:, None]
     return a * scale, b * scale, scale
 
@@ -124,17 +124,17 @@ def heads_forward(
     column = tl.program_id(0) * 2 * HALF + channel
     for tile in range(TILES):
         row = (tl.program_id(1) * TILES + tile) * ROWS + tl.arange(0, ROWS)[:, None]
-        angle, is_at = row % TOKENS * HALF + channel, (row < rows) & (channel < HALF)
+        angle, mask = row % TOKENS * HALF + channel, (row < rows) & (channel < HALF)
         c, s, start = (
-            load_float(cos + angle, is_at),
-            load_float(sin + angle, is_at),
+            load_float(cos + angle, mask),
+            load_float(sin + angle, mask),
             row.to(tl.int64) * width,
         )
         for part in tl.static_range(2):
             gain_a, gain_b = _halves((k_gain if part else q_gain) + channel, channel < HALF, HALF)
-            a, b, _ = _normed(qk + 3 * start + part * width + column, is_at, EPS, HALF)
+            a, b, _ = _normed(qk + 3 * start + part * width + column, mask, EPS, HALF)
             a, b = a * gain_a, b * gain_b
-            _store((k if part else q) + start + column, a * c - b * s, b * c + a * s, is_at, HALF)
+            _store((k if part else q) + start + column, a * c - b * s, b * c + a * s, mask, HALF)
 
 
 @triton.jit
@@ -154,18 +154,18 @@ def heads_backward(
     bias_b, sum_a, sum_b = bias_a, bias_a, bias_a
     for tile in range(TILES):
         row = (tl.program_id(1) * TILES + tile) * ROWS + tl.arange(0, ROWS)[:, None]
-        start, is_at = row.to(tl.int64) * width, (row < rows) & (channel < HALF)
-        d_a, d_b = _halves(d_out + start + column - part * width, is_at, HALF)
+        start, mask = row.to(tl.int64) * width, (row < rows) & (channel < HALF)
+        d_a, d_b = _halves(d_out + start + column - part * width, mask, HALF)
         if part < 2:
             angle = row % TOKENS * HALF + channel
-            c, s = load_float(cos + angle, is_at), load_float(sin + angle, is_at)
-            a, b, scale = _normed(qk + 3 * start + column, is_at, EPS, HALF)
+            c, s = load_float(cos + angle, mask), load_float(sin + angle, mask)
+            a, b, scale = _normed(qk + 3 * start + column, mask, EPS, HALF)
             d_a, d_b = d_a * c + d_b * s, d_b * c - d_a * s
             sum_a, sum_b = sum_a + d_a * a, sum_b + d_b * b
             d_a, d_b = d_a * gain_a, d_b * gain_b
             mean = tl.sum(d_a * a + d_b * b, 1)[:, None] / (2 * HALF)
             d_a, d_b = scale * (d_a - a * mean), scale * (d_b - b * mean)
-        _store(d_qkv + 3 * start + column, d_a, d_b, is_at, HALF)
+        _store(d_qkv + 3 * start + column, d_a, d_b, mask, HALF)
         bias_a, bias_b = bias_a + d_a, bias_b + d_b
     own, is_own = sums + tl.program_id(1) * 5 * width + column, channel < HALF
     _store(own, tl.sum(bias_a, 0)[None, :], tl.sum(bias_b, 0)[None, :], is_own, HALF)

@@ -15,7 +15,7 @@ class Tiling(NamedTuple):
     """A kernel that sums over rows gives each program many, so that there are few partial sums."""
 
     values: int  # in a program's tile
-    programs: int  # enough to fill a card
+    programs: int  # enough to fill a GPU
     warps: int = 4
 
     def cut(self, rows: int, channels: int, others: int) -> tuple[int, dict[str, int]]:
@@ -48,5 +48,5 @@ def has_tangent(x: Tensor) -> bool:
 
 
 @triton.jit
-def load_float(at: tl.tensor, is_at: tl.tensor) -> tl.tensor:
-    return tl.load(at, is_at, 0).to(tl.float32)
+def load_float(at: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.load(at, mask, 0).to(tl.float32)

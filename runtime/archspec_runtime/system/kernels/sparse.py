@@ -14,7 +14,7 @@ from torch import Tensor
 from triton.language import constexpr, tensor
 
 from archspec_runtime.system.kernels.launching import has_tangent
-from archspec_runtime.system.sparse_attention import after_prefix, by_size
+from archspec_runtime.system.sparse_attention import after_prefix, sparse_attention_auto
 
 _TILE = 4096  # values in a program's (queries, keys, channels) tile
 _KEYS = 16  # at a time
@@ -23,7 +23,7 @@ _KEYS = 16  # at a time
 def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     """No gradient flows back from the logits, which only rank the keys."""
     if has_tangent(q):
-        return by_size(q, k, v, keys)
+        return sparse_attention_auto(q, k, v, keys)
     if prefix := k.shape[2] - q.shape[2]:
         # The kernels take a query for each token, so the prefix gets idle ones.
         keys = F.pad(after_prefix(keys, prefix), (0, 0, prefix, 0))
@@ -68,15 +68,15 @@ def forward_kernel(
     peak = tl.full([QUERIES], -3e38, tl.float32)
     total, result = tl.zeros([QUERIES], tl.float32), tl.zeros([QUERIES, CHANNELS], tl.float32)
     for first in range(0, COUNT, KEYS):
-        slots, is_slot, at, is_at = _keys(
+        slots, is_slot, at, mask = _keys(
             keys, row, rows, tokens, first, WIDTH, COUNT, KEYS, CHANNELS
         )
-        logit = tl.sum(query[:, None, :] * tl.load(k + at, is_at, 0).to(tl.float32), 2)
+        logit = tl.sum(query[:, None, :] * tl.load(k + at, mask, 0).to(tl.float32), 2)
         tl.store(logits + slots, logit, is_slot)
         logit = tl.where(is_slot, logit, -3e38)
         higher = tl.maximum(peak, tl.max(logit, 1))
         kept, weight = tl.exp(peak - higher), tl.exp(logit - higher[:, None])
-        values = tl.load(v + at, is_at, 0).to(tl.float32)
+        values = tl.load(v + at, mask, 0).to(tl.float32)
         result = result * kept[:, None] + tl.sum(weight[:, :, None] * values, 1)
         total, peak = total * kept + tl.sum(weight, 1), higher
     tl.store(mixed + own, result / total[:, None], is_own)
@@ -98,15 +98,15 @@ def backward_kernel(
     log_sum = tl.load(log_sums + row, row < rows, 0)
     d_query = tl.zeros([QUERIES, CHANNELS], tl.float32)
     for first in range(0, COUNT, KEYS):
-        slots, is_slot, at, is_at = _keys(
+        slots, is_slot, at, mask = _keys(
             keys, row, rows, tokens, first, WIDTH, COUNT, KEYS, CHANNELS
         )
         p = tl.exp(tl.load(logits + slots, is_slot, -3e38) - log_sum[:, None])
-        d_p = tl.sum(d_out[:, None, :] * tl.load(v + at, is_at, 0).to(tl.float32), 2)
+        d_p = tl.sum(d_out[:, None, :] * tl.load(v + at, mask, 0).to(tl.float32), 2)
         d_logit = (scale * p * (d_p - mean[:, None]))[:, :, None]
-        d_query += tl.sum(d_logit * tl.load(k + at, is_at, 0).to(tl.float32), 1)
-        tl.atomic_add(d_k + at, d_logit * query[:, None, :], is_at, sem="relaxed")
-        tl.atomic_add(d_v + at, p[:, :, None] * d_out[:, None, :], is_at, sem="relaxed")
+        d_query += tl.sum(d_logit * tl.load(k + at, mask, 0).to(tl.float32), 1)
+        tl.atomic_add(d_k + at, d_logit * query[:, None, :], mask, sem="relaxed")
+        tl.atomic_add(d_v + at, p[:, :, None] * d_out[:, None, :], mask, sem="relaxed")
     tl.store(d_q + own, d_query, is_own)
 
 

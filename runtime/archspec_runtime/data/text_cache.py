@@ -13,8 +13,8 @@ lazy from transformers.utils import logging
 
 from archspec import InputError
 from archspec.files import cache_folder
-from archspec.graph.stored import digest
-from archspec.spec.diagnostics import gist
+from archspec.graph.canonical import digest
+from archspec.spec.diagnostics import error_summary
 from archspec_runtime.data.encoder import TextEncoder
 from archspec_runtime.data.hashes import folder_hash
 from archspec_runtime.data.hub import limit_hub_timeout
@@ -27,10 +27,10 @@ _PAGE = 2**14  # bytes
 class CachedEncoder(TextEncoder):
     """An entry is found by the encoder's weights and the token ids, so none can be out of date."""
 
-    def __init__(self, slot: InputSpec, device: torch.device) -> None:
-        super().__init__(slot, device)
+    def __init__(self, input_spec: InputSpec, device: torch.device) -> None:
+        super().__init__(input_spec, device)
         self.name, content = (
-            slot.encoder,
+            input_spec.encoder,
             hashlib.sha256(self.model.config.to_json_string().encode()),
         )
         for weight in self.model.state_dict().values():
@@ -82,23 +82,24 @@ class CachedEncoder(TextEncoder):
                 say(f"{count:,} of the {len(texts):,} {what} {problem}.")
 
 
-def text_encoder(slot: InputSpec, device: torch.device) -> CachedEncoder:
-    return _loaded(slot, device, folder_hash(Path(slot.encoder).expanduser()))
+def text_encoder(input_spec: InputSpec, device: torch.device) -> CachedEncoder:
+    return _loaded(input_spec, device, folder_hash(Path(input_spec.encoder).expanduser()))
 
 
 @lru_cache(maxsize=2)
-def _loaded(slot: InputSpec, device: torch.device, content: str) -> CachedEncoder:
+def _loaded(input_spec: InputSpec, device: torch.device, content: str) -> CachedEncoder:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     limit_hub_timeout()
     try:
-        encoder = CachedEncoder(slot, device)
+        encoder = CachedEncoder(input_spec, device)
         width = encoder.features([encoder.token_ids(["a"])[0][:1] * encoder.tokens])[0].shape[1]
     except Exception as error:  # from the network, the cache or a file: each has its own
         hint = "name a `transformers` model on the Hugging Face Hub, or a folder that holds one"
-        message = f"cannot load the text encoder {slot.encoder} ({gist(error)})"
+        message = f"cannot load the text encoder {input_spec.encoder} ({error_summary(error)})"
         raise InputError(f"{message}\n  hint: {hint}") from None
     if width != encoder.width:
-        message = f"the input `{slot.name}` is {encoder.width} wide, but {slot.encoder} is {width}"
+        message = f"the input `{input_spec.name}` is {encoder.width} wide"
+        message += f", but {input_spec.encoder} is {width}"
         raise InputError(f"{message}\n  hint: in the shipped specs, --set text_width={width}")
     return encoder

@@ -9,7 +9,7 @@ from archspec import InputError, Spec
 from archspec.api import load_with
 from archspec.spec.diagnostics import Place
 from archspec.spec.overrides import Override
-from archspec_runtime.data.classes import matched
+from archspec_runtime.data.classes import match_classes
 from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
 from archspec_runtime.data.sources import open_data
@@ -66,7 +66,7 @@ def with_classes(spec: Spec, classes: int) -> Spec:
 
 def with_labels_of(data: Dataset, class_names: Sequence[str]) -> tuple[Dataset, list[str]]:
     """`data` with its labels as a model of these classes counts them; and those it lacks."""
-    names, numbers = data.class_names or ("no class",), matched(data.class_names, class_names)
+    names, numbers = data.class_names or ("no class",), match_classes(data.class_names, class_names)
     labels = np.array([numbers.get(label, 0) for label in range(len(names))])
     lacking = [names[label] for label in np.unique(data.labels) if label not in numbers]
     return replace(data, labels=labels[data.labels]), lacking

@@ -70,10 +70,10 @@ class Files(Encoded):
     def _hashes(self) -> NDArray[np.void]:
         return self.tree.hashes(self.names[self.names != b""], self.group)
 
-    def content(self, without: int | None = None) -> str:
+    def content_hash(self, without: int | None = None) -> str:
         return combined(self._hashes if without is None else np.delete(self._hashes, without))
 
-    def first_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]] | None:
+    def legacy_hashes(self, labels: Labels) -> tuple[str, Callable[[], str]] | None:
         """Of the names below `train/`, and of 64 files."""
         if self.tree.inside:
             return None
@@ -84,4 +84,4 @@ class Files(Encoded):
         sample = hashlib.sha256(np.strings.add(names, b"\n").tobytes().replace(b"\0", b"")[:-1])
         for content, _ in self._readable():
             sample.update(content)
-        return sample.hexdigest(), self.content
+        return sample.hexdigest(), self.content_hash

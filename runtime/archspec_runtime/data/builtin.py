@@ -15,7 +15,7 @@ from archspec.files import cache_folder, locked
 from archspec_runtime.data.arrays import Arrays
 from archspec_runtime.data.dataset import Images, Split
 from archspec_runtime.data.idx import from_idx
-from archspec_runtime.data.table import Cells, Found, Table
+from archspec_runtime.data.table import Cells, DataSplits, Table
 
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 _DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -25,12 +25,12 @@ _CLOTHES += ("Shirt", "Sneaker", "Bag", "Ankle boot")
 NAMES = ("digits", *_TORCHVISION)
 
 
-def named(name: str) -> Found:
+def named(name: str) -> DataSplits:
     if name == "digits":
-        return Found({"train": _digits})
+        return DataSplits({"train": _digits})
     if name == "fashion-mnist" and (packaged := from_idx(_DEBIAN_FASHION, _CLOTHES)):
         return packaged
-    return Found({split: partial(_downloaded, name, split) for split in get_args(Split)})
+    return DataSplits({split: partial(_downloaded, name, split) for split in get_args(Split)})
 
 
 def _downloaded(name: str, split: Split) -> Table:

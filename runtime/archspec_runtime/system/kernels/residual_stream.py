@@ -117,32 +117,32 @@ def stream_backward(
     d_offset, d_bias, d_gate = d_gain, d_gain, d_gain
     for tile in range(TILES):
         token = (part * TILES + tile) * ROWS + tl.arange(0, ROWS)[:, None]
-        at, is_at = (image * TOKENS + token) * WIDTH + channel, (token < TOKENS) & is_channel
+        at, mask = (image * TOKENS + token) * WIDTH + channel, (token < TOKENS) & is_channel
         d = tl.zeros([ROWS, CHANNELS], tl.float32)
         if d_y is not None:
-            d = load_float(d_y + at, is_at)
+            d = load_float(d_y + at, mask)
         if branch is not None:
-            h = load_float(branch + at, is_at)
+            h = load_float(branch + at, mask)
         if gain is not None:
-            y, d_n = load_float(x + at, is_at), load_float(d_normed + at, is_at)
+            y, d_n = load_float(x + at, mask), load_float(d_normed + at, mask)
             if gate is not None:
                 y += gates * h
             elif branch is not None:
                 y += h
             if IS_CENTRED:
-                y = tl.where(is_at, y - tl.sum(y, 1)[:, None] / WIDTH, 0)
+                y = tl.where(mask, y - tl.sum(y, 1)[:, None] / WIDTH, 0)
             scale = tl.rsqrt(tl.sum(y * y, 1) / WIDTH + EPS)[:, None]
             n = y * scale
             d_gain, d_offset = d_gain + tl.sum(d_n * n, 0), d_offset + tl.sum(d_n, 0)
             d_n *= gains
             if IS_CENTRED:
-                d_n = tl.where(is_at, d_n - tl.sum(d_n, 1)[:, None] / WIDTH, 0)
+                d_n = tl.where(mask, d_n - tl.sum(d_n, 1)[:, None] / WIDTH, 0)
             d += scale * (d_n - n * tl.sum(n * d_n, 1)[:, None] / WIDTH)
-            tl.store(d_x + at, d, is_at)
+            tl.store(d_x + at, d, mask)
         if gate is not None:
             d_gate += tl.sum(d * h, 0)
             d *= gates
-            tl.store(d_branch + at, d, is_at)
+            tl.store(d_branch + at, d, mask)
         if branch is not None:
             d_bias += tl.sum(d, 0)
     own = sums + (image * tl.num_programs(1) + part) * SUMS * WIDTH + channel

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 
 from archspec.estimate.timing import Work
-from archspec.graph.checked_spec import Spec
 from archspec.graph.footprint import FLOAT
-from archspec.graph.types import Text, Tokens, values
+from archspec.graph.spec import Spec
+from archspec.graph.types import Text, Tokens, numel
 from archspec.spec.losses import Loss, Lpips, Repa
 
 # The width and the depth that go with each size in a vision transformer's name.
@@ -30,7 +30,7 @@ _TEXTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Extra:
+class LossCost:
     """Bytes and work are for one image."""
 
     params: float = 0
@@ -40,14 +40,14 @@ class Extra:
 
 
 @singledispatch
-def loss_extra(loss: Loss, spec: Spec, itemsize: int) -> Extra:
+def loss_extra(loss: Loss, spec: Spec, itemsize: int) -> LossCost:
     """A pointwise error in float32. A plugin's loss with a network may register its own."""
-    size = FLOAT * values(spec.graph.outputs[loss.output].type)
-    return Extra(saved=2 * size, scratch=3 * size, work=Work(traffic=20 * size, launches=15))
+    size = FLOAT * numel(spec.graph.outputs[loss.output].type)
+    return LossCost(saved=2 * size, scratch=3 * size, work=Work(traffic=20 * size, launches=15))
 
 
 @loss_extra.register
-def _repa(loss: Repa, spec: Spec, itemsize: int) -> Extra:
+def _repa(loss: Repa, spec: Spec, itemsize: int) -> LossCost:
     kind = spec.graph.outputs[loss.output].type
     assert isinstance(kind, Tokens)
     rows, cols = loss.grid or kind.grid
@@ -56,17 +56,17 @@ def _repa(loss: Repa, spec: Spec, itemsize: int) -> Extra:
     params, tokens = 12 * depth * width**2, rows * cols
     stream = FLOAT * tokens * width
     work = Work(params * tokens, 2 * depth * tokens**2 * width, 25 * depth * stream, 16 * depth)
-    return Extra(params, saved=3 * stream, scratch=7 * stream, work=work)
+    return LossCost(params, saved=3 * stream, scratch=7 * stream, work=work)
 
 
 @loss_extra.register
-def _lpips(loss: Lpips, spec: Spec, itemsize: int) -> Extra:
+def _lpips(loss: Lpips, spec: Spec, itemsize: int) -> LossCost:
     """Both images pass forwards, and one backwards. Features are compared in float32."""
     params, macs, written, compared = _LPIPS[loss.backbone]
     pixels = spec.image.height * spec.image.width
     saved = pixels * (itemsize * written + 3.5 * FLOAT * compared)
     work = Work(3 * macs * pixels, traffic=8 * saved, launches=300)
-    return Extra(params, saved, 3 * FLOAT * compared * pixels, work)
+    return LossCost(params, saved, 3 * FLOAT * compared * pixels, work)
 
 
 def encoder_bytes(spec: Spec) -> tuple[float, float]:

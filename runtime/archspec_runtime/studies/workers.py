@@ -11,7 +11,7 @@ from archspec.estimate.devices import GIB, Device, this_cpu
 from archspec.estimate.report import estimate
 from archspec.graph.footprint import FLOAT
 from archspec.launch import cores
-from archspec_runtime.system.devices import described, pick_device
+from archspec_runtime.system.devices import device_profile, pick_device
 
 _PROCESS_BYTES = 2.5 * GIB  # for the libraries, and for the networks and batches of a score
 _CHECKPOINT_SETS = 6  # the copy in main memory: weights, moments and EMAs
@@ -33,7 +33,7 @@ def worker_environments(
         names = visible.split(",")[:count] if visible else list(map(str, range(count)))
         groups = (names[at : at + devices] for at in range(0, len(names) - devices + 1, devices))
         places = [{"CUDA_VISIBLE_DEVICES": ",".join(group)} for group in groups] or places
-    fitting = min(_fitting(spec, described(device), devices) for spec in specs)
+    fitting = min(_fitting(spec, device_profile(device), devices) for spec in specs)
     copy = _CHECKPOINT_SETS * FLOAT * max(spec.graph.cost.params for spec in specs)
     by_host = this_cpu().memory * GIB // (devices * _PROCESS_BYTES + copy)
     count = min(len(specs), len(places) * fitting, cores() // (devices * threads), int(by_host))
@@ -48,7 +48,7 @@ def _fitting(spec: Spec, device: Device, devices: int) -> int:
         found = estimate(spec, device, devices)
         needed = found["train_bytes"] + found["sample_bytes"] + _PROCESS_BYTES
         if not device.is_gpu:
-            return int(device.room // (devices * needed))
+            return int(device.usable_bytes // (devices * needed))
         if found["waits_for_host"]:
-            return max(1, int(device.room // needed))
+            return max(1, int(device.usable_bytes // needed))
     return 1
