@@ -5,12 +5,12 @@ import signal
 import textwrap
 
 import pytest
-import timm
 import torch
 from captions import shapes, write_encoder
 from hypothesis import HealthCheck, settings
 from safetensors.torch import save_file
 from support import MICRO_FLAGS, TEACHER, flags
+lazy import timm
 
 import archspec
 from archspec.cli import app, main

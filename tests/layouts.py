@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
-import datasets
 import numpy as np
 from PIL import Image as Pillow
+lazy import datasets
 
 from archspec.graph.types import Image
 from archspec_runtime.data.packed import pack

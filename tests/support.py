@@ -169,4 +169,4 @@ def example_conditions(spec, count=2):
 
 def in_long_run(values):
     """As parameters of a test that only `make test-long` runs."""
-    return [pytest.param(value, marks=pytest.mark.long) for value in values]
+    return [pytest.param(value, marks=[pytest.mark.slow, pytest.mark.long]) for value in values]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from archspec.spec.diagnostics import Fault, Problem, listing, shown, unknown
+from archspec.spec.diagnostics import OTHER_NAMES, Fault, Problem, listing, shown, unknown
 from archspec.spec.document import Document
 from archspec.spec.expressions import names_in, texts_in, words_in
 from archspec.spec.recipe import SECTIONS
@@ -14,7 +14,8 @@ from archspec.spec.schema import NodeDecl, Output, SpecFile, walk
 def unknown_parameter(name: str, params: Collection[str]) -> Fault:
     """It may be a recipe's field, or have `params.` in front."""
     fault, bare = unknown("parameter", name, params), name.removeprefix("params.")
-    meant = [f"{section}.{name}" for section, cls in SECTIONS.items() if name in cls.model_fields]
+    field = OTHER_NAMES.get(name, name)
+    meant = [f"{section}.{field}" for section, cls in SECTIONS.items() if field in cls.model_fields]
     if "." in bare:
         fields = [
             f"{section}.{key}" for section, cls in SECTIONS.items() for key in cls.model_fields

@@ -115,3 +115,28 @@ def test_a_run_outlives_the_reader_of_its_messages():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stderr.close()
         assert (process.stdout.read(), process.wait()) == (b"run\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("check jit_tiny --set train.learning_rate=1", "`lr`"),
+        ("check jit_tiny --set learning_rate=1", "`train.lr`"),
+        ("check jit_tiny --set resolution=64", "`image_size`"),
+        ("train --max-grad-norm 1", "--set train.grad_clip=VALUE"),
+        ("sample run --guidance_scale 2", "Write --cfg"),
+        ("study mine.yaml", "plan, run, report"),
+    ],
+)
+def test_other_tools_words_lead_to_ours(cli, command, advice):
+    status, _, err = cli(*command.split())
+    assert status and advice in err
+
+
+def test_an_existing_file_is_refused_before_the_model_is_read(cli, write):
+    assert "--force" in cli("sample", "no-such-run", "--out", write("", "grid.png"))[2]
+
+
+def test_memory_alone_describes_a_gpu(cli):
+    small, large = (cli("info", "jit_h16", f"--device=memory={gib}")[1] for gib in (24, 48))
+    assert "does not fit" in small and "Training fits" in large

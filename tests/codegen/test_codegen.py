@@ -54,6 +54,7 @@ def test_compile_checks_for_stale_files_and_spares_other_ones(cli, write):
     assert Path("generated/mine.py").read_text() == "# my own work"
 
 
+@pytest.mark.slow
 def test_the_same_bytes_in_any_process():
     script = "import archspec; from archspec.codegen.source import generate as g; "
     script += "print(g(archspec.load('pixelu_b16', depths=[2, 2, 4, 2, 2])).text, end='')"

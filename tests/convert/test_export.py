@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from diffusers import DiffusionPipeline
 from small_runs import run
 from support import ROOT, TINY, example_conditions, example_inputs, randomised
+lazy from diffusers import DiffusionPipeline
 
 import archspec
 from archspec_runtime import load_model, sample, save_model
@@ -39,6 +39,7 @@ def imported(path):
     return module
 
 
+@pytest.mark.slow
 def test_a_model_file_stands_alone_and_takes_new_defaults(cli):
     run(ema=[0.9999, 0.5])
     assert cli("export", "run", "--out=m.safetensors", "--ema=0.5", "--set=sample.cfg=1.5")[0] == 0

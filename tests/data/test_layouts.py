@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import datasets
 import numpy as np
 import pillow_heif
 import pyarrow as pa
@@ -27,6 +26,7 @@ from layouts import (
 from PIL import Image as Pillow
 from small_runs import photos, run, state
 from support import MICRO_FLAGS
+lazy import datasets
 
 import archspec
 from archspec.spec.recipe import Data
@@ -201,6 +201,7 @@ def test_img2datasets_output(cli):
         assert cells == ["photo 1", "000010000", 0.5]
 
 
+@pytest.mark.slow
 def test_labels_from_1_leave_no_class_empty_unless_the_classes_are_stated():
     np.savez("data.npz", data=np.ones((4, 3072), np.uint8), labels=[1, 3, 3, 1])
     assert load_model(run(steps=1, data="data.npz")).class_names == ("1", "3")

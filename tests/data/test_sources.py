@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torchvision
 from PIL import Image as Pillow
 from PIL import ImageOps
 from small_runs import photos, run
+lazy import torchvision
 
 import archspec
 from archspec_runtime import load_model

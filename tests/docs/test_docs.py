@@ -109,6 +109,7 @@ def test_the_commands_of_a_page_run(cli, write, scoring, encoder, page):
         assert status == 0, (arguments, err)
 
 
+@pytest.mark.slow
 def test_the_python_calls_run_and_are_all_listed():
     text = (ROOT / "docs" / "python.md").read_text()
     [code] = re.findall(r"```python\n(.*?)```", text.replace('"steps": 200', '"steps": 2'), re.S)

@@ -168,6 +168,7 @@ def test_under_ddp_one_rank_alone_takes_smaller_parts(write):
         assert last[0] == pytest.approx(last[1], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_repeated_sampling_comes_to_compile_and_stays_so(monkeypatch):
     monkeypatch.setattr(Execution, "for_inference", lambda _, model, *rest: model)
     model, cpu = archspec.build("jit_tiny"), torch.device("cpu")

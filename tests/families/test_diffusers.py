@@ -2,9 +2,10 @@
 
 import re
 
+import pytest
 import torch
-from diffusers import DiTTransformer2DModel, UNet2DModel
 from support import example_inputs, randomised
+lazy from diffusers import DiTTransformer2DModel, UNet2DModel
 
 import archspec
 
@@ -23,6 +24,7 @@ def renamed(weights, rules):
     return ours
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_ddpm_unet():
     """Conventions: it reads 1000 t, and its 1x1 shortcut convolutions are our linear layers."""

@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from captions import CAPTIONS, captions_of, shapes
-from sklearn.linear_model import LogisticRegression
 from support import FASHION, TINY, in_long_run
+lazy from sklearn.linear_model import LogisticRegression
 
 import archspec
 from archspec_runtime import load_model, sample, train
@@ -49,7 +49,15 @@ def test_each_family_learns_clothes(name):
     assert share_in_their_class(name, data=FASHION, steps=steps) >= least
 
 
-@pytest.mark.parametrize("extends", ["[pixelu_tiny, lib/text]", *in_long_run(["minit2i_tiny"])])
+SMALL = """[jit_tiny, lib/text]
+params: {depths: [2], patch: 8, text_tokens: 12}
+train: {compile: false}"""
+
+
+@pytest.mark.parametrize(
+    "extends",
+    [pytest.param(SMALL, id="small"), *in_long_run(["[pixelu_tiny, lib/text]", "minit2i_tiny"])],
+)
 def test_samples_follow_their_captions(write, extends):
     """In colour, shape and side, with the default encoder. Chance is 1 in 16."""
     model = load_model(train(write(f"extends: {extends}"), train={"data": shapes(count=640)}))

@@ -75,6 +75,7 @@ BETWEEN += [{"op": "dropout", "p": 0.5}, {"op": "rms_norm"}]
 BETWEEN += [{"op": "sigmoid"}, {"op": "tanh"}, {"op": "drop_path", "p": 0.5}]
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     layers=st.lists(

@@ -20,7 +20,7 @@ from strategies import (
     tiny_variants,
     uses_of,
 )
-from support import TINY, example_inputs, interpret, randomised
+from support import TINY, example_inputs, in_long_run, interpret, randomised
 
 import archspec
 from archspec.api import load_stored
@@ -56,11 +56,15 @@ def assert_sound(spec):
     return model
 
 
+@pytest.mark.parametrize("examples", [5, *in_long_run([30])])
 @pytest.mark.parametrize("name", OURS)
-@settings(max_examples=12)
-@given(data=st.data())
-def test_each_op(name, data):
-    assert_sound(load_data(data.draw(uses_of(name))))
+def test_each_op(name, examples):
+    @settings(max_examples=examples)
+    @given(uses_of(name))
+    def check(data):
+        assert_sound(load_data(data))
+
+    check()
 
 
 @pytest.mark.slow

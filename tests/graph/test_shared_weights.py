@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from diffusers import DiffusionPipeline
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 from small_runs import RECIPE, column, run, state
 from support import MICRO, TINY, example_inputs, flags, randomised
+lazy from diffusers import DiffusionPipeline
 
 import archspec
 from archspec.cli.tables import diff_text
@@ -305,6 +305,7 @@ def test_info_diff_and_draw_add_up_and_name_the_first_use(cli):
     assert b"weights of body.middle[0].attn" in draw(model.spec.graph, "body.middle[1]", "dot")
 
 
+@pytest.mark.slow
 def test_a_run_s_identity_sees_ties_and_what_they_freeze():
     def identity(*selectors, **train):
         spec = archspec.load("pixelu_tiny", **sharing(*selectors), train=train)

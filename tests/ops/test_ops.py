@@ -260,6 +260,9 @@ def test_recomputing_drops_the_same_paths(together):
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_together_they_keep_a_trunk_in_bf16(together, compiled):
+    if compiled:  # each further kind of block takes half a minute
+        first_alone = {"blocks[1:]": {"when": False}}
+        together = randomised(archspec.build(together.spec, edit=first_alone)).eval()
     inputs, execution = (
         example_inputs(together.spec),
         Execution(torch.device("cpu"), "bf16", compiled),

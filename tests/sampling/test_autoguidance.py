@@ -103,6 +103,7 @@ def test_a_guide_for_other_images_is_refused(params, what):
         sample(model(0), [1], guide=model(1, **params), autoguidance=2)
 
 
+@pytest.mark.slow
 def test_a_study_keeps_the_step_that_guides(cli, small, trained, write):
     rows = "{plain: {}, guided: {sample: {autoguidance: 2, guide_step: 1}}}"
     study = write(f"base: pixelu_tiny\nset: {{train.keep_checkpoints: 1}}\nrows: {rows}")
@@ -120,6 +121,7 @@ def test_the_search_finds_the_grids_best_in_few_tries(low, span, best):
     assert len(tried) == len(set(tried)) <= min(span + 1, 8 if span <= 53 else 9)
 
 
+@pytest.mark.slow
 def test_a_search_reports_its_best_scale_on_other_noise(cli, scoring):
     run()
     command = "score", "run", "--json", *flags("score", scoring)

@@ -218,6 +218,7 @@ def test_by_default_a_sample_lands_on_the_prediction(solver, steps, monkeypatch)
     torch.testing.assert_close(found, torch.full_like(found, 0.5), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_only_published_samplers_keep_a_floor():
     for name in (path.stem for path in specs_in(SHIPPED)):
         published = dict.fromkeys(["jit", "pixelu", "pmf", "minit2i"], 0.05) | {"pixsgr": 0.03}

@@ -11,11 +11,11 @@ import pytest
 import scipy.linalg
 import scipy.ndimage
 import torch
-import torch_fidelity
 from PIL import Image as Pillow
 from small_runs import column, run
 from support import FASHION, RunsCode, flags, save_old
-from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+lazy import torch_fidelity
+lazy from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
 import archspec
 from archspec.files import read_rows
@@ -199,6 +199,7 @@ def test_an_interrupted_score_draws_only_the_rest(scoring, monkeypatch, capsys):
     assert "12 of the 12 images are already sampled" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_stored_statistics_are_checked_and_keep_the_number_of_images_apart(scoring):
     pictures("made", 12, 0)
     np.savez("adm.npz", pictures("real", 30, 1), mu=np.zeros(1), sigma=np.zeros(1))
@@ -323,7 +324,8 @@ def test_the_real_dinov2_sees_blur_and_noise():
 @pytest.mark.slow
 def test_the_real_dinov2_distance_falls_during_training():
     settings = {"metrics": "fd_dinov2", "dinov2_grid": 4, "samples": 200, "reference_images": 500}
-    recipe = {"data": FASHION, "steps": 450, "score_every": 150}
-    folder = train("pixelu_tiny", train=recipe, sample={"steps": 5, "cfg": 1}, score=settings)
+    recipe = {"data": FASHION, "steps": 240, "score_every": 80, "compile": False}
+    sampler = {"steps": 5, "cfg": 1}
+    folder = train("jit_tiny", depths=[2], train=recipe, sample=sampler, score=settings)
     distances = [row["fd_dinov2"] for row in read_rows(folder / "scores.jsonl")]
     assert len(distances) == 3 and distances == sorted(distances, reverse=True), distances

@@ -41,6 +41,7 @@ def test_coefficients(case):
     assert expected[used].sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_trainer_tracks_the_golden_averages(monkeypatch):
     case = GOLDEN["tracking"]
     values = iter(case["weights"])
@@ -70,6 +71,7 @@ def test_an_untracked_width_is_ten_times_nearer_than_a_tracked_one():
         assert 0 < error < nearest / 10
 
 
+@pytest.mark.slow
 def test_the_disk_is_announced_and_a_resumed_run_gives_the_same_weights(capsys):
     run("whole", steps=14, **TRACKED)
     said = re.search(r"3 snapshots .* will take ([\d.]+) MiB", capsys.readouterr().err)
@@ -98,6 +100,7 @@ def test_every_command_takes_a_width(cli, scoring):
     assert json.loads(cli(*command, "--set=score.ema_width=0.07")[1]) == found[2]
 
 
+@pytest.mark.slow
 def test_a_study_sweeps_widths_on_one_run(cli, small, trained, write):
     text = "base: pixelu_tiny\nset: {train.snapshot_every: 2}\ngrid: {score.ema_width: [0.07, 0.2]}"
     assert "Snapshots for post-hoc EMA take up to" in cli("study", "plan", write(text))[1]
@@ -108,6 +111,7 @@ def test_a_study_sweeps_widths_on_one_run(cli, small, trained, write):
     assert "tracks no post-hoc EMA" in cli("study", "plan", "mine.yaml")[2]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_reconstructed_is_refused(capsys):
     def refusal(path, **choice):
         with pytest.raises(archspec.InputError) as caught:

@@ -157,6 +157,7 @@ def test_killed_at_random_moments_it_ends_with_the_same_table(cli, settings, tab
     assert table(*more) == table(*more, "--runs=unbroken")
 
 
+@pytest.mark.slow
 def test_a_job_that_waited_for_its_turn_keeps_what_another_made(cli, settings, trained, write):
     study = write("base: pixelu_tiny\nrows: {a: {}}")
     [trials] = (

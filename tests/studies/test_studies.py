@@ -52,6 +52,7 @@ def test_a_plan_needs_no_torch_and_counts_shared_runs_once():
     assert out.endswith("False\n") and re.search(rf"10 runs.*\({hours:.1f} h\)", out)
 
 
+@pytest.mark.slow
 def test_grids_filters_and_equal_cost(plan, write):
     text = """
         base: pixelu_b16

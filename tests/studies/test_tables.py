@@ -112,6 +112,7 @@ def test_a_table_for_a_paper(latex):
         assert figure.startswith(b"%PDF") and b"Type3" not in figure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fids",
     [

@@ -42,6 +42,7 @@ def test_a_longer_run_branches_and_equals_one_made_alone(trained, cli):
     assert "--out NEW" in cli("train", long, "--steps=20")[2]
 
 
+@pytest.mark.slow
 def test_nothing_branches_from_another_experiment_or_other_arithmetic(trained, cli):
     run("short", steps=8, precision="fp32", **COOLED)
     for number, change in enumerate(["train.lr=0.01", "train.precision=bf16", "train.seed=1"]):

@@ -2,12 +2,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
-import torchvision
 from support import FASHION, MICRO, MICRO_FLAGS, TEACHER, RunsCode, randomised, save_old
-from torchmetrics.functional.image import learned_perceptual_image_patch_similarity, lpips
+lazy import timm
+lazy import torchvision
+lazy from torchmetrics.functional.image import learned_perceptual_image_patch_similarity, lpips
 
 import archspec
 from archspec.files import read_rows
@@ -103,6 +103,7 @@ def backbone_file(network):
     )
 
 
+@pytest.mark.slow
 def test_pixsgr_trains_with_lpips(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     torch.save(torchvision.models.squeezenet1_1().state_dict(), backbone_file("squeezenet1_1"))

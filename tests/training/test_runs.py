@@ -11,17 +11,23 @@ import pytest
 import torch
 from small_runs import column, photos, run, state
 from support import MICRO_FLAGS
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+lazy from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import archspec
+from archspec.estimate.devices import GPUS, Device
+from archspec.estimate.training import StepEstimate
 from archspec.files import read_rows
+from archspec.graph.footprint import Mode
 from archspec_runtime import Stopped, load_model
 from archspec_runtime.store import weights_file
 from archspec_runtime.store.checkpoints import checkpoints
 from archspec_runtime.system.execution import Execution
+from archspec_runtime.training import loop, memory
+from archspec_runtime.training.memory import step_estimate
 from archspec_runtime.training.objective import Objective
 
 
+@pytest.mark.slow
 def test_the_log(monkeypatch):
     monkeypatch.setattr(Execution, "peak_flops", 1e9)
     run(steps=40, log_every=20, val_every=20, tensorboard=True, time_mean=0)
@@ -188,3 +194,23 @@ def test_a_signal_in_the_last_step_is_not_lost(cli, after_step):
         "--out=run",
     )
     assert cli(*command)[0] == 75 and cli("train", "run")[0] == 0
+
+
+def test_where_memory_is_short_a_checkpoint_is_written_without_a_copy(monkeypatch):
+    copies, state_of = [], loop.state_of
+    monkeypatch.setattr(loop, "state_of", lambda t, copy: copies.append(copy) or state_of(t, copy))
+    run("roomy", checkpoint_every=5)
+    step = step_estimate(archspec.load("roomy"), Execution(torch.device("cpu"), "fp32", False), 1)
+    stored = sum(x.nbytes for weights in state("roomy").values() for x in weights.values())
+    assert step.checkpoint_bytes(step.plan()) == pytest.approx(stored, rel=0.01)
+    monkeypatch.setattr(Device, "usable_bytes", step.peak_bytes(step.plan()) + stored / 2)
+    run("short", checkpoint_every=5)
+    assert copies == [True, True, False] + [False] * 3
+    torch.testing.assert_close(state("short"), state("roomy"), rtol=0, atol=0)
+
+
+def test_a_gpus_checkpoint_must_fit_main_memory(monkeypatch):
+    step = StepEstimate(archspec.load("jit_l32"), GPUS["h100"], Mode(2, True, True, True, True))
+    monkeypatch.setattr(memory, "main_memory", lambda: 4 * 2**30)
+    with pytest.raises(archspec.InputError, match="a checkpoint needs about 9 GiB of main memory"):
+        memory.checked_plan(step)

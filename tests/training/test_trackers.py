@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from small_runs import column, run
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from wandb.proto.wandb_internal_pb2 import Record
+lazy from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+lazy from wandb.proto.wandb_internal_pb2 import Record
 
 from archspec.files import read_rows
 from archspec_runtime.training.trackers import TensorBoard
