@@ -53,7 +53,7 @@ def final_loss(way: str, seed: int, calls: Counter[str]) -> float:
         heads.use_head_kernels(model)
         for block in spec.graph.blocks:
             model.get_submodule(block.key).compile(backend=backend, dynamic=False, fullgraph=True)
-    for batch in Examples(data, spec).batches(trainer.spans(), CPU):
+    for batch in Examples(data, spec).batches(trainer.batch_ranges(), CPU):
         trainer.train_step(batch)
     plain = archspec.build(spec).eval()
     plain.load_state_dict(model.state_dict())

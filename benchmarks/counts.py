@@ -36,7 +36,7 @@ def counts(spec: Spec) -> tuple[int, float, float]:
     if spec.graph.origins:  # the digits have only labels
         batches: Any = repeat(random_batch(spec, GPU))
     else:
-        batches = Examples(open_data("digits"), spec).batches(trainer.spans(), GPU)
+        batches = Examples(open_data("digits"), spec).batches(trainer.batch_ranges(), GPU)
     for _ in range(2):  # the first also tunes
         calls()
         traffic.clear()

@@ -83,7 +83,7 @@ def calls_of(model: Graph, mode: Mode, frozen: tuple[str, ...]) -> tuple[list[Ca
 def _is_compiled(node: Node, mode: Mode) -> bool:
     if not mode.is_compiled or mode.is_gpu:
         return mode.is_compiled and isinstance(node.callee, Graph)
-    gains = mode.is_training or all(op.fuses for _, op in node.primitives())
+    gains = mode.is_training or all(op.gains_from_compiling for _, op in node.primitives())
     return node.block is not None and gains
 
 

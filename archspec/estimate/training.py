@@ -52,7 +52,7 @@ def snapshot_bytes(spec: Spec, steps: float) -> int:
 
 
 def even_micro_batches(images: int, least: int) -> int:
-    """At least so many parts; equal ones if that is near, since each size is compiled anew."""
+    """At least so many; equal ones if that is near, since each size is compiled anew."""
     least = min(least, images)
     return next((n for n in range(least, 2 * least) if images % n == 0), least)
 
@@ -150,7 +150,8 @@ class StepEstimate:
 
     def checkpoint_bytes(self, plan: StepPlan) -> int:
         """The weights, each EMA and the optimiser's state, which one rank holds while it saves."""
-        return int(FLOAT * self._state_values(plan))
+        frozen = self.spec.graph.cost.params - self._profile(plan).trained  # stored with each EMA
+        return int(FLOAT * (self._state_values(plan) + self._emas * frozen))
 
     def validation_images(self, plan: StepPlan, held: int) -> int:
         """How many fit in an uncompiled pass without gradients, beside `held` that wait."""
@@ -162,7 +163,7 @@ class StepEstimate:
 
     def seconds(self, plan: StepPlan) -> float:
         busy = self._work(plan).seconds(self.device, self.mode.itemsize, self.uses_cuda_graph(plan))
-        # A ring sends the gradients twice. FSDP gathers and scatters as much for each part.
+        # A ring sends the gradients twice. FSDP gathers and scatters as much per micro-batch.
         exchanges = plan.accumulation if self.is_sharded(plan) else 1
         sent = 2 * FLOAT * self._profile(plan).trained * (1 - 1 / self.devices) * exchanges
         return busy + sent / (1e9 * self.device.link)

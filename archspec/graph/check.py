@@ -20,7 +20,7 @@ from archspec.spec.recipe import SECTIONS
 from archspec.spec.source import PATHS, Table
 from archspec.spec.values import StrictModel, validate
 
-_MOST_IDLE = 10  # edits to report: telling each takes another pass over the model
+_MAX_UNUSED_EDITS = 10  # to report: finding each takes another pass over the model
 
 
 def check(document: Document) -> Spec:
@@ -28,7 +28,7 @@ def check(document: Document) -> Spec:
     spec, problems = _attempt(document)
     if problems or not spec:
         raise SpecError(relocate_problems(document, problems, lambda other: _attempt(other)[1]))
-    if problems := [*document.unused_declarations, *islice(_unused_edits(spec), _MOST_IDLE)]:
+    if problems := [*document.unused_declarations, *islice(_unused_edits(spec), _MAX_UNUSED_EDITS)]:
         raise SpecError(problems)
     return spec
 

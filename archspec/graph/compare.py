@@ -49,9 +49,9 @@ def stage_changes(before: Graph, after: Graph) -> Iterator[Change]:
     for name in old | new:
         a, b = old.get(name), new.get(name)
         if not (a and b):
-            what = f"added: {b.work}" if b else f"removed: {a and a.work}"
-        elif a.work != b.work:
-            what = f"{a.work} -> {b.work}"
+            what = f"added: {b.summary}" if b else f"removed: {a and a.summary}"
+        elif a.summary != b.summary:
+            what = f"{a.summary} -> {b.summary}"
         elif changed := differences(_facts(a, old), _facts(b, new)):
             what = "\n".join(_distinct(changed))
         else:

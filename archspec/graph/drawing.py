@@ -208,7 +208,7 @@ class _Diagram:
         share = f" · {cost.macs / total:.1%} of MACs" if 1000 * cost.macs > total else ""
         lines = [
             f"<b>{stage.name}</b>",
-            stage.work.replace(" x ", " × ") + notes,
+            stage.summary.replace(" x ", " × ") + notes,
             _small(shape + share),
         ]
         details = self._switches(stage), stage.shares, *self._edits(stage)

@@ -15,7 +15,7 @@ from archspec.spec.selectors import BLOCKS, op_word
 
 
 def with_edits(model: Graph, edits: Sequence[Edit], effects: list[EditEffect], site: Site) -> Graph:
-    """The pruned `model`, with the touches of nodes that it still has, and its weights tied."""
+    """The pruned `model`, with the effects of nodes that it still has, and its weights tied."""
     if not effects:
         return model
     there = model.paths

@@ -73,7 +73,7 @@ class Editor:
     own: Parameters
     words: set[str] = field(default_factory=set)  # that the nodes met so far answer to
 
-    def whole(self, node: NodeDecl, name: str, scope: Scope, site: Site) -> Edited:
+    def edit_repeat(self, node: NodeDecl, name: str, scope: Scope, site: Site) -> Edited:
         """A node with a `repeat`. Its fields and its op are edited in each iteration."""
         self.words.add(name)
         edited = Edited(node, scope, site)
@@ -88,7 +88,7 @@ class Editor:
                 edited = self._apply(self._inserting(edited, site.cursor, number), edit, changes)
         return edited
 
-    def single(self, node: NodeDecl, at: Position, scope: Scope, site: Site) -> Edited:
+    def edit_node(self, node: NodeDecl, at: Position, scope: Scope, site: Site) -> Edited:
         """A node without a `repeat`, or one iteration."""
         edited, cursor = Edited(node, scope, site), site.cursor
         inner: list[Pending] = []

@@ -148,7 +148,7 @@ class Op(StrictModel):
     pads: ClassVar[bool] = False
     """Whether its layer takes the options `input_zeros` and `output_zeros`."""
 
-    fuses: ClassVar[bool] = True
+    gains_from_compiling: ClassVar[bool] = True
     """False if, without gradients, a CPU's library kernel beats any loop compiled for it."""
 
     def channelwise(self) -> int:

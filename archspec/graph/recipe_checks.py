@@ -22,7 +22,7 @@ def with_usable_defaults(spec: Spec) -> Spec:
         usable["solver"] = rules.solvers[0]
     if not rules.takes_floor:
         usable["floor"] = 0.0
-    usable = {name: value for name, value in usable.items() if not spec.states("sample", name)}
+    usable = {name: value for name, value in usable.items() if not spec.is_user_set("sample", name)}
     return replace(spec, sample=spec.sample.model_copy(update=usable)) if usable else spec
 
 

@@ -76,7 +76,7 @@ class Spec:
         """The outputs that the recipe's sampler reads."""
         return [PREDICTION, self.sample.internal_output] if self.sample.internal else [PREDICTION]
 
-    def states(self, section: str, field: str) -> bool:
+    def is_user_set(self, section: str, field: str) -> bool:
         """Whether this recipe field is the user's own, and no default of ours."""
         table = self.document.recipe[section]
         return field in table and not table.where(field).shipped

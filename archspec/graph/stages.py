@@ -39,7 +39,7 @@ class Stage:
         return len({node.path[: len(self.path) + 1] for node in self.nodes})
 
     @property
-    def work(self) -> str:
+    def summary(self) -> str:
         """`8 x jit_block`."""
         ops = ", ".join(self.ops)
         return f"{self.iterations} x {ops}" if self.iterations > 1 else ops

@@ -106,9 +106,9 @@ class Wiring:
         scope.define("_", previous, is_node=True)
         scope.define("in", partial(_first, node, scope, site))
         try:
-            edited = self.editor.whole(node, name, scope, site)
+            edited = self.editor.edit_repeat(node, name, scope, site)
             if edited.node.repeat is None:
-                edited = self.editor.single(node, Position(name), scope, site)
+                edited = self.editor.edit_node(node, Position(name), scope, site)
             if edited.edits:
                 edited = _reading(edited, None)
             if not _holds(edited.node.when, edited):
@@ -224,7 +224,7 @@ class Wiring:
                 at = replace(at, block=blocks.count)
                 indices = site.cursor.indices | {"block": blocks.count}
                 site = replace(site, cursor=replace(site.cursor, indices=indices))
-        edited = self.editor.single(node, at, scope, site)
+        edited = self.editor.edit_node(node, at, scope, site)
         if _leaves_the_chain(node, edited):
             wire = _first(edited.node, edited.scope, site)
             carried = wire.instead_of(carried or Wire())

@@ -15,7 +15,7 @@ def grid_coords(grid: Grid) -> Tensor:
 
 
 def scaled_coords(grid: Grid, span: float) -> Tensor:
-    """As `places`, running evenly from 0 to `span` along each side."""
+    """As `grid_coords`, running evenly from 0 to `span` along each side."""
     return grid_coords(grid).double() * span / (torch.tensor(grid, device="cpu") - 1).clamp_min(1)
 
 

@@ -69,7 +69,7 @@ class GroupNorm(Op):
     groups: Count = 32
     eps: Positive = 1e-5
 
-    fuses = False
+    gains_from_compiling = False
 
     def infer(self, x: Tokens) -> Tokens:
         return x

@@ -1,6 +1,7 @@
 """Sampling, scoring and exporting models that have conditions."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +140,13 @@ def test_the_three_exports_draw_our_samples(cli, model, process):
     given = {"prompt": CAPTIONS[:2], "inputs": {"known": known}, "noise": noise}
     images = pipeline(**given, num_inference_steps=2, output_type="pt").images
     torch.testing.assert_close(images, (expected / 2 + 0.5).clamp(0, 1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_an_exported_files_own_example_runs(cli, model, classes):
+    model("lib/text", classes=classes, sample={"steps": 1})
+    assert cli("export", "m.safetensors", "--out=e.py")[0] == 0
+    names = runpy.run_path("e.py")
+    [call] = [line for line in names["__doc__"].splitlines() if "sample(" in line]
+    exec(call.strip(), names := names | {"model": names["load"]()})
+    assert names["images"].shape == (1, 3, 8, 8)

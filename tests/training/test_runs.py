@@ -196,15 +196,16 @@ def test_a_signal_in_the_last_step_is_not_lost(cli, after_step):
     assert cli(*command)[0] == 75 and cli("train", "run")[0] == 0
 
 
-def test_where_memory_is_short_a_checkpoint_is_written_without_a_copy(monkeypatch):
+@pytest.mark.parametrize("freeze", [[], ["body"]])
+def test_where_memory_is_short_a_checkpoint_is_written_without_a_copy(monkeypatch, freeze):
     copies, state_of = [], loop.state_of
     monkeypatch.setattr(loop, "state_of", lambda t, copy: copies.append(copy) or state_of(t, copy))
-    run("roomy", checkpoint_every=5)
+    run("roomy", checkpoint_every=5, freeze=freeze)
     step = step_estimate(archspec.load("roomy"), Execution(torch.device("cpu"), "fp32", False), 1)
     stored = sum(x.nbytes for weights in state("roomy").values() for x in weights.values())
     assert step.checkpoint_bytes(step.plan()) == pytest.approx(stored, rel=0.01)
     monkeypatch.setattr(Device, "usable_bytes", step.peak_bytes(step.plan()) + stored / 2)
-    run("short", checkpoint_every=5)
+    run("short", checkpoint_every=5, freeze=freeze)
     assert copies == [True, True, False] + [False] * 3
     torch.testing.assert_close(state("short"), state("roomy"), rtol=0, atol=0)
 
@@ -213,4 +214,4 @@ def test_a_gpus_checkpoint_must_fit_main_memory(monkeypatch):
     step = StepEstimate(archspec.load("jit_l32"), GPUS["h100"], Mode(2, True, True, True, True))
     monkeypatch.setattr(memory, "main_memory", lambda: 4 * 2**30)
     with pytest.raises(archspec.InputError, match="a checkpoint needs about 9 GiB of main memory"):
-        memory.checked_plan(step)
+        memory.check_checkpoint_fits(step, step.plan())

@@ -44,7 +44,7 @@ def bench(spec: Spec, device: torch.device, seconds: float) -> dict[str, object]
     sampler = Sampler(build(spec), short, device, size)
     drawing = _seconds(partial(sampler, batch.conditions, batch.noise), device, seconds)
     one_pass = drawing / (size * sampler.passes(2))
-    rate = _product_rate(execution, seconds)
+    rate = _matmul_rate(execution, seconds)
     return {
         "execution": str(execution),
         "batch_size": size,
@@ -93,7 +93,7 @@ def ready_trainer(spec: Spec, execution: Execution) -> Trainer:
     return Trainer(model, Objective(spec, device), schedule, execution, Ranks(device))
 
 
-def _product_rate(execution: Execution, seconds: float) -> float:
+def _matmul_rate(execution: Execution, seconds: float) -> float:
     side, device = _SIDE[execution.device.type], execution.device
     dtype = torch.float32 if execution.precision == "fp32" else torch.bfloat16
     a, b = torch.randn(2, side, side, device=device, dtype=dtype)

@@ -19,7 +19,12 @@ from archspec.spec.processes import PROCESS_RULES
 from archspec.spec.recipe import GUIDE_FIELDS, Role, Sample, Train, fields_with
 from archspec_runtime.convert.inline import Inlined
 from archspec_runtime.data.encoder import TextEncoder
-from archspec_runtime.diffusion.conditions import InputSpec, broadcast_conditions, parse_conditions
+from archspec_runtime.diffusion.conditions import (
+    InputSpec,
+    Signature,
+    broadcast_conditions,
+    parse_conditions,
+)
 from archspec_runtime.diffusion.guidance import GuidedDenoiser
 from archspec_runtime.diffusion.registry import process_of
 from archspec_runtime.diffusion.solvers import SOLVERS
@@ -118,12 +123,23 @@ def _source(model: Any, template: str) -> str:
         process=type(process).__name__,
         signature=ascii(process.signature),
         has_text=has_text,
+        example=_example_arguments(process.signature, spec.classes),
         least_cfg=int(spec.learns_guidance),
         inputs=", ".join(spec.graph.inputs),
         shape=spec.image.shape,
         classes=spec.classes,
         class_names=ascii(tuple(getattr(model, "class_names", ()))),
     )
+
+
+def _example_arguments(signature: Signature, classes: int) -> str:
+    """For the call of `sample` that an exported file shows."""
+    given = [
+        f'"{each.name}": ' + ('["a flower"]' if each.kind == "text" else each.name)
+        for each in signature.others
+    ]
+    arguments = ["labels=[0]"] * bool(classes) + [f"inputs={{{', '.join(given)}}}"] * bool(given)
+    return ", ".join(arguments) or "labels=[0]"  # the null label
 
 
 def _imports(text: str) -> list[tuple[str, ast.alias]]:

@@ -131,7 +131,7 @@ def from_npy(path: Path, settings: Data) -> DataSplits:
 
 
 def from_array_files(
-    root: Path, names: Sequence[str], settings: Data, passed_over: SkippedFiles
+    root: Path, names: Sequence[str], settings: Data, skipped: SkippedFiles
 ) -> DataSplits:
     """Several `.npz` follow each other, as downsampled ImageNet's. Each `.npy` is a column."""
     if not (archives := [name for name in names if name.lower().endswith(".npz")]):
@@ -148,10 +148,10 @@ def from_array_files(
             loaders = {
                 name[:-4].lower().replace("/", "_"): partial(_npy, root / name) for name in names
             }
-        return DataSplits(_by_split(loaders, root, settings), passed_over)
+        return DataSplits(_by_split(loaders, root, settings), skipped)
     if len(archives) == 1:
-        add_skipped(passed_over, "beside a .npz", set(names) - {*archives})
-        return DataSplits(from_npz(root / archives[0], settings).splits, passed_over)
+        add_skipped(skipped, "beside a .npz", set(names) - {*archives})
+        return DataSplits(from_npz(root / archives[0], settings).splits, skipped)
 
     def joined(parts: list[str]) -> Table:
         tables: list[Any] = [from_npz(root / name, settings).splits["train"]() for name in parts]
@@ -171,7 +171,7 @@ def from_array_files(
         return Table(str(root), sum(table.count for table in tables), columns)
 
     splits = files_by_split(archives)
-    return found_in_files(names, splits, joined, passed_over)
+    return found_in_files(names, splits, joined, skipped)
 
 
 def from_npz(path: Path, settings: Data) -> DataSplits:

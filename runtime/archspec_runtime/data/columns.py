@@ -34,8 +34,8 @@ class Column(Sequence[Any]):
             hint = (
                 f"{has}; the input's `column:` chooses, which is {name}_column in the shipped specs"
             )
-            if unpaired := [n for names in dataset.passed_over.values() for n in names][:1]:
-                hint += f"\n  note: {unpaired[0]} was skipped, and `archspec data` says why"
+            for reason, names in dataset.skipped.items():
+                hint += f"\n  note: {names[0]} was skipped, as {reason}"
             message = f"the input `{name}` needs a column `{self.title}` of {_KINDS[self.kind]}"
             raise InputError(f"{message}, and {source} has none\n  hint: {hint}")
         self.values: Images | Values = found

@@ -68,7 +68,7 @@ class Dataset:
     may_flip: bool = True  # whether a mirror image is as good an example
     # The training split has these for the whole source.
     open_held_out: Callable[[], Dataset | None] = lambda: None
-    passed_over: SkippedFiles = field(default_factory=dict)
+    skipped: SkippedFiles = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)

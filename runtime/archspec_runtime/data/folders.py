@@ -26,9 +26,11 @@ from archspec_runtime.data.tree import OTHER_SPLIT, Tree, add_skipped
 
 Columns = dict[str, list[str]]  # of files' names
 
+_SHEETS = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls", ".ods")
+
 
 def from_tree(
-    tree: Tree, images: list[str], others: list[str], settings: Data, passed_over: SkippedFiles
+    tree: Tree, images: list[str], others: list[str], settings: Data, skipped: SkippedFiles
 ) -> DataSplits:
     if heic := [name for name in images if name[-4] in "hH"]:  # no other image's extension has it
         read_heic(str(tree.root / heic[0]))
@@ -39,23 +41,29 @@ def from_tree(
     if not rows and (pairs := paired(images, set(counts), settings, tree.root)).depth is not None:
         images, parent_folders = pairs.images, _parent_folders(pairs.images)
         counts = Counter(parent_folders)
-        add_skipped(passed_over, "in another column, and not one for each image", pairs.unpaired)
+        add_skipped(skipped, "in another column, and not one for each image", pairs.unpaired)
     for split, folders in folders_by_split({pairs.plain(h): n for h, n in counts.items()}).items():
         own = {home: folders[pairs.plain(home)] for home in counts if pairs.plain(home) in folders}
         is_own = list(map(own.__contains__, parent_folders))
-        names, own_homes = list(compress(images, is_own)), list(compress(parent_folders, is_own))
-        splits[split] = _Split(tree, split, names, own_homes, own, pairs, settings, passed_over)
+        names, own_folders = list(compress(images, is_own)), list(compress(parent_folders, is_own))
+        splits[split] = _Split(tree, split, names, own_folders, own, pairs, settings, skipped)
     taken = {*split.folders for split in splits.values()}
     if len(taken) < len(counts):
         left = (
             name for name, home in zip(images, parent_folders, strict=True) if home not in taken
         )
-        add_skipped(passed_over, OTHER_SPLIT, left)
+        add_skipped(skipped, OTHER_SPLIT, left)
     tables: dict[Split, Callable[[], Any]] = {}
     for split, part in splits.items():
         tables[split] = partial(part.table, *part.columns(rows, others, unread))
-    add_skipped(passed_over, "not an image of a known kind, nor named like one", sorted(unread))
-    return DataSplits(tables, passed_over)
+    sheets = {name for name in unread if name.lower().endswith(_SHEETS) and not rows}
+    if settings.image != "all":
+        add_skipped(
+            skipped, "a table must be saved as metadata.csv or metadata.jsonl", sorted(sheets)
+        )
+        unread -= sheets
+    add_skipped(skipped, "not an image of a known kind, nor named like one", sorted(unread))
+    return DataSplits(tables, skipped)
 
 
 def _metadata(
@@ -89,7 +97,7 @@ class _Split:
     folders: dict[str, Folder]  # with what is left of each to tell the class
     pairs: Pairs
     settings: Data
-    passed_over: SkippedFiles
+    skipped: SkippedFiles
 
     def columns(
         self, metadata: dict[str, list[Row]], others: list[str], unread: set[str]
@@ -101,7 +109,7 @@ class _Split:
             listed = {name for row in rows for key, name in row.items() if key.endswith(IMAGE_KEY)}
             unlisted = [name for name in self.images if name not in listed]
             add_skipped(
-                self.passed_over,
+                self.skipped,
                 "not in the metadata",
                 (n for n in unlisted if n.startswith(covered)),
             )
@@ -183,7 +191,7 @@ class _Split:
             left = (
                 name for name, label in zip(_some_file(files), labels, strict=True) if label < 0
             )
-            add_skipped(self.passed_over, "in no class's folder", left)
+            add_skipped(self.skipped, "in no class's folder", left)
             fewer = {title: [column[row] for row in kept] for title, column in files.items()}
             return self.table(fewer, {n: c.rows(kept) for n, c in cells.items()})
         classes = Cells.of(labels, tuple(map(as_text, names)))

@@ -60,7 +60,7 @@ class _InCells(Encoded):
 
 
 def from_tables(
-    root: Path, names: Sequence[str], settings: Data, passed_over: SkippedFiles
+    root: Path, names: Sequence[str], settings: Data, skipped: SkippedFiles
 ) -> DataSplits:
     def read(parts: list[str]) -> Table:
         files = [root / name for name in parts]
@@ -90,7 +90,7 @@ def from_tables(
             f"{root} holds several sets of tables: {', '.join(sorted(map(str, parent_folders)))}"
         )
         raise InputError(f"{message}\n  hint: give --data one of those folders")
-    return found_in_files(names, splits, read, passed_over)
+    return found_in_files(names, splits, read, skipped)
 
 
 def from_hub(name: str, settings: Data) -> DataSplits:

@@ -50,7 +50,7 @@ def read_metadata(tree: Tree, name: str, images: Collection[str]) -> list[Row] |
         for key in [key for key in row if key.endswith(IMAGE_KEY)]:
             row[key] = _file(row[key], folders, images)
             if row[key] not in images:
-                hint = f"give each image's path from this file's folder; {IGNORING}"
+                hint = f"{_file_hint(row[key], images)}; {IGNORING}"
                 raise InputError(f"{path}, {place}: there is no image `{row[key]}`\n  hint: {hint}")
     return [row for _, row in rows] or None
 
@@ -61,6 +61,15 @@ def _file(written: Any, folders: list[str], images: Collection[str]) -> str:
     spellings = text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
     names = (posixpath.normpath(posixpath.join(f, name)) for f in folders for name in spellings)
     return next((name for name in names if name in images), posixpath.join(folders[0], text))
+
+
+def _file_hint(missing: str, images: Collection[str]) -> str:
+    def stem(name: str) -> str:
+        return posixpath.splitext(name)[0].lower()
+
+    if meant := sorted(name for name in images if stem(name) in (stem(missing), missing.lower())):
+        return f"write `{meant[0]}`, if you meant that"
+    return "give each image's path from this file's folder"
 
 
 def _rows(content: bytes, name: str) -> Rows:
@@ -99,7 +108,9 @@ def _csv(content: bytes) -> Rows:
         if any(re.fullmatch(rf"\w+{IMAGE_KEY}", key) for key in _keys(cells))
     )
     if not (first := next(headings, None)):
-        raise ValueError("no heading names a column `file_name`")
+        top = f"`{lines[0].strip()[:80]}`" if lines else "empty"
+        message = f"no heading names a column `file_name`: the first line is {top}"
+        raise ValueError(f"{message}. Give that name to the column with the images' paths")
     start, delimiter, heading = first
     if len(named := [name for name in heading if name.strip()]) > len(set(named)):
         raise ValueError(f"line {start + 1} has two columns of one name")

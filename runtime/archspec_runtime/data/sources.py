@@ -30,6 +30,10 @@ _KINDS = (
 )
 
 
+class NoSuchData(InputError):
+    """Neither a path nor a name that we know."""
+
+
 def open_data(source: str, settings: Data | None = None, is_strict: bool = True) -> Dataset:
     """The training split. Unless `is_strict`, the settings were made for another source."""
     settings = settings or Data()
@@ -42,8 +46,8 @@ def _found(source: str, settings: Data) -> DataSplits:
     if path.is_dir() and source:
         if (path / MANIFEST).is_file():
             return from_packed(path)
-        passed_over: SkippedFiles = {}
-        return from_idx(path) or _of_files(path, files_in(path, passed_over), settings, passed_over)
+        skipped: SkippedFiles = {}
+        return from_idx(path) or _of_files(path, files_in(path, skipped), settings, skipped)
     if path.is_file():
         if is_archive(path.name) or path.suffix.lower() in hugging_face.SUFFIXES:
             return _of_files(path.parent, [path.name], settings, {})
@@ -56,7 +60,7 @@ def _found(source: str, settings: Data) -> DataSplits:
         return hugging_face.from_hub(source.removeprefix(HUB), settings)
     near = get_close_matches(source, [*NAMES, *map(str, path.parent.glob("*"))], 1, 0.8)
     hint = f"did you mean {near[0]}?" if near else _KINDS
-    raise InputError(f"there is no file or folder {source or '``'}\n  hint: {hint}")
+    raise NoSuchData(f"there is no file or folder {source or '``'}\n  hint: {hint}")
 
 
 def _is_on_hub(source: str) -> bool:
@@ -70,27 +74,23 @@ def _is_on_hub(source: str) -> bool:
     )
 
 
-def _of_files(
-    root: Path, names: list[str], settings: Data, passed_over: SkippedFiles
-) -> DataSplits:
+def _of_files(root: Path, names: list[str], settings: Data, skipped: SkippedFiles) -> DataSplits:
     """Images, archives, tables or arrays."""
     images, others = _images_and_others(names)
-    tree, images = without_ours(root, images, passed_over)
+    tree, images = without_ours(root, images, skipped)
     kind, files = _containers(root, images, others)
     metadata = list(filter(is_metadata, others)) if kind == "archives" else []
     if files:
-        add_skipped(
-            passed_over, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata})
-        )
+        add_skipped(skipped, f"beside the {kind}", sorted({*images, *others} - {*files, *metadata}))
         if kind != "archives":
             read = hugging_face.from_tables if kind == "tables" else from_array_files
-            return read(root, files, settings, passed_over)
+            return read(root, files, settings, skipped)
         tree = unpacked(root, files)
         images, others = _images_and_others(sorted([*tree.inside, *metadata]))
     if not images:
         where = root / files[0] if len(files) == 1 else root
         raise InputError(f"{where} holds no images\n  hint: these count: {' '.join(EXTENSIONS)}")
-    return from_tree(tree, images, others, settings, passed_over)
+    return from_tree(tree, images, others, settings, skipped)
 
 
 def _containers(root: Path, images: list[str], others: list[str]) -> tuple[str, list[str]]:

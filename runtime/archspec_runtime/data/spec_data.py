@@ -12,7 +12,7 @@ from archspec.spec.overrides import Override
 from archspec_runtime.data.classes import match_classes
 from archspec_runtime.data.columns import columns_of
 from archspec_runtime.data.dataset import Dataset
-from archspec_runtime.data.sources import open_data
+from archspec_runtime.data.sources import NoSuchData, open_data
 
 
 def training_data(spec: Spec) -> Dataset:
@@ -21,7 +21,14 @@ def training_data(spec: Spec) -> Dataset:
             f"{spec.name} needs data to train on\n"
             "  hint: add --data FOLDER, or try `archspec train pixelu_tiny` on the embedded digits"
         )
-    return open_data(spec.train.data, spec.data)
+    try:
+        return open_data(spec.train.data, spec.data)
+    except NoSuchData as error:
+        place = spec.document.recipe["train"].where("data")
+        if not place.line:  # it was typed on the command line
+            raise
+        note = f"{place} names it. A relative path starts at the working folder; --data replaces it"
+        raise InputError(f"{error}\n  note: {note}") from None
 
 
 def held_out_data(spec: Spec, training: Dataset) -> Dataset | None:

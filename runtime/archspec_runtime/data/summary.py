@@ -15,17 +15,18 @@ from archspec_runtime.system.plots import new_figure, save_figure
 from archspec_runtime.system.progress import say
 
 _LISTED = 20  # classes
+_MOST_TEXTS = 2000  # that are read, evenly spaced, to count the empty ones
 _SHEET = 10, 8, Image(3, 96, 96)  # its columns, its most rows, and each picture
 
 
 def summary(data: Dataset) -> dict[str, Any]:
-    passed_over = {
+    skipped = {
         reason: {"count": len(names), "examples": list(map(as_text, names[:3]))}
-        for reason, names in data.passed_over.items()
+        for reason, names in data.skipped.items()
     }
     return {
         "splits": {name: _of_split(part) for name, part in data.splits.items()},
-        "passed_over": passed_over,
+        "passed_over": skipped,
     }
 
 
@@ -35,9 +36,7 @@ def summary_text(data: Dataset) -> str:
         lines += [f"{name}: {split['images']:,} images"]
         for title, column in split["columns"].items():
             origin = f", from `{column['from']}`" if column.get("from", title) != title else ""
-            about = repr(_short(column["first"], 60)) if column["kind"] == "text" else ""
-            about = f"height x width {column['sizes']}" if column.get("sizes") else about
-            lines.append(f"  {title}: {column['kind']}{origin}{f'; {about}' if about else ''}")
+            lines.append(f"  {title}: {column['kind']}{origin}{_details(column)}")
         counts = [f"{name} ({count:,})" for name, count in split["classes"]]
         if len(counts) > _LISTED:
             sizes = [count for _, count in split["classes"]]
@@ -86,25 +85,31 @@ def write_contact_sheet(data: Dataset, path: Path) -> None:
 
 
 def _of_split(data: Dataset) -> dict[str, Any]:
-    columns = {"image": {**_column(data.images), "from": data.origins["image"]}}
+    columns = {"image": {**_column(data.images, len(data)), "from": data.origins["image"]}}
     if data.class_names:
         columns["label"] = {"kind": "label", "from": data.origins.get("label", "label")}
     for name, column in data.others.items():
-        columns[f"{name} (other)" if name in columns else name] = _column(column)
+        columns[f"{name} (other)" if name in columns else name] = _column(column, len(data))
     counts = np.bincount(data.labels, minlength=len(data.class_names)).tolist()
     classes = [[name, count] for name, count in zip(data.class_names, counts, strict=False)]
     return {"images": len(data), "columns": columns, "classes": classes}
 
 
-def _column(column: Images | Values) -> dict[str, Any]:
+def _details(column: dict[str, Any]) -> str:
+    if column["kind"] == "text":
+        empty = f"; {column['empty']:,} of {column['read']:,} read are empty"
+        return f"; {_short(column['first'], 60)!r}" + empty * bool(column["empty"])
+    order = " (height x width)" * (column["kind"] == "image")
+    return f"; {column['sizes']}{order}" if column.get("sizes") else ""
+
+
+def _column(column: Images | Values, count: int) -> dict[str, Any]:
+    if isinstance(column, Values) and column.kind == "text":
+        texts = [column.read(row) for row in range(0, count, math.ceil(count / _MOST_TEXTS))]
+        empty = sum(not text.strip() for text in texts)
+        return {"kind": "text", "first": texts[0], "read": len(texts), "empty": empty}
     if isinstance(column, Values):
-        first = column.read(0)
-        about = (
-            {"first": first}
-            if column.kind == "text"
-            else {"sizes": "x".join(map(str, first.shape))}
-        )
-        return {"kind": column.kind, **about}
+        return {"kind": column.kind, "sizes": "x".join(map(str, column.read(0).shape))}
     sizes, tried = [], spot_checks(len(column))
     for index in tried:
         try:
@@ -124,5 +129,5 @@ def _short(text: str, most: int) -> str:
 def _skipped(data: Dataset) -> list[str]:
     return [
         f"  skipped, as {reason}: {len(names):,}, such as {as_text(names[0])}"
-        for reason, names in data.passed_over.items()
+        for reason, names in data.skipped.items()
     ]

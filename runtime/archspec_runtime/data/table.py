@@ -79,7 +79,7 @@ class DataSplits:
     """A source's splits, each read when it is needed."""
 
     splits: dict[Split, Callable[[], Table | Dataset]]
-    passed_over: SkippedFiles = field(default_factory=dict)
+    skipped: SkippedFiles = field(default_factory=dict)
 
 
 class ConcatImages(Images):
@@ -121,19 +121,17 @@ def found_in_files(
     names: Sequence[str],
     splits: dict[Split, list[str]],
     read: Callable[[list[str]], Table],
-    passed_over: SkippedFiles,
+    skipped: SkippedFiles,
 ) -> DataSplits:
     """Each split is read from its files when it is needed. The other `names` are passed over."""
-    add_skipped(passed_over, OTHER_SPLIT, sorted(set(names).difference(*splits.values())))
-    return DataSplits({split: partial(read, parts) for split, parts in splits.items()}, passed_over)
+    add_skipped(skipped, OTHER_SPLIT, sorted(set(names).difference(*splits.values())))
+    return DataSplits({split: partial(read, parts) for split, parts in splits.items()}, skipped)
 
 
 def dataset_from_tables(found: DataSplits, settings: Data, is_strict: bool) -> Dataset:
     """The training split. Unless `is_strict`, a chosen column that is not there is no mistake."""
     splits, first = dict(found.splits), found.splits["train"]()
-    if isinstance(first, Table) and (
-        by_cell := _split_by_column(first, settings, found.passed_over)
-    ):
+    if isinstance(first, Table) and (by_cell := _split_by_column(first, settings, found.skipped)):
         splits |= by_cell
         first = by_cell["train"]()
 
@@ -143,11 +141,11 @@ def dataset_from_tables(found: DataSplits, settings: Data, is_strict: bool) -> D
         return _dataset(val(), settings, is_strict=False) if val else None
 
     training = _dataset(first, settings, is_strict)
-    return replace(training, open_held_out=held_out, passed_over=found.passed_over)
+    return replace(training, open_held_out=held_out, skipped=found.skipped)
 
 
 def _split_by_column(
-    table: Table, settings: Data, passed_over: SkippedFiles
+    table: Table, settings: Data, skipped: SkippedFiles
 ) -> dict[Split, Callable[[], Table]]:
     """A column `split` of words such as train and val. If none says train, the unnamed rows."""
     if not isinstance(column := table.columns.get("split"), Cells):
@@ -167,7 +165,7 @@ def _split_by_column(
         masks["train"] = words == ""
     if masks["train"].any():
         left = np.flatnonzero(~masks["train"] & ~masks["val"])
-        add_skipped(passed_over, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
+        add_skipped(skipped, OTHER_SPLIT, (f"row {row} ({cells[row]})" for row in left))
     parts = {split: np.flatnonzero(mask) for split, mask in masks.items() if mask.any()}
     return {s: partial(rest.rows, rows) for s, rows in parts.items()} if "train" in parts else {}
 

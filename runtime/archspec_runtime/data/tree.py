@@ -45,15 +45,13 @@ class Tree:
         return hash_files(self.root, names, group)["sha256"]
 
 
-def without_ours(
-    root: Path, images: list[str], passed_over: SkippedFiles
-) -> tuple[Tree, list[str]]:
+def without_ours(root: Path, images: list[str], skipped: SkippedFiles) -> tuple[Tree, list[str]]:
     """Pass over the pictures that archspec drew, wherever they have been put."""
     if not (pngs := [name for name in images if name.endswith(".png")]):
         return Tree(root), images
     found = hash_files(root, names := as_bytes(pngs), "png")
     ours = {pngs[index] for index in found["is_ours"].nonzero()[0]}
-    add_skipped(passed_over, "written by archspec", sorted(ours))
+    add_skipped(skipped, "written by archspec", sorted(ours))
     tree = Tree(root, known=(names, found["sha256"]))
     return tree, [name for name in images if name not in ours] if ours else images
 
@@ -68,7 +66,7 @@ def unpacked(root: Path, archives: Sequence[str]) -> Tree:
     return Tree(root, inside)
 
 
-def files_in(root: Path, passed_over: SkippedFiles) -> list[str]:
+def files_in(root: Path, skipped: SkippedFiles) -> list[str]:
     """Relative paths, sorted."""
     found, folders = [], [""]
     while folders:
@@ -77,7 +75,7 @@ def files_in(root: Path, passed_over: SkippedFiles) -> list[str]:
         for entry in os.scandir(root / prefix):  # os.walk takes twice as long
             (inner if entry.is_dir() else names).append(entry.name)
         if prefix and _is_our_output(real, {*inner, *names}):
-            add_skipped(passed_over, "written by archspec", [prefix])
+            add_skipped(skipped, "written by archspec", [prefix])
             continue
         inner = [n for n in inner if not is_junk_file(n) and not _leads_up(real / n, real)]
         # Folder by folder, which leaves little for the slower sort of whole paths.
@@ -87,9 +85,9 @@ def files_in(root: Path, passed_over: SkippedFiles) -> list[str]:
     return found
 
 
-def add_skipped(passed_over: SkippedFiles, reason: str, names: Iterable[str]) -> None:
+def add_skipped(skipped: SkippedFiles, reason: str, names: Iterable[str]) -> None:
     if listed := list(names):
-        passed_over.setdefault(reason, []).extend(listed)
+        skipped.setdefault(reason, []).extend(listed)
 
 
 def _is_our_output(folder: Path, names: set[str]) -> bool:

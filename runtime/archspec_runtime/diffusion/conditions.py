@@ -125,7 +125,7 @@ def parse_conditions(
 ) -> Conditions:
     """From what a caller gives: tensors, and for a text its features and mask, or strings.
 
-    `encode(slot, strings)` comes last, since loading an encoder takes time.
+    `encode(input_spec, strings)` comes last, since loading an encoder takes time.
     """
     check_names(list(inputs), input_specs)
     tensors = {s.name: _given(s, inputs[s.name], encode) for s in input_specs if s.kind != "text"}

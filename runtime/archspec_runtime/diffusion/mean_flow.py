@@ -50,10 +50,12 @@ class MeanFlow(Flow):
         self, model: nn.Module, z: Tensor, batch: Any, names: Sequence[str], images: Sequence[str]
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         with torch.no_grad():
-            own, wanted = self.velocities(model, z, batch)
-            du_dt = self.du_dt(model, z, own, batch, [name for name in images if name != INSTANT])
+            v_pred, v_target = self.velocities(model, z, batch)
+            du_dt = self.du_dt(
+                model, z, v_pred, batch, [name for name in images if name != INSTANT]
+            )
         span, divisor = per_image(batch.draws["span"]), self.divisor(batch.t)
-        targets = {name: z + divisor * (wanted + span * du_dt.get(name, 0)) for name in images}
+        targets = {name: z + divisor * (v_target + span * du_dt.get(name, 0)) for name in images}
         torch.clear_autocast_cache()  # which may hold weights that were cast without gradients
         return self.outputs(model, z, batch.t, batch.conditions, names, **batch.draws), targets
 

@@ -1,4 +1,4 @@
-"""Which class each sample is drawn for."""
+"""Which class each sample is generated for."""
 
 from collections.abc import Sequence
 
@@ -57,6 +57,10 @@ def checked_labels(labels: Tensor, spec: Spec) -> Tensor:
     if labels.ndim != 1 or not len(labels) or labels.is_floating_point():
         raise InputError("labels are a list of whole numbers, one for each image")
     if outside := [label for label in labels.tolist() if not 0 <= label <= spec.classes]:
+        if not spec.classes:
+            raise InputError(
+                "this model has no classes\n  hint: leave out --class, or `labels` in Python"
+            )
         message = f"there is no label {outside[0]}: the model has {spec.classes} classes, from 0"
         raise InputError(f"{message}, and {spec.classes} is the null label")
     return labels.long()

@@ -34,7 +34,10 @@ def number(value: float) -> str:
 
 def protocol_text(protocol: dict[str, Any]) -> str:
     height, width = protocol["size"]
-    parts = [f"{protocol['samples']:,} images of {height}x{width}", f"{protocol['labels']} labels"]
+    parts = [
+        f"{protocol['samples']:,} images of {height}x{width}",
+    ]
+    parts += [f"{protocol['labels']} labels"] if protocol["labels"] != "given" else []
     parts.append(f"reference {protocol['reference']}")
     parts += [f"inputs {protocol['inputs']}"] if "inputs" in protocol else []
     parts += [f"{protocol['inception']} Inception weights"] if "inception" in protocol else []

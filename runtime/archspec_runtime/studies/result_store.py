@@ -122,7 +122,9 @@ class ResultStore:
             return list(map(self.read, plan.trials(row)))
 
         rows = [
-            r for r in plan.rows if not (r.spec.sample.floor or r.spec.states("sample", "floor"))
+            r
+            for r in plan.rows
+            if not (r.spec.sample.floor or r.spec.is_user_set("sample", "floor"))
         ]
         found = self._stored.values()
         stored = {s.floor for s in found if isinstance(s, LegacyResult)}

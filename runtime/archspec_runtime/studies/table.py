@@ -100,8 +100,8 @@ def _measure(results: Results, name: str) -> Column:
     lines, decimals = results.lines, _decimals(results.lines, name)
 
     def cell(line: RowResult) -> str:
-        cost_counts = (x for x in (line.mean(name), line.std(name)) if x is not None)
-        return " ± ".join(f"{x:.{decimals}f}" for x in cost_counts)
+        values = (x for x in (line.mean(name), line.std(name)) if x is not None)
+        return " ± ".join(f"{x:.{decimals}f}" for x in values)
 
     cells, arrow = list(map(cell, lines)), "↑" if name in HIGHER_IS_BETTER else "↓"
     means = [

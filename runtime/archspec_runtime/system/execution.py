@@ -161,7 +161,11 @@ def _worth_compiling(graph: Graph, device: torch.device, is_training: bool) -> l
         ]
     if is_training:
         return graph.blocks
-    return [block for block in graph.blocks if all(op.fuses for _, op in block.primitives())]
+    return [
+        block
+        for block in graph.blocks
+        if all(op.gains_from_compiling for _, op in block.primitives())
+    ]
 
 
 def _written(node: Node) -> int:

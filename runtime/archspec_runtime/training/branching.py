@@ -18,7 +18,11 @@ from archspec_runtime.training.run import Run
 
 def branch_point(run: Run, execution: Execution) -> tuple[Path, WeightsFile] | None:
     """The latest checkpoint that this run would have made itself, to the bit, and its run."""
-    own = {"trunk": run.trunk, "precision": execution.precision, "compiled": execution.compiled}
+    own = {
+        "trunk": run.trunk_hash,
+        "precision": execution.precision,
+        "compiled": execution.compiled,
+    }
     own["device"] = execution.device.type
     found = [
         (n, path, folder)

@@ -41,7 +41,7 @@ class Loop:
     def train(self, stop: StopRequest) -> None:
         trainer, recipe, steps = self.trainer, self.recipe, self.run.last_step
         examples = Examples(self.run.dataset, self.run.spec)
-        batches = examples.batches(trainer.spans(), self.ranks.device, self._workers())
+        batches = examples.batches(trainer.batch_ranges(), self.ranks.device, self._workers())
         with closing(batches), progress("training", steps, trainer.step) as update:
             while trainer.step < steps:
                 started = time.monotonic()

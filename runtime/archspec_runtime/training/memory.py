@@ -31,12 +31,15 @@ def checked_plan(step: StepEstimate) -> StepPlan:
     if not device.is_gpu and (needed := step.peak_bytes(plan) / GIB) > device.memory:
         message = f"a step needs about {needed:,.0f} GiB, and there are {device.memory:,.0f}"
         raise InputError(f"{message}\n  hint: {remedies(step, plan)}")
-    is_gathered = device.is_gpu or step.is_sharded(plan)
-    if is_gathered and (needed := step.checkpoint_bytes(plan) / GIB) > main_memory() / GIB:
+    return plan
+
+
+def check_checkpoint_fits(step: StepEstimate, plan: StepPlan) -> None:
+    needed, memory = step.checkpoint_bytes(plan) / GIB, main_memory() / GIB
+    if needed > memory:
         message = f"a checkpoint needs about {needed:,.0f} GiB of main memory while it is saved"
         hint = "ask for more memory, or keep fewer EMAs in `train.ema` and `train.ema_widths`"
-        raise InputError(f"{message}, and there are {main_memory() / GIB:,.0f}\n  hint: {hint}")
-    return plan
+        raise InputError(f"{message}, and there are {memory:,.0f}\n  hint: {hint}")
 
 
 def can_save_in_background(step: StepEstimate, plan: StepPlan) -> bool:

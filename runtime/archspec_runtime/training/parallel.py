@@ -83,7 +83,7 @@ def _uses(module: nn.Module) -> Counter[nn.Parameter]:
 
 @contextmanager
 def accumulating(model: nn.Module, is_last: bool) -> Iterator[None]:
-    """DDP exchanges gradients for a step's last part only. FSDP does for each, to stay small."""
+    """DDP exchanges gradients after the last micro-batch. FSDP does after each, to stay small."""
     is_held = isinstance(model, nn.parallel.DistributedDataParallel) and not is_last
     with model.no_sync() if is_held else nullcontext():  # type: ignore[operator]
         yield

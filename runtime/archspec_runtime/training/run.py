@@ -76,7 +76,7 @@ class Run:
         return steps
 
     @cached_property
-    def trunk(self) -> str:
+    def trunk_hash(self) -> str:
         """Equal for runs that differ only in length. It spares loading the specs of the others."""
         return digest(without_length(run_identity(self.spec, self.inputs)))[:16]
 
@@ -178,7 +178,7 @@ class Run:
         kept: set[Path],
     ) -> None:
         """Begin to write a checkpoint and the loss plot, while training goes on."""
-        known_by = {"inputs": self.inputs.model_dump(), "trunk": self.trunk}
+        known_by = {"inputs": self.inputs.model_dump(), "trunk": self.trunk_hash}
         header = Header(
             spec=stored_text(self.spec),
             class_names=list(self.dataset.class_names[: self.spec.classes]),

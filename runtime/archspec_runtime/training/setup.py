@@ -32,7 +32,12 @@ from archspec_runtime.training.branching import branch, branch_point
 from archspec_runtime.training.evaluation import Evaluation
 from archspec_runtime.training.initial_model import starting_model
 from archspec_runtime.training.loop import Loop
-from archspec_runtime.training.memory import checked_plan, run_seconds, step_estimate
+from archspec_runtime.training.memory import (
+    check_checkpoint_fits,
+    checked_plan,
+    run_seconds,
+    step_estimate,
+)
 from archspec_runtime.training.metrics import Meter
 from archspec_runtime.training.objective import Objective
 from archspec_runtime.training.run import Run
@@ -142,6 +147,7 @@ def _prepared(
     execution = ranks.each(lambda: _execution(spec, schedule, ranks, checkpoint))
     step = step_estimate(spec, execution, ranks.size)
     plan = ranks.first(lambda: _step_plan(step, checkpoint))
+    ranks.first(lambda: check_checkpoint_fits(step, plan))
     validation = ranks.each(lambda: Validation(spec, run.dataset))
     objective = ranks.each(lambda: Objective(spec, ranks.device))
     model = ranks.each(lambda: starting_model(spec, run.dataset.class_names, is_resumed))

@@ -70,7 +70,7 @@ class Trainer:
         self.cuda_graphs = CudaGraphs(execution.device) if uses_cuda_graph else None
         self._recorded_gradients: dict[str, Tensor | None] = {}
 
-    def spans(self) -> Iterator[range]:
+    def batch_ranges(self) -> Iterator[range]:
         """The positions of this rank's examples, for each of the remaining steps."""
         size = self.recipe.batch_size
         for start in range(self.step * size, self.schedule.steps * size, size):
