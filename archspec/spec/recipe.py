@@ -122,7 +122,7 @@ class Train(StrictModel):
     batch_size: Count = 1024
     """Images in each step, over all devices."""
     accumulation: Annotated[Count | Literal["auto"], WrapValidator(_auto_or), Role.NONE] = "auto"
-    """How many parts each device takes its share of a batch in. `auto` is as few as fit."""
+    """Gradient accumulation: micro-batches per step on each device. `auto` is as few as fit."""
 
     process: Annotated[str, AfterValidator(known_process)] = "flow"
     """`flow`, `mean_flow`, `edm`, or your own: what is drawn, and what the network learns."""
@@ -191,7 +191,7 @@ class Train(StrictModel):
     kernels: Annotated[Kernels, Role.NONE] = "auto"
     """On CUDA, `auto` adds our own kernels and CUDA graphs where they gain. `torch` has neither."""
     activation_checkpointing: Annotated[Switch, Role.NONE] = "auto"
-    """Compute each block again in the backward pass. `auto`: if that beats many small parts."""
+    """Compute each block again in the backward pass. `auto`: if that beats tiny micro-batches."""
     parallel: Annotated[Literal["auto", "ddp", "fsdp"], Role.NONE] = "auto"
     """`fsdp` shards the weights, the optimiser and the EMAs. `auto`: if memory calls for it."""
     workers: Annotated[Natural | None, Role.NONE] = None
