@@ -98,107 +98,116 @@ class Data(StrictModel):
 
 class Train(StrictModel):
     data: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
-    """A data set's name or path."""
+    """The training data: a path, or a data set's name."""
     val_data: Annotated[str | None, Role.NONE] = Field(None, coerce_numbers_to_str=True)
-    """For the validation loss. Without it, the data's own held-out split, or else the data."""
+    """The data for the validation loss. The default is the data's held-out split, or else its
+    training images."""
     skip_unreadable: Annotated[bool, Role.NONE] = False
-    """Name an image that cannot be read and take the next one, instead of stopping."""
+    """Report an image that cannot be read and use the next one, instead of stopping."""
     flip: Switch = "auto"
-    """Mirror half of the images. `auto` does not for digits, IDX files, captions or vectors."""
+    """Random horizontal flips. `auto` turns them off for digits, IDX files, captions and
+    vectors."""
     seed: Natural = 0
-    """For the weights, the order, the flips, the times and the noise."""
+    """The seed for the initial weights, the data order, the flips, the times and the noise."""
 
     init: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
-    """A model or a run to take the first weights from, wherever name and shape agree."""
+    """A model or a run to initialise the weights from, wherever name and shape agree."""
     freeze: OneOrMany[str] = ()
     """Nodes whose weights and buffers stay as they are, such as `embed` or `body.down[0]`."""
 
     steps: Annotated[Count | None, Role.LENGTH] = None
-    """Optimiser steps in all. Setting it replaces an inherited `epochs`, and the reverse."""
+    """The total number of optimiser steps. Setting it replaces an inherited `epochs`, and the
+    reverse."""
     epochs: Annotated[Positive | None, Role.LENGTH] = None
     """Passes over the data."""
     max_minutes: Annotated[Positive | None, Role.NONE] = None
-    """Save and stop before one call has taken this long."""
+    """A time limit for each launch. The run saves and stops before it."""
     batch_size: Count = 1024
     """Images in each step, over all devices."""
     accumulation: Annotated[Count | Literal["auto"], WrapValidator(_auto_or), Role.NONE] = "auto"
     """Gradient accumulation: micro-batches per step on each device. `auto` is as few as fit."""
 
     process: Annotated[str, AfterValidator(known_process)] = "flow"
-    """`flow`, `mean_flow`, `edm`, or your own: what is drawn, and what the network learns."""
+    """The diffusion process: `flow`, `mean_flow`, `edm`, or your own."""
     predict: Literal["x", "v", "noise"] = "x"
-    """What the network's image outputs stand for. `edm` has its own rule."""
+    """What the network predicts. `edm` has its own parametrisation."""
     times: Literal["logit_normal", "cosine"] = "logit_normal"
-    """How t is drawn. `cosine` is HDiT's, which is noisier for images above 32 pixels."""
+    """The distribution of t. `cosine` is HDiT's, which is noisier for images above 32 pixels."""
     time_mean: Real = -0.8
-    """Of logit(t), which is normal."""
+    """The mean of logit(t), which is normally distributed."""
     time_std: NonNegative = 0.8
-    """Of logit(t)."""
+    """The standard deviation of logit(t)."""
     noise_scale: Positive = 1.0
     """The noise's standard deviation."""
     floor: Floor = 0.05
-    """The least 1 - t that an error is divided by."""
+    """The loss divides by 1 - t, clamped to at least this value."""
     label_dropout: Proportion = 0.1
-    """The share of examples whose label and other droppable conditions are null."""
+    """The fraction of examples whose label and other droppable conditions are dropped, for CFG."""
     sigma_data: Positive = 0.5
     """`edm`: the images' standard deviation."""
     weighting: Literal["karras", "snr", "soft_min_snr"] = "karras"
     """`edm`: the loss's weight for each noise level."""
     instant_share: Proportion = 0.5
-    """`mean_flow`: the share of examples with a span of 0."""
+    """`mean_flow`: the fraction of examples whose two times are equal."""
     uniform_share: Proportion = 0.0
-    """`mean_flow`: the share of examples whose two times are uniform."""
+    """`mean_flow`: the fraction of examples whose two times are drawn uniformly."""
     max_guidance: Annotated[Real, Field(ge=1)] = 8.0
     """`mean_flow`: the largest scale that a model with a `guidance` input learns."""
     guidance_power: NonNegative = 1.0
-    """`mean_flow`: a scale w is drawn with a density of w to the minus this."""
+    """`mean_flow`: the guidance scale w is drawn with a density proportional to w **
+    -guidance_power."""
     losses: Annotated[dict[Name, AnyLoss], BeforeValidator(_with_flow)] = Field(
         default_factory=dict, validate_default=True
     )
-    """The terms, by name. `flow`, an `mse` on the prediction, is there from the start."""
+    """The loss terms, by name. By default there is one, `flow`: an `mse` on the prediction."""
 
     optimizer: Literal["adamw", "muon"] = "adamw"
-    """`muon` takes the linear layers' matrices inside blocks, and leaves the rest to AdamW."""
+    """`muon` trains the weight matrices of linear layers inside blocks, and leaves the rest to
+    AdamW."""
     lr: Positive = 2e-4
-    """The rate after the warm-up."""
+    """The learning rate after the warm-up."""
     schedule: Literal["constant", "cosine", "cooldown"] = "constant"
-    """`cosine` falls over the whole run. `cooldown` is constant, and falls linearly at the end."""
+    """The learning rate schedule. `cosine` decays over the whole run. `cooldown` is constant, and
+    decays linearly at the end."""
     cooldown: Annotated[Real, Field(gt=0, le=1)] = 0.1
-    """The share of the run that the cool-down takes."""
+    """The fraction of the run that the cool-down takes."""
     min_lr: NonNegative = 0.0
-    """Where the cosine or the cool-down ends."""
+    """The learning rate at the end of a `cosine` or `cooldown` schedule."""
     warmup_steps: Annotated[Natural | None, Role.LENGTH] = None
-    """The rate rises linearly over these."""
+    """The length of the learning rate's linear warm-up, in steps."""
     warmup_epochs: Annotated[NonNegative | None, Role.LENGTH] = None
-    """The same, in passes over the data."""
+    """The length of the warm-up, in epochs."""
     betas: tuple[Decay, Decay] = (0.9, 0.95)
-    """AdamW's."""
+    """AdamW's two betas."""
     weight_decay: NonNegative = 0.0
-    """On matrices and tables, not on biases or gains."""
+    """Weight decay on weight matrices and embedding tables, but not on biases or norm gains."""
     grad_clip: NonNegative = 0.0
-    """The largest norm of the whole gradient. 0 is off."""
+    """Clip the global gradient norm to this value. 0 turns clipping off."""
     ema: OneOrMany[Decay] = (0.9999,)
     """An EMA of the weights is kept for each decay. Sampling uses the first."""
     ema_widths: OneOrMany[Width] = ()
     """Post-hoc EMA: the widths to track. With only `snapshot_every` set, they are 0.05 and 0.1."""
     snapshot_every: Count | None = None
-    """Steps between snapshots of those. With only `ema_widths` set, it is 5,000."""
+    """Post-hoc EMA: steps between snapshots. With only `ema_widths` set, it is 5,000."""
 
     precision: Literal[Precision, "fp8"] = "auto"
-    """`auto` is bf16 where the hardware has it. `fp8` also has the blocks' products in float8."""
+    """`auto` is bf16 where the hardware has it. `fp8` also runs the blocks' matmuls in float8."""
     compile: Annotated[Switch, Role.NONE] = "auto"
-    """torch.compile on each block, and on a GPU each large module. `auto`: if the run repays it."""
+    """Use torch.compile on each block, and on a GPU on each large module. `auto` does if the run is
+    long enough to gain."""
     kernels: Annotated[Kernels, Role.NONE] = "auto"
     """On CUDA, `auto` adds our own kernels and CUDA graphs where they gain. `torch` has neither."""
     activation_checkpointing: Annotated[Switch, Role.NONE] = "auto"
-    """Compute each block again in the backward pass. `auto`: if that beats tiny micro-batches."""
+    """Recompute each block in the backward pass. `auto` does if nothing else fits, or if that is
+    faster than smaller micro-batches."""
     parallel: Annotated[Literal["auto", "ddp", "fsdp"], Role.NONE] = "auto"
-    """`fsdp` shards the weights, the optimiser and the EMAs. `auto`: if memory calls for it."""
+    """`fsdp` shards the weights, the optimiser state and the EMAs. `auto` chooses it where memory
+    is short."""
     workers: Annotated[Natural | None, Role.NONE] = None
-    """Threads that read data for each device. Without it, as many as help."""
+    """The data loader's threads for each device. The default depends on the data and the cores."""
 
     log_every: Annotated[Count, Role.NONE] = 100
-    """Steps for each row of metrics.jsonl."""
+    """Steps between rows of metrics.jsonl."""
     tensorboard: Annotated[bool, Role.NONE] = False
     """Also log to the run's `tensorboard` folder."""
     wandb: Annotated[str | None, Field(pattern=r"^([^/]+/)?[^/]+$"), Role.NONE] = None
@@ -206,15 +215,17 @@ class Train(StrictModel):
     val_every: Annotated[Natural, Role.NONE] = 1_000
     """Steps between validation losses. The last step has one too, unless this is 0."""
     val_images: Annotated[Count | None, Role.NONE] = None
-    """How many, with fixed times and noise. Without it, eight batches, up to 512 images."""
+    """The number of validation images. The default is eight batches, up to 512 images."""
     sample_every: Annotated[Natural, Role.NONE] = 10_000
-    """Steps between sample grids. With 0, only the last step has one. Each saves first."""
+    """Steps between sample grids. With 0, only the last step has one. Each also saves a
+    checkpoint."""
     score_every: Annotated[Natural, Role.NONE] = 0
-    """Steps between scores, as `score:` sets them up. Each saves first. 0 is never."""
+    """Steps between scores, which `score:` configures. Each also saves a checkpoint. 0 turns them
+    off."""
     checkpoint_every: Annotated[Count, Role.NONE] = 5_000
     """Steps between checkpoints."""
     keep_checkpoints: Annotated[Count, Role.NONE] = 3
-    """How many of the newest are kept."""
+    """The number of recent checkpoints to keep."""
 
     @property
     def tracked_widths(self) -> tuple[float, ...]:
@@ -245,9 +256,10 @@ class Sample(StrictModel):
     solver: Annotated[str, AfterValidator(_solver)] = "adams"
     """`adams`, `dpmpp_2m`, `euler`, `heun`, or your own. JiT's specs have 50 steps of `heun`."""
     steps: Count = 30
-    """From noise to the image. Each is one evaluation; Heun's are two, but for its last."""
+    """The number of solver steps. Each evaluates the model once. Heun's do so twice, except the
+    last."""
     sigmas: Annotated[tuple[Positive, Positive], AfterValidator(_ordered)] = (0.01, 80.0)
-    """`edm`: the least and the most noise. Its steps are even in the seventh root of these."""
+    """`edm`: sigma_min and sigma_max of the Karras schedule, with rho = 7."""
     cfg: NonNegative = 1.0
     """The scale s of classifier-free guidance, null + s (conditional - null). 1 is none."""
     cfg_interval: Interval = (0.1, 1.0)
@@ -265,11 +277,12 @@ class Sample(StrictModel):
     guide: Annotated[str | None, Role.CONTENT] = Field(None, coerce_numbers_to_str=True)
     """A smaller or less trained model, as a run or a file. Without it, the model's own run."""
     guide_step: Count | None = None
-    """Which checkpoint or snapshot of that run is the guide. Without it, the newest."""
+    """The step of the guide's checkpoint or snapshot. The default is the newest."""
     guide_ema_width: Width | None = None
     """The guide's post-hoc EMA. Without it, a `guide_step` has the first tracked one, if any."""
     floor: Proportion = 0.0
-    """The least 1 - t in v = (x - z) / (1 - t). With 0, a sample lands on the prediction."""
+    """In v = (x - z) / (1 - t), 1 - t is clamped to at least this. With 0, a sample ends at the
+    predicted image."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it."""
     compile: Annotated[Switch, Role.NONE] = "auto"
@@ -287,29 +300,33 @@ class Score(StrictModel):
     reference_images: Count | None = None
     """Use only this many of a data set's images, drawn with a fixed seed."""
     samples: Annotated[Count, Field(le=10**7)] = 50_000
-    """How many images to draw."""
+    """The number of images to sample."""
     seed: Natural = 0
-    """For their noise and, under ADM's protocol, their labels."""
+    """The seed for the samples' noise and, under ADM's protocol, for their labels."""
     protocol: Literal["auto", "jit", "adm"] = "auto"
-    """JiT's has even labels, ADM's random ones. `auto` is JiT's for a file of JiT's statistics."""
+    """`jit` samples each class equally often, and `adm` draws the classes at random. `auto` is
+    `jit` for a file of JiT's statistics."""
     metrics: OneOrMany[Metric] = ()
-    """Without any, all that the protocol and reference support, and whose weights can be had."""
+    """The metrics to compute. The default is all that the protocol and the reference support, and
+    whose weights are available."""
     inception_weights: Annotated[str | None, Role.CONTENT] = None
     """torch-fidelity's Inception weights. Without it they are downloaded."""
     dinov2: TimmName = "vit_small_patch14_dinov2.lvd142m"
     """The network of `fd_dinov2`, by its name in timm."""
     dinov2_weights: Annotated[str | None, Role.CONTENT] = None
-    """Its weights. Without it they come from the Hugging Face Hub, or its cache."""
+    """A file with DINOv2's weights. By default they come from the Hugging Face Hub, or its
+    cache."""
     dinov2_grid: Count = 16
-    """It sees images at this many patches a side: 224 pixels for 16."""
+    """The side of DINOv2's input, in patches. 16 patches are 224 pixels."""
     ema: Decay | Literal["raw"] | None = None
     """Which of `train.ema` to score, or `raw`. Without it, the first."""
     ema_width: Width | None = None
     """Score the post-hoc EMA of this width instead."""
     search: Literal["cfg", "autoguidance"] | None = None
-    """Find this scale's best value by the first metric, and then score it on other noise."""
+    """The guidance scale to search: its best value is found by the main metric, and then scored on
+    fresh noise."""
     search_range: Annotated[tuple[Scale, Scale], AfterValidator(_ordered)] = (1.0, 5.0)
-    """Where to look, in steps of 0.1."""
+    """The range that `search` covers, in steps of 0.1."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
