@@ -60,7 +60,10 @@ def test_the_papers_recipe_trains_on_this_card(depth, capsys):
         train("jit_b16", "run", "cuda", depths=[depth], train=recipe, sample={"steps": 1})
     start = json.loads(Path("run/record.json").read_text())[-1]
     said = capsys.readouterr().err
-    assert f"each step in {start['accumulation']} parts" in said and "steps of 1024 images" in said
+    assert (
+        f"each step in {start['accumulation']} micro-batches" in said
+        and "steps of 1024 images" in said
+    )
     expected = estimate(archspec.load("run", train={"compile": False}), device_profile(GPU))
     assert torch.cuda.max_memory_allocated() == pytest.approx(expected["train_bytes"], rel=0.15)
     assert "ran out" not in said and Path("run/samples/step-00000002.png").exists()

@@ -106,7 +106,7 @@ def test_psnr_compares_each_sample_with_its_own_image(spec, scoring):
     [both] = score(run, score=scoring | {"metrics": ["fd_dinov2", "psnr"]}, sample=EXACT)
     assert both["fd_dinov2"] > 0 and 5 < both["psnr"] < 20 and both["protocol"]["labels"] == "given"
     save_model(archspec.build("pixelu_tiny", **MICRO), "plain.safetensors")
-    with pytest.raises(InputError, match="needs a true answer"):
+    with pytest.raises(InputError, match="needs a ground truth"):
         score("plain.safetensors", "flat", score={"metrics": "psnr"})
 
 

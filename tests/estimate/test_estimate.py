@@ -123,7 +123,7 @@ def test_a_run_that_runs_out_of_memory_goes_on_and_resumes_exactly(capsys):
     for folder, steps in ("whole", 4), ("broken", 3):
         with with_room_for(2, calls=1):
             run(folder, precision="fp32", steps=steps)
-    assert "ran out at step 2, which is taken again in 4 parts" in capsys.readouterr().err
+    assert "ran out at step 2, which is taken again in 4 micro-batches" in capsys.readouterr().err
     assert last_start(Path("whole"))["accumulation"] == 4
     run("broken", precision="fp32", steps=4), run("roomy", precision="fp32", steps=4)
     torch.testing.assert_close(state("broken"), state("whole"), rtol=0, atol=0)

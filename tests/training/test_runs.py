@@ -108,7 +108,7 @@ def test_running_out_of_memory_names_the_setting(cli, monkeypatch):
     status, _, err = cli("train", *MICRO_FLAGS, "--set=train.accumulation=1")
     assert status == 1 and "ran out of memory" in err and "train.accumulation=2" in err
     status, _, err = cli("train", *MICRO_FLAGS)
-    assert status == 1 and "again in 32 parts" in err and "train.accumulation=" not in err
+    assert status == 1 and "again in 32 micro-batches" in err and "train.accumulation=" not in err
 
 
 @pytest.mark.slow
