@@ -14,10 +14,10 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'slow and not long'
 
-# Each family and condition learns, and compiles on the mock GPU. Run it after a change to one of
-# those, to a layer or to the step.
+# All slow tests, with three times the examples in each fuzzer, and with the long ones: each family
+# and condition learns, and compiles on the mock GPU. Run it after a change to a layer or the step.
 test-long: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m long
+	FUZZ_IN_FULL=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow
 
 # Each CUDA path against the CPU's result, then the GPU's ratios, which a failure does not hold up.
 gpu-check: .venv/installed

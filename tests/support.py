@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import os
 import pkgutil
 import warnings
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import settings
 from typer.main import get_command
 
 import archspec.nn
@@ -170,3 +172,8 @@ def example_conditions(spec, count=2):
 def in_long_run(values):
     """As parameters of a test that only `make test-long` runs."""
     return [pytest.param(value, marks=[pytest.mark.slow, pytest.mark.long]) for value in values]
+
+
+def fuzzed(examples):
+    """Hypothesis's settings. `make test-long` tries this many examples, and others a third."""
+    return settings(max_examples=examples if "FUZZ_IN_FULL" in os.environ else examples // 3)

@@ -57,13 +57,13 @@ def test_the_commands_for_plugins_run():
 @pytest.mark.slow
 @pytest.mark.parametrize("divisor", [20, *in_long_run([1])])
 def test_the_tutorial(cli, write, trained, divisor):
-    """Word for word, but that its numbers of steps and images are divided."""
+    """Word for word, but that it has fewer steps and images."""
     text = (ROOT / "docs" / "tutorial.md").read_text()
     text = re.sub(
         r"(steps|samples|images): (\d+)", lambda m: f"{m[1]}: {int(m[2]) // divisor}", text
     )
     for name, content in re.findall(r"as `(\S+)`:\n\n```yaml\n(.*?)```", text, re.DOTALL):
-        write(content, name)
+        write(content + "sample: {steps: 2}" * (divisor > 1 and name == "mine.yaml"), name)
     for arguments in commands_in(text):
         status, _, err = cli(*arguments)
         assert status == 0, err

@@ -12,6 +12,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from small_runs import column, run, state
+from support import in_long_run
 from system.test_mock_gpu import on_the_mock
 
 import archspec
@@ -28,7 +29,7 @@ H100 = GPUS["h100"]
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA on Linux only")
 @pytest.mark.slow
-@pytest.mark.parametrize("which", ["not whole", "whole"])
+@pytest.mark.parametrize("which", ["not whole", *in_long_run(["whole"])])
 def test_on_the_mock(which, monkeypatch):
     monkeypatch.setenv("MOCK_GIB", "24")
     done = on_the_mock("tests/on_mock_gpu_memory.py", "-k", which)

@@ -20,7 +20,7 @@ from strategies import (
     tiny_variants,
     uses_of,
 )
-from support import TINY, example_inputs, in_long_run, interpret, randomised
+from support import TINY, example_inputs, fuzzed, interpret, randomised
 
 import archspec
 from archspec.api import load_stored
@@ -56,15 +56,20 @@ def assert_sound(spec):
     return model
 
 
-@pytest.mark.parametrize("examples", [5, *in_long_run([30])])
 @pytest.mark.parametrize("name", OURS)
-def test_each_op(name, examples):
-    @settings(max_examples=examples)
-    @given(uses_of(name))
-    def check(data):
-        assert_sound(load_data(data))
+@settings(max_examples=5)
+@given(data=st.data())
+def test_each_op(name, data):
+    assert_sound(load_data(data.draw(uses_of(name))))
 
-    check()
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("name", OURS)
+@settings(max_examples=30)
+@given(data=st.data())
+def test_each_op_many_times(name, data):
+    assert_sound(load_data(data.draw(uses_of(name))))
 
 
 @pytest.mark.slow
@@ -76,14 +81,14 @@ def test_each_family(name, data):
 
 
 @pytest.mark.slow
-@settings(max_examples=150)
+@fuzzed(150)
 @given(graphs())
 def test_drawn_graphs(data):
     assert_sound(load_data(data))
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@fuzzed(30)
 @given(family_members())
 def test_drawn_family_members(spec):
     model = assert_sound(spec)
@@ -97,7 +102,7 @@ def test_tracing_notices_a_wrong_cost(monkeypatch):
 
 
 @pytest.mark.slow
-@settings(max_examples=400)
+@fuzzed(400)
 @given(st.just(PIXELU) | graphs(), st.data())
 def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
     path = draws.draw(st.sampled_from(list(places(data))))
@@ -116,7 +121,7 @@ def test_a_mutated_spec_is_valid_or_gives_located_messages(data, draws):
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@fuzzed(60)
 @given(graphs(), st.data())
 def test_a_broken_node_is_reported_at_its_line(data, draws):
     name = draws.draw(
@@ -145,7 +150,7 @@ HOSTILE = st.builds(
 
 
 @pytest.mark.slow
-@settings(max_examples=300)
+@fuzzed(300)
 @given(
     st.sampled_from(list(places(PIXELU))) | st.sampled_from([("name",), ("doc",)]),
     HOSTILE,

@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from strategies import JUNK, changed, places
-from support import MICRO, ROOT
+from support import MICRO, ROOT, fuzzed
 
 import archspec
 from archspec.api import load_with
@@ -51,7 +51,7 @@ def use(spec):
 
 
 @pytest.mark.slow
-@settings(max_examples=400)
+@fuzzed(400)
 @given(st.sampled_from(["pixsgr_tiny", "pixelu_h16", "lib/ddpm_unet", "lib/uvit"]), st.data())
 def test_the_bytes_of_a_spec(name, data):
     content = (ROOT / "specs" / f"{name}.yaml").read_bytes().replace(b": base", b": lib/base")
@@ -61,7 +61,7 @@ def test_the_bytes_of_a_spec(name, data):
 
 
 @pytest.mark.slow
-@settings(max_examples=100)
+@fuzzed(100)
 @given(edited((ROOT / "specs" / "studies" / "fashion_table5.yaml").read_bytes()))
 def test_the_bytes_of_a_study(content):
     Path("mine.yaml").write_bytes(content)
@@ -75,7 +75,7 @@ NAMES += ["train.losses.flow.kind", "train.losses.a.output", "train.", ".", ""]
 
 
 @pytest.mark.slow
-@settings(max_examples=120)
+@fuzzed(120)
 @given(st.sampled_from(NAMES), TEXT | JUNK.map(json.dumps), JUNK, st.booleans())
 def test_settings(name, text, value, is_typed):
     with suppress(archspec.InputError):
@@ -101,7 +101,7 @@ def open_as_model(header, tensors):
 
 
 @pytest.mark.slow
-@settings(max_examples=100)
+@fuzzed(100)
 @given(st.data())
 def test_the_bytes_of_a_model_file(data):
     header, tensors = model_file()
@@ -109,7 +109,7 @@ def test_the_bytes_of_a_model_file(data):
 
 
 @pytest.mark.slow
-@settings(max_examples=100)
+@fuzzed(100)
 @given(st.data(), JUNK | st.sampled_from(["I32", "U32", "F16", ["raw"], ["ema 1", "b"]]))
 def test_the_header_of_a_model_file(data, value):
     header, tensors = model_file()

@@ -138,6 +138,7 @@ def test_on_slurm_each_round_waits_for_the_one_before(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_killed_at_random_moments_it_ends_with_the_same_table(cli, settings, table, trained, write):
     """The killed one runs two at a time, and the unbroken one in turn."""
     study, rng = write(STUDY % RATES[:4]), random.Random(0)

@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, TINY, in_long_run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA on Linux only")
-USUAL = ["ddpm_unet_tiny", "pixelu_tiny", "pixsgr_tiny", "pmf_tiny"]  # and JiT, for its counts
+USUAL = ["pixsgr_tiny", "pmf_tiny"]  # and JiT, for its counts
 
 
 def on_the_mock(*arguments):

@@ -177,6 +177,7 @@ def test_internal_guidance_acts_on_each_branch_inside_its_interval(cfg):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_cosine_with_the_real_dinov2_rises():
     loss = {"teacher": "vit_small_patch14_dinov2.lvd142m", "weight": 0.5, "grid": 4}
     recipe = {"data": FASHION, "steps": 100, "batch_size": 16, "losses": {"repa": loss}}

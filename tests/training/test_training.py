@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from small_runs import RECIPE, column, photos, run, state
-from support import MICRO, MICRO_FLAGS, TINY
+from support import MICRO, MICRO_FLAGS, TINY, in_long_run
 
 import archspec
 from archspec_runtime import load_model, train
@@ -260,7 +260,7 @@ def test_the_compiled_step_is_the_eager_one_and_resumes_exactly():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["pixsgr_tiny", "ddpm_unet_tiny"])
+@pytest.mark.parametrize("name", ["pixsgr_tiny", *in_long_run(["ddpm_unet_tiny"])])
 def test_compiled_bf16_on_two_threads_resumes_exactly(name, request):
     """Threads that added into one gradient would do so in no fixed order."""
     request.addfinalizer(lambda: torch.set_num_threads(1))
