@@ -14,9 +14,11 @@ def folder():
     return Path(photos("data", ["."], each=4))
 
 
-def test_a_caption_named_after_the_whole_file_is_one_column(folder):
+@pytest.mark.parametrize(("image", "caption"), [(".png", ".png.txt"), (".MP.png", ".MP.txt")])
+def test_a_caption_with_dots_in_its_name_is_one_column(folder, image, caption):
     for path in list(folder.iterdir()):
-        Path(f"{path}.txt").write_text(path.stem)
+        path.rename(folder / f"{path.stem}{image}")
+        (folder / f"{path.stem}{caption}").write_text(path.stem)
     [(name, column)] = open_data("data").others.items()
     assert (name, column.read(2)) == ("text", "2")
 

@@ -1,11 +1,13 @@
 """What a study can state, and how its table is set."""
 
+import csv
 import json
 import re
 from pathlib import Path
 
 import pytest
 import torch
+from small_runs import photos
 
 import archspec
 from archspec.estimate.devices import GPUS
@@ -60,6 +62,24 @@ def test_a_budget_that_the_datas_classes_upset_is_refused(cli, small, trained, w
         "study", "run", study, *small, "--set=repa_depth=0", "--set=context_tokens=0"
     )
     assert status == 1 and "--set classes=10" in err and not trained, err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("classes", "own"), [(["."], ""), ("abc", ""), ("abc", "classes: 0,")])
+def test_the_gap_to_a_matched_row_is_that_of_the_trained_models(
+    cli, small, trained, write, classes, own
+):
+    solve = "{param: 'depths[1]', match: params, of: a, within: 0.5}"
+    study = write(f"base: pixelu_tiny\nrows:\n  a: {{}}\n  b: {{{own} skip: none, solve: {solve}}}")
+    settings = *small, f"--data={photos('photos', classes, each=12)}"
+    status, _, err = cli("study", "run", study, *settings)
+    assert status == 0, err
+    out = cli("study", "report", study, *settings, "--out=report")[1]
+    a, b = (
+        int(row["params"])
+        for row in csv.DictReader(Path("report/table.csv").read_text().splitlines())
+    )
+    assert f"params {b / a - 1:+.1%} from a" in out
 
 
 def test_a_grid_over_edits_and_budgets(plan, write):

@@ -34,6 +34,8 @@ class Column(Sequence[Any]):
             hint = (
                 f"{has}; the input's `column:` chooses, which is {name}_column in the shipped specs"
             )
+            if self.kind == "text" and not alike:
+                hint = "put each caption in a .txt file beside its image, or in metadata.jsonl"
             for reason, names in dataset.skipped.items():
                 hint += f"\n  note: {names[0]} was skipped, as {reason}"
             message = f"the input `{name}` needs a column `{self.title}` of {_KINDS[self.kind]}"

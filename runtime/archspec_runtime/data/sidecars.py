@@ -48,11 +48,11 @@ def sidecar_columns(
 ) -> tuple[dict[str, Cells], set[str]]:
     """What the files beside each image hold, and those files. Each is read when it is needed."""
     endings: dict[str, dict[str, str]] = defaultdict(dict)
-    known = set(images) if others else set()
+    known = {*images, *(posixpath.splitext(name)[0] for name in images)} if others else set()
     for name in [name for name in others if name.lower().endswith(SIDECARS)]:
         endings[posixpath.splitext(name)[1].lower()][posixpath.splitext(name)[0]] = name
         key, ending = _parted(name)
-        is_named_in_full = posixpath.splitext(name)[0] in known  # 7.jpg.txt
+        is_named_in_full = posixpath.splitext(name)[0] in known  # 7.jpg.txt, or 7.MP.txt
         if "." in ending and ending[0].isalpha() and not is_named_in_full:  # 7.clip.npy
             endings[f".{ending.lower()}"][key] = name
     columns, used = dict[str, Cells](), set[str]()

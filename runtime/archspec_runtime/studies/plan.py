@@ -155,7 +155,12 @@ class Plan:
         """What was solved for, and which rows the settings have made one and the same."""
         notes = []
         for row in self.rows:
-            own = row.budget.note(trained.get(row, row.spec)) if row.budget else "", row.note
+            spec, budget = trained.get(row, row.spec), row.budget
+            if budget:
+                matched = [r for r in trained if r is row or r.title == budget.solve.of]
+                matched.sort(key=lambda other: other is not row)
+                budget = budget.given((other.spec, trained[other]) for other in matched)
+            own = budget.note(spec) if budget else "", row.note
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
         first: dict[str, Row] = {}
         for row in self.rows:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -20,7 +20,7 @@ _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values t
 
 
 def cost_of(spec: Spec, solve: Solve) -> float:
-    """Memory is that of a step in one part, unless the recipe says otherwise."""
+    """Memory is that of a step without accumulation, unless the recipe says otherwise."""
     if not solve.device:
         return getattr(spec.graph.cost, solve.match)
     if solve.match == "train_bytes":  # `auto` would make any size fit
@@ -43,11 +43,16 @@ class Budget:
     setting: Override
     other: Spec | None  # that of the row to match
 
+    def given(self, trained: Iterable[tuple[Spec, Spec]]) -> Budget:
+        """With the row to match at its data's classes, from specs as planned and as trained."""
+        if self.other and has_free_classes(self.other):
+            for planned, spec in trained:
+                if has_free_classes(planned) and planned.train.data == self.other.train.data:
+                    return replace(self, other=with_classes(self.other, spec.classes))
+        return self
+
     def miss(self, spec: Spec) -> float:
-        other = self.other
-        if other and other.classes != spec.classes and has_free_classes(other) and spec.classes:
-            other = with_classes(other, spec.classes)
-        target = cost_of(other, self.solve) if other else self.solve.to
+        target = cost_of(self.other, self.solve) if self.other else self.solve.to
         return cost_of(spec, self.solve) / (target or 1) - 1
 
     def note(self, spec: Spec) -> str:

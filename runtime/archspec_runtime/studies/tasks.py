@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -54,7 +55,7 @@ def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[
 
     left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
     for trial in (trial for trial, entry in entries.items() if not entry.is_done):
-        _check_budget(trial, result_store)
+        _check_budget(trial, every, result_store)
     specs = [trials[0].row.spec for trials in left.values()]
     if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
@@ -63,15 +64,14 @@ def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[
     return left
 
 
-def _check_budget(trial: Trial, result_store: ResultStore) -> None:
-    row = trial.row
-    if (
-        row.budget
-        and abs(row.budget.miss(spec := result_store.as_trained(trial))) > row.budget.solve.within
-    ):
-        message = (
-            f"with the data's {spec.classes} classes, `{row.name}` has {row.budget.note(spec)}"
-        )
+def _check_budget(trial: Trial, every: Iterable[Trial], result_store: ResultStore) -> None:
+    if not (budget := trial.row.budget):
+        return
+    matched = [trial, *(other for other in every if other.row.title == budget.solve.of)]
+    budget = budget.given((each.row.spec, result_store.as_trained(each)) for each in matched)
+    if abs(budget.miss(spec := result_store.as_trained(trial))) > budget.solve.within:
+        message = f"with the data's {spec.classes} classes, `{trial.row.name}` has "
+        message += budget.note(spec)
         raise InputError(f"{message}\n  hint: add --set classes={spec.classes}, to solve for those")
 
 

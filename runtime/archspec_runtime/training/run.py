@@ -142,7 +142,8 @@ class Run:
         """Refuse to carry on a run that was started as a different experiment."""
         if changes := self.changes(checkpoint):
             lines = [f"cannot resume {self.folder}, since this differs from that run:", *changes]
-            hint = f"hint: `archspec train {self.folder}` resumes with its own settings. Or "
+            hint = "hint: restore any file that has changed; for the run's own settings, use "
+            hint += f"`archspec train {self.folder}`.\n  Or "
             hint += f"choose another --out to start anew, with --init {self.folder} to fine-tune"
             raise InputError("\n  ".join([*lines, hint]))
 
