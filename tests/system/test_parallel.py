@@ -77,7 +77,7 @@ def test_a_node_that_falls_silent_is_noticed(monkeypatch):
 
 ONE_GPU_EACH = """
 import torch
-from archspec_runtime.system.ranks import joined
+from archspec_runtime.system.ranks import process_group
 from archspec_runtime.training.parallel import distributed
 import archspec
 
@@ -85,8 +85,8 @@ torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
 torch.cuda.set_device = lambda index: None
 join = torch.distributed.init_process_group
 torch.distributed.init_process_group = lambda _, **place: join("gloo", **place)
-with joined("cuda") as ranks:
-    print(ranks.gathered(str(ranks.device)))
+with process_group("cuda") as ranks:
+    print(ranks.all_gather(str(ranks.device)))
     distributed(torch.nn.Linear(1, 1), archspec.load("pixelu_tiny"), ranks)
 """
 

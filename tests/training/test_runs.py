@@ -118,7 +118,9 @@ def test_fine_tuning_across_a_spec_edit_with_frozen_nodes(capsys):
     recipe = {"init": "base", "freeze": ["embed", "body.down[0]"], "weight_decay": 0.1}
     run(steps=3, data=photos("photos", "abc"), params=changes, **recipe)
     report = capsys.readouterr().err
-    assert "start: some layers in body.middle[1]." in report and "0 of the 3 classes" in report
+    assert (
+        "initialised: some layers in body.middle[1]." in report and "0 of the 3 classes" in report
+    )
     assert "not in this model: body.up[0].stage[0].fuse.out\n" in report
     before, after = load_model("base").state_dict(), load_model("run").state_dict()
     same = {key for key in after if key in before and torch.equal(before[key], after[key])}
