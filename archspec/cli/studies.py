@@ -67,6 +67,9 @@ def plan(
     found = {row: estimate(row.spec, gpu, devices) for row in study.rows} if gpu else {}
     if not as_json:
         print(plan_text(study, tflops))
+        if data:
+            print("\nThe data is not read here, so each row has its spec's number of classes.")
+            print("A run takes that from the data. --set classes=N gives those costs.")
         if gpu:
             print(f"\n{estimates_text(study, found, gpu.name, devices)}")
         return

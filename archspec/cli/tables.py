@@ -13,6 +13,7 @@ from archspec.graph.compare import setting_changes, stage_changes
 from archspec.graph.edit_effects import edit_locations, edits_inside
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
+from archspec.graph.prune import unread_outputs
 from archspec.graph.spec import Spec
 from archspec.graph.summary import cost_counts, sampling_cost
 from archspec.graph.ties import sources_text
@@ -57,8 +58,18 @@ def info_text(spec: Spec, depth: int) -> str:
             *_edit_table("edit", edit_locations(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
+            *unread_note(graph),
         ]
     )
+
+
+def unread_note(graph: Graph) -> list[str]:
+    if not (found := list(unread_outputs(graph))):
+        return []
+    (path, ports), others = found[0], len(found) - 1
+    where = path_text(path) + f" and {others} more node{'s' * (others > 1)}" * bool(others)
+    note = f"note: nothing reads the outputs {', '.join(ports)} of {where}."
+    return [f"{note}\n  The weights that make them are counted, but never train."]
 
 
 def layout_text(found: dict[str, Any], devices: int) -> str:
@@ -119,6 +130,7 @@ def diff_text(before: Spec, after: Spec) -> str:
         *_edit_table("edit in B alone", new_edits),
         nodes and table([["node", "from A to B", "parameters", "MACs"], *nodes], "<<>>"),
         table([["", *names, "change", ""], *totals], "<>>>>"),
+        *unread_note(after.graph),
     ]
     return "\n\n".join(part for part in parts if part)
 

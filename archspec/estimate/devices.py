@@ -84,8 +84,8 @@ def gpu_by_name(product: str) -> Device | None:
 
 def parse_device(text: str) -> Device:
     """From `h100`, `cpu`, `h100,memory=40` or `memory=24,tflops=165,bandwidth=1008`."""
-    hint = f"choose cpu, {', '.join(GPUS)}; or give GiB, bf16 TFLOP/s and GB/s, as in "
-    hint += "memory=24,tflops=165,bandwidth=1008"
+    hint = f"choose cpu, {', '.join(GPUS)}; or give GiB, as in memory=24. For times of "
+    hint += "its own, add bf16 TFLOP/s and GB/s: memory=24,tflops=165,bandwidth=1008"
     parts = [part.strip() for part in text.lower().split(",")]
     name, figures = "" if "=" in parts[0] else parts.pop(0), {}
     name = f"rtx{name}" if f"rtx{name}" in GPUS else name

@@ -1,10 +1,10 @@
 """Remove whatever the wanted outputs do not need, inside each module instance too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from archspec.graph.ir import Graph, Node
+from archspec.graph.ir import Graph, Node, Path
 
 
 def prune(model: Graph, outputs: Iterable[str]) -> Graph:
@@ -40,3 +40,13 @@ def prune(model: Graph, outputs: Iterable[str]) -> Graph:
     paths = (path for path, _ in kept.walk()) if model.ties else ()
     ties = {path: model.ties[path] for path in paths if path in model.ties}
     return replace(kept, inputs=model.inputs, ties=ties)
+
+
+def unread_outputs(graph: Graph, prefix: Path = ()) -> Iterator[tuple[Path, list[str]]]:
+    """Those that pruning must leave, since their op makes them along with one that is read."""
+    read = {*graph.outputs.values(), *(e for node in graph.nodes for e in node.inputs.values())}
+    for node in graph.nodes:
+        if isinstance(node.callee, Graph):
+            yield from unread_outputs(node.callee, prefix + node.path)
+        elif unread := [edge.port for edge in node.edges if edge not in read]:
+            yield prefix + node.path, unread

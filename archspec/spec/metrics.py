@@ -24,3 +24,5 @@ METRICS: dict[Metric, MetricFacts] = {
     "fd_dinov2": MetricFacts("FD-DINOv2", "dinov2", ("mu_dinov2", "sigma_dinov2"), is_frechet=True),
     "psnr": MetricFacts("PSNR", None, is_higher_better=True),
 }
+
+FEWEST_IMAGES = 10  # the Inception score has ten splits

@@ -300,7 +300,7 @@ class Score(StrictModel):
     reference_images: Count | None = None
     """Use only this many of a data set's images, drawn with a fixed seed."""
     samples: Annotated[Count, Field(le=10**7)] = 50_000
-    """The number of images to sample."""
+    """The number of images to sample, 10 or more."""
     seed: Natural = 0
     """The seed for the samples' noise and, under ADM's protocol, for their labels."""
     protocol: Literal["auto", "jit", "adm"] = "auto"

@@ -140,3 +140,16 @@ def test_an_existing_file_is_refused_before_the_model_is_read(cli, write):
 def test_memory_alone_describes_a_gpu(cli):
     small, large = (cli("info", "jit_h16", f"--device=memory={gib}")[1] for gib in (24, 48))
     assert "does not fit" in small and "Training fits" in large
+
+
+def test_outputs_that_an_edit_leaves_unread_are_noted(cli):
+    for command in "info", "diff":
+        out = cli(command, "jit_tiny", "--set=ffn.in=[mod1]")[1]
+        assert "the outputs shift2, scale2 of body[0].m and 3 more nodes" in out
+    assert "nothing reads" not in cli("info", "jit_tiny")[1]
+
+
+def test_a_plan_checks_the_number_of_samples_and_says_that_it_reads_no_data(cli, write):
+    study = write("base: jit_tiny\nrows: {a: {}}\nset: {score.samples: 8}")
+    assert "mine.yaml:3:22: `score.samples` must be 10" in cli("study", "plan", study)[2]
+    assert "not read" in cli("study", "plan", study, "--set=score.samples=10", "--data=x")[1]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from archspec import InputError
+from archspec.spec.metrics import FEWEST_IMAGES
 from archspec_runtime.data.dataset import Pixels
 from archspec_runtime.data.threads import threaded
 from archspec_runtime.scoring.networks import Network, no_tf32
@@ -21,7 +22,6 @@ Statistics = dict[str, NDArray[Any]]
 
 # Features, and what follows `mu` and `sigma` in the names of their moments.
 MOMENTS = {"pool": "", "spatial": "_s", "dinov2": "_dinov2"}
-FEWEST_IMAGES = 10  # the Inception score has ten splits
 _BATCH = {"cpu": 16, "mps": 64, "cuda": 256}
 
 

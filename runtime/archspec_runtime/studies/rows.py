@@ -16,6 +16,7 @@ from archspec.graph.summary import cost_counts
 from archspec.spec.diagnostics import Fault, Place, Problem, distinct, unknown
 from archspec.spec.expressions import evaluate, truth
 from archspec.spec.loader import find_file
+from archspec.spec.metrics import FEWEST_IMAGES
 from archspec.spec.overrides import Override
 from archspec.spec.source import Table
 from archspec_runtime.studies.file import MAX_ROWS, RowDecl, Solve, StudyFile, read_study
@@ -63,6 +64,7 @@ def _rows(path: Path, file: StudyFile, changes: Sequence[Override]) -> tuple[lis
                 spec = changed(_base(path, file, parts), settings)
                 _refuse_searched_setting(spec, parts)
                 published = {**part.published for part in parts}
+                _check_samples(spec)
                 row = Row(label, spec, published, title=title, axes=axes)
                 solves = [part.solve for part in parts if part.solve]
                 made[title] = _at_budget(row, solves[-1], made) if solves else row
@@ -122,6 +124,12 @@ def _base(study: Path, file: StudyFile, parts: list[RowDecl]) -> str:
             [Problem(file.where(), "a study needs a `base:` spec", "as in base: jit_b16")]
         )
     return os.fspath(find_file(name, [study.parent]) or name)
+
+
+def _check_samples(spec: Spec) -> None:
+    if spec.score.samples < FEWEST_IMAGES:
+        fault = Fault(f"`score.samples` must be {FEWEST_IMAGES} or more, not {spec.score.samples}")
+        raise SpecError([fault.at(spec.document.recipe["score"].where("samples"))])
 
 
 def _at_budget(row: Row, solve: Solve, others: dict[str, Row | None]) -> Row | None:
