@@ -36,6 +36,17 @@ def model_scope(document: Document, site: Site) -> Scope:
 
 def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
     """The pruned graph. Problems go to `site`, and raise Failed if they leave no graph."""
+    try:
+        return _model(document, scope, site)
+    except Failed:  # the recipe may read nodes that were never reached, which is no second mistake
+        for name in (*document.inputs, *document.nodes):
+            if not scope.has(name):
+                scope.define(name, object, is_node=True)
+                scope.mark_failed(name)
+        raise
+
+
+def _model(document: Document, scope: Scope, site: Site) -> Graph:
     if not document.nodes or not document.inputs or PREDICTION not in document.outputs:
         hint = "a file that only holds modules or a recipe is for `imports:` or `extends:`"
         fault = Fault("a model needs `inputs:`, `nodes:` and an output named `prediction`", hint)

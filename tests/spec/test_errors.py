@@ -237,3 +237,10 @@ def test_an_unmet_expectation_fails_the_check_unless_a_setting_puts_it_aside(cli
     status, _, err = cli("check", name)
     assert status == 1 and "mine.yaml:2:31: `macs` is 25,222,840,320" in err and "params" not in err
     assert cli("check", name, "--set", "width=384")[0] == 0
+
+
+def test_a_failed_count_of_blocks_blames_no_other_line(write):
+    edits = "{'blocks[1].attn': {after: {op: conv, width: 96}}, 'blocks[-1].attn': {window: 4}}"
+    with pytest.raises(archspec.SpecError, match="prefix") as caught:
+        archspec.load(write(f"extends: jit_tiny\nedit: {edits}"))
+    assert len(caught.value.problems) == 1

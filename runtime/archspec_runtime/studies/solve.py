@@ -91,7 +91,9 @@ def solved(spec: Spec, solve: Solve, target: float) -> Override:
     best = min(seen, key=lambda count: abs(seen[count]))
     if abs(seen[best]) > solve.within:
         message = f"`{solve.param}` comes nearest at {best * step}, {seen[best]:+.1%} off"
-        raise Fault(message, "solve for a finer parameter, or raise `within`")
+        needed = math.ceil(100 * abs(seen[best])) / 100
+        hint = f"solve for another parameter, or raise `within` from {solve.within:g} to {needed:g}"
+        raise Fault(message, hint)
     return setting(best * step)
 
 
