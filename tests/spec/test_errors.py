@@ -3,6 +3,8 @@
 import pytest
 from support import HEADER
 
+import archspec
+
 ENDS = "  image: {op: unpatchify, patch: 2}\n"
 
 
