@@ -100,7 +100,7 @@ def test_a_failed_row_neither_goes_on_nor_loses(cli, settings, table, trained, w
     [
         ("grid: {image_size: [16, 32]}\nhalving: true", "differ in the image size"),
         ("grid: {train.val_every: [0, 5]}\nhalving: true", "has no `val_loss`"),
-        ("grid: {score.samples: [9, 99]}\nhalving: {by: fid}", "differ in score.samples"),
+        ("grid: {score.samples: [10, 99]}\nhalving: {by: fid}", "differ in score.samples"),
         ("grid: {width: [48, 96]}\nhalving: {by: fdi}", "fid"),
     ],
 )
