@@ -58,12 +58,12 @@ def info_text(spec: Spec, depth: int) -> str:
             *_edit_table("edit", edit_locations(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
-            *unread_note(graph),
+            *_unread_note(graph),
         ]
     )
 
 
-def unread_note(graph: Graph) -> list[str]:
+def _unread_note(graph: Graph) -> list[str]:
     if not (found := list(unread_outputs(graph))):
         return []
     (path, ports), others = found[0], len(found) - 1
@@ -130,7 +130,7 @@ def diff_text(before: Spec, after: Spec) -> str:
         *_edit_table("edit in B alone", new_edits),
         nodes and table([["node", "from A to B", "parameters", "MACs"], *nodes], "<<>>"),
         table([["", *names, "change", ""], *totals], "<>>>>"),
-        *unread_note(after.graph),
+        *_unread_note(after.graph),
     ]
     return "\n\n".join(part for part in parts if part)
 

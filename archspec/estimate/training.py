@@ -126,7 +126,7 @@ class StepEstimate:
     def peak_bytes(self, plan: StepPlan) -> int:
         """Of the tensors on one device."""
         images, found = math.ceil(self.share / plan.accumulation), self._profile(plan)
-        params, is_sharded = self.spec.graph.cost.params, self.is_sharded(plan)
+        params, is_sharded = self.spec.graph.cost.params, self._is_sharded(plan)
         state, gradients = self._state_bytes(plan), FLOAT * found.trained
         batch, image = self.share * self._example_bytes, FLOAT * numel(self.spec.image)
         cast = self.mode.itemsize * (self.mode.itemsize < FLOAT and not is_sharded)
@@ -164,7 +164,7 @@ class StepEstimate:
     def seconds(self, plan: StepPlan) -> float:
         busy = self._work(plan).seconds(self.device, self.mode.itemsize, self.uses_cuda_graph(plan))
         # A ring sends the gradients twice. FSDP gathers and scatters as much per micro-batch.
-        exchanges = plan.accumulation if self.is_sharded(plan) else 1
+        exchanges = plan.accumulation if self._is_sharded(plan) else 1
         sent = 2 * FLOAT * self._profile(plan).trained * (1 - 1 / self.devices) * exchanges
         return busy + sent / (1e9 * self.device.link)
 
@@ -194,11 +194,11 @@ class StepEstimate:
             part += self._inference(self.mode).work.on(plain * images)
             part += self._inference(self._dual).work.on(dual * images) * 2
         part += Work(traffic=5 * FLOAT * params)  # casts of the weights, and sums of gradients
-        shards = self.devices if self.is_sharded(plan) else 1
+        shards = self.devices if self._is_sharded(plan) else 1
         moved = FLOAT * found.trained * (8 + 3 * self._emas) / shards
         return part * plan.accumulation + Work(traffic=moved, launches=50)
 
-    def is_sharded(self, plan: StepPlan) -> bool:
+    def _is_sharded(self, plan: StepPlan) -> bool:
         return plan.parallel == "fsdp" and self.devices > 1
 
     def _state_bytes(self, plan: StepPlan) -> float:
@@ -206,7 +206,7 @@ class StepEstimate:
         graph, trained = self.spec.graph, self._profile(plan).trained
         blocks = [block.cost.params for block in graph.blocks]
         own = self._state_values(plan)
-        if self.is_sharded(plan):  # whole: what is outside the blocks, and those in flight
+        if self._is_sharded(plan):  # whole: what is outside the blocks, and those in flight
             own = own // self.devices + 2 * (graph.cost.params - self._in_blocks)
             own += 3 * max(blocks, default=0)
         elif self.devices > 1:

@@ -157,8 +157,8 @@ class Plan:
         for row in self.rows:
             spec, budget = trained.get(row, row.spec), row.budget
             if budget:
-                matched = [r for r in trained if r is row or r.title == budget.solve.of]
-                matched.sort(key=lambda other: other is not row)
+                matched = [row] if row in trained else []
+                matched += [other for other in trained if other.title == budget.solve.of]
                 budget = budget.given((other.spec, trained[other]) for other in matched)
             own = budget.note(spec) if budget else "", row.note
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
