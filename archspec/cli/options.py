@@ -60,7 +60,7 @@ GpuName = Annotated[
         "--device",
         metavar="GPU",
         help="Estimate memory and time on h100, h200, a100, l40s, rtx4090, cpu and others, or on "
-        "memory=24 (GiB), to which you may add tflops=165,bandwidth=1008 (bf16 TFLOP/s, GB/s).",
+        "any GPU of a size such as 24GB. To describe one: memory=24,tflops=165,bandwidth=1008.",
     ),
 ]
 GpuCount = Annotated[

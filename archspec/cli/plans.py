@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import Any
 
+from archspec import Spec
 from archspec.cli.tables import layout_text, table
 from archspec.estimate.devices import GIB
 from archspec.spec.diagnostics import listing
@@ -15,7 +16,7 @@ def columns_text(columns: list[Column]) -> str:
     return table(as_rows(columns), "".join("<" if column.is_words else ">" for column in columns))
 
 
-def plan_text(study: Plan, tflops: float | None) -> str:
+def plan_text(study: Plan, specs: dict[Row, Spec], tflops: float | None) -> str:
     def compute(flops: float | None) -> str:
         hours = f" ({flops / tflops / 3.6e15:,.1f} h)" if flops and tflops else ""
         return f"{flops:.3g}{hours}" if flops else "unknown"
@@ -24,12 +25,14 @@ def plan_text(study: Plan, tflops: float | None) -> str:
     first: dict[object, Row] = {}
     for row in rows:
         twin = first.setdefault((row.training, study.trials(row)[0].seed), row)
-        cells.append(compute(study.training_flops(row)) if twin is row else f"as {twin.name}")
+        cells.append(
+            compute(study.training_flops(specs[row])) if twin is row else f"as {twin.name}"
+        )
     columns = [Column("row", [row.name for row in rows], is_words=True)]
-    columns += [*cost_columns(rows, [row.spec for row in rows]), Column("training FLOPs", cells)]
+    columns += [*cost_columns(rows, [specs[row] for row in rows]), Column("training FLOPs", cells)]
     steps = study.new_steps() or {}
-    total = sum(study.training_flops(trial.row, own) or 0 for trial, own in steps.items())
-    apart = sum(study.training_flops(trial.row) or 0 for trial in steps)
+    total = sum(study.training_flops(specs[trial.row], own) or 0 for trial, own in steps.items())
+    apart = sum(study.training_flops(specs[trial.row]) or 0 for trial in steps)
     count = len(first) * (len(study.seeds) or 1)
     notes = [f"{count} run{'s' * (count > 1)}, with training FLOPs of {compute(total)} in all."]
     if total < apart:
@@ -39,14 +42,14 @@ def plan_text(study: Plan, tflops: float | None) -> str:
         each = listing([f"{study.rows_in_round(n)} to {_part(own)}" for n, own in turns])
         notes.append(f"Halving ranks the rows by {study.halving.by}, and trains {each}.")
         notes.append(f"That is {share:.0%} of the full grid: about {compute(share * total)}.")
-    if size := sum(study.snapshot_bytes(trial.row) or 0 for trial in steps):
+    if size := sum(study.snapshot_bytes(specs[trial.row]) or 0 for trial in steps):
         notes.append(f"Snapshots for post-hoc EMA take up to {in_bytes(size)} of disk.")
     if tflops:
         notes.append(f"Hours are for one device at {tflops:g} TFLOP/s.")
     if any(row.spec.train.epochs for row in rows):
         epoch = f"{study.images:,} images" if study.images else "unknown: give the study `images:`"
         notes.append(f"An epoch is {epoch}.")
-    notes += study.notes()
+    notes += study.notes(specs)
     if study.dropped:
         notes.append(f"`keep` leaves out: {'; '.join(study.dropped)}.")
     title = f"{study.name}: {study.doc}".rstrip(": ")
@@ -59,7 +62,9 @@ def estimates_text(study: Plan, found: dict[Row, dict[str, Any]], gpu: str, devi
 
     lines = [[f"estimate for {devices} x {gpu}", "GiB on each", "ms a step", "hours", ""]]
     for row, own in found.items():
-        seconds = own["step_seconds"] * schedule.steps if (schedule := study.schedule(row)) else 0
+        seconds = (
+            own["step_seconds"] * schedule.steps if (schedule := study.schedule(row.spec)) else 0
+        )
         figures = f"{own['train_bytes'] / GIB:,.1f}", f"{1000 * own['step_seconds']:,.1f}"
         lines.append([row.name, *figures, hours(seconds), layout_text(own, devices)])
     steps = study.new_steps() or {}

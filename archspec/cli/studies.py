@@ -26,11 +26,13 @@ from archspec.estimate.report import estimate
 from archspec.graph.summary import summary
 from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
+lazy from archspec import Spec
 lazy from archspec.cli.plans import columns_text, estimates_text, plan_text
 lazy from archspec_runtime.studies import runner, tasks
 lazy from archspec_runtime.studies import slurm as job_arrays
+lazy from archspec_runtime.studies.entries import DatasetCache
 lazy from archspec_runtime.studies.halving import rounds
-lazy from archspec_runtime.studies.plan import Plan
+lazy from archspec_runtime.studies.plan import Plan, Row
 lazy from archspec_runtime.studies.report import write_report
 lazy from archspec_runtime.studies.result_store import ResultStore
 lazy from archspec_runtime.studies.results import Results
@@ -64,26 +66,24 @@ def plan(
     """
     study = _planned(file, settings, data, seeds)
     gpu = gpu_from_flags(device, devices)
-    found = {row: estimate(row.spec, gpu, devices) for row in study.rows} if gpu else {}
+    specs = _as_trained(study) if data else {row: row.spec for row in study.rows}
+    found = {row: estimate(spec, gpu, devices) for row, spec in specs.items()} if gpu else {}
     if not as_json:
-        print(plan_text(study, tflops))
-        if data:
-            print("\nThe data is not read here, so each row has its spec's number of classes.")
-            print("A run takes that from the data. --set classes=N gives those costs.")
+        print(plan_text(study, specs, tflops))
         if gpu:
             print(f"\n{estimates_text(study, found, gpu.name, devices)}")
         return
     rows = [
         {
-            **summary(row.spec),
+            **summary(spec),
             "name": row.name,
             "published": row.published,
             "seeds": [trial.seed for trial in study.trials(row)],
-            "training_flops": study.training_flops(row),
-            "snapshot_bytes": study.snapshot_bytes(row),
+            "training_flops": study.training_flops(spec),
+            "snapshot_bytes": study.snapshot_bytes(spec),
             **found.get(row, {}),
         }
-        for row in study.rows
+        for row, spec in specs.items()
     ]
     print(json.dumps(rows, indent=2))
 
@@ -140,9 +140,10 @@ def run(
             runner.work_left(study, number, trials, result_store)
     else:
         status = runner.run_here(study, result_store, context.obj, device, devices, jobs)
-    print(table(Results(study, result_store).states(), "<><<"))
+    results = Results(study, result_store)
+    print(table(results.states(), "<><<"))
     print(
-        *study.notes(),
+        *results.row_notes(),
         f"To write the table: {_report_command(file, settings, data, seeds, runs, plugins)}",
         sep="\n",
         file=sys.stderr,
@@ -177,6 +178,18 @@ def report(
     notes = "\n".join([*results.caption(), *results.details()])
     parts = table(results.states(), "<><<"), columns_text(result_columns(results)), notes
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
+
+
+def _as_trained(study: Plan) -> dict[Row, Spec]:
+    """Each row's spec with the classes of its data, where that can be read on this machine."""
+    sources = DatasetCache()
+    found = {row: sources.as_trained(row.spec) for row in study.rows}
+    for data in {row.spec.train.data for row, (_, dataset) in found.items() if not dataset}:
+        print(f"Cannot read {data}, so each row has its spec's classes.", file=sys.stderr)
+    specs = {row: spec for row, (spec, _) in found.items()}
+    for row in study.rows:
+        row.check_budget(specs)
+    return specs
 
 
 def _report_command(

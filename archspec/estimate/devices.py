@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +59,7 @@ GPUS = {
 }
 _NEEDED = ("memory", "tflops", "bandwidth")
 _FIGURES = (*_NEEDED, "fp32_tflops", "link")
+_SIZE = re.compile(r"^(?:memory=)?([\d.]+) *g(?:i?b)?$")  # a card that is sold as 24 GB has 24 GiB
 
 
 def main_memory() -> int:
@@ -83,10 +85,10 @@ def gpu_by_name(product: str) -> Device | None:
 
 
 def parse_device(text: str) -> Device:
-    """From `h100`, `cpu`, `h100,memory=40` or `memory=24,tflops=165,bandwidth=1008`."""
-    hint = f"choose cpu, {', '.join(GPUS)}; or give GiB, as in memory=24. For times of "
+    """From `h100`, `cpu`, `24GB`, `h100,memory=40` or `memory=24,tflops=165,bandwidth=1008`."""
+    hint = f"choose cpu, {', '.join(GPUS)}; or give its memory, as in 24GB. For times of "
     hint += "its own, add bf16 TFLOP/s and GB/s: memory=24,tflops=165,bandwidth=1008"
-    parts = [part.strip() for part in text.lower().split(",")]
+    parts = [_SIZE.sub(r"memory=\1", part.strip()) for part in text.lower().split(",")]
     name, figures = "" if "=" in parts[0] else parts.pop(0), {}
     name = f"rtx{name}" if f"rtx{name}" in GPUS else name
     for key, _, value in (part.partition("=") for part in parts):

@@ -140,7 +140,9 @@ def test_the_pipeline_keeps_diffusers_conventions(exported):
     each = drawn(pipeline, generator=[seeded(1), seeded(2)])
     torch.testing.assert_close(each[1:], drawn(pipeline, 7, generator=seeded(2)), atol=1e-4, rtol=0)
     assert torch.equal(drawn(pipeline, guidance_scale=0), drawn(pipeline, guidance_scale=1))
+    assert torch.equal(drawn(pipeline, num_images_per_prompt=2), drawn(pipeline, (3, 3, 7, 7)))
     for mistake in (
+        {"num_images_per_prompt": 0},
         {"generator": [seeded(), seeded(), seeded()]},
         {"num_inference_steps": 0},
         {"output_type": "latent"},

@@ -52,6 +52,7 @@ def test_a_card_may_be_given_by_its_figures(cli):
 
     named, given = info("rtx4090"), info("memory=24,tflops=165,bandwidth=1008")
     assert named == given and info("rtx4090,memory=12")["accumulation"] > named["accumulation"] > 1
+    assert info("24GB") == info("24 GiB") == info("memory=24gb") == info("memory=24")
     assert "Training fits, with" in cli("info", "jit_b16", "--device=rtx4090")[1]
     assert "Training does not fit" in cli("info", "jit_g16", "--device=rtx4090")[1]
 

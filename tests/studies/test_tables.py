@@ -64,6 +64,24 @@ def test_a_budget_that_the_datas_classes_upset_is_refused(cli, small, trained, w
     assert status == 1 and "--set classes=10" in err and not trained, err
 
 
+def test_a_plan_with_data_counts_its_classes(cli, plan, write):
+    study, data = write("base: jit_tiny\nrows: {a: {}}"), f"--data={photos('photos', 'abc')}"
+    assert (
+        plan(study, data)["a"]["params"] == archspec.load("jit_tiny", classes=3).graph.cost.params
+    )
+    status, _, err = cli("study", "plan", study, "--data=elsewhere")
+    assert status == 0 and "Cannot read elsewhere" in err
+
+
+def test_a_missed_budget_names_a_parameter_that_meets_it(cli, write):
+    macs = archspec.load("jit_tiny", width=84).graph.cost.macs
+    text = "base: jit_tiny\nrows: {a: {solve: {param: 'NAME', to: MACS, within: 0.01}}}"
+    text = text.replace("MACS", str(macs))
+    status, _, err = cli("study", "plan", write(text.replace("NAME", "depths[0]")))
+    assert status == 1 and "solve for `width`" in err, err
+    assert cli("study", "plan", write(text.replace("NAME", "width")))[0] == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("classes", "own"), [(["."], ""), ("abc", ""), ("abc", "classes: 0,")])
 def test_the_gap_to_a_matched_row_is_that_of_the_trained_models(
@@ -79,7 +97,8 @@ def test_the_gap_to_a_matched_row_is_that_of_the_trained_models(
         int(row["params"])
         for row in csv.DictReader(Path("report/table.csv").read_text().splitlines())
     )
-    assert f"params {b / a - 1:+.1%} from a" in out
+    planned = cli("study", "plan", study, *settings)[1]
+    assert all(f"params {b / a - 1:+.1%} from a" in text for text in (out, err, planned))
 
 
 def test_a_grid_over_edits_and_budgets(plan, write):

@@ -59,6 +59,11 @@ def test_a_budget_of_time_saves_and_stops(after_step, monkeypatch):
         run(max_minutes=1)
 
 
+def test_a_budget_of_time_that_allows_no_step_says_so():
+    with pytest.raises(Stopped, match="starting up took longer"):
+        run("other", max_minutes=1e-9)
+
+
 @pytest.mark.slow
 def test_steps_go_on_while_a_checkpoint_is_written(after_step, monkeypatch):
     run("whole", checkpoint_every=4)

@@ -1,6 +1,8 @@
 """A frozen text encoder from `transformers`. Exported files carry a copy."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,20 @@ from torch import Tensor
 from archspec_runtime.diffusion.conditions import InputSpec, as_text_input
 
 _TEXTS_AT_ONCE = 64
+
+
+@contextmanager
+def _quietly(log: Any) -> Iterator[None]:
+    """transformers would draw a bar, and report a decoder's weights as unexpected."""
+    verbosity, had_bar = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(verbosity)
+        if had_bar:
+            log.enable_progress_bar()
 
 
 class TextEncoder:
@@ -26,13 +42,8 @@ class TextEncoder:
         has_encoder = type(config) in hf.MODEL_FOR_TEXT_ENCODING_MAPPING
         kind: Any = hf.AutoModelForTextEncoding if has_encoder else hf.AutoModel
         options = {"dtype": torch.float32, "attn_implementation": "eager", **safely}
-        verbosity = hf.logging.get_verbosity()
-        hf.logging.set_verbosity_error()  # it would report the decoder's weights as unexpected
-        try:
-            with torch.random.fork_rng([]):
-                model, loading = kind.from_pretrained(name, output_loading_info=True, **options)
-        finally:
-            hf.logging.set_verbosity(verbosity)
+        with _quietly(hf.logging), torch.random.fork_rng([]):
+            model, loading = kind.from_pretrained(name, output_loading_info=True, **options)
         if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
             raise ValueError(f"its weights lack {missing[0]}")
         self.model = getattr(model, "text_model", model).to(device).eval().requires_grad_(False)

@@ -89,7 +89,6 @@ def text_encoder(input_spec: InputSpec, device: torch.device) -> CachedEncoder:
 @lru_cache(maxsize=2)
 def _loaded(input_spec: InputSpec, device: torch.device, content: str) -> CachedEncoder:
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
     limit_hub_timeout()
     try:
         encoder = CachedEncoder(input_spec, device)

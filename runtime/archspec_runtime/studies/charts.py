@@ -48,7 +48,7 @@ def against_compute(results: Results) -> Any:
             curves.setdefault(label, []).append(line)
         for label, own in curves.items():
             own.sort(key=lambda line: line.steps or 0)
-            flops = [results.plan.training_flops(line.row, line.steps) for line in own]
+            flops = [results.plan.training_flops(line.spec, line.steps) for line in own]
             handle = _plot(axes, results, own, flops, name)
             handles |= {label: handle} if label and own[-1].is_whole else {}
         axes.set(xlabel="training FLOPs", ylabel=results.measures.get(name, name))

@@ -4,19 +4,20 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from archspec import Spec
+from archspec import InputError, Spec
 from archspec.api import changed
 from archspec.estimate.training import snapshot_bytes, training_flops
 from archspec.graph.canonical import digest
+from archspec.graph.prune import unread_outputs
 from archspec.spec.overrides import Override
-from archspec_runtime.data.spec_data import has_free_classes
+from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.store.identity import (
     ContentHashes,
     run_identity,
@@ -58,6 +59,25 @@ class Row:
         """As it is stated: epochs, or steps."""
         return self.spec.train.epochs or 0, self.spec.train.steps or 0
 
+    def budget_as_trained(self, trained: Mapping[Row, Spec]) -> Budget | None:
+        """`trained` has rows' specs at their data's classes, which the row to match gets too."""
+        budget = self.budget
+        if not (budget and budget.other and has_free_classes(budget.other)):
+            return budget
+        for row in self, *(other for other in trained if other.title == budget.solve.of):
+            has_same_data = row.spec.train.data == budget.other.train.data
+            if row in trained and has_same_data and has_free_classes(row.spec):
+                return replace(budget, other=with_classes(budget.other, trained[row].classes))
+        return budget
+
+    def check_budget(self, trained: Mapping[Row, Spec]) -> None:
+        """The data's classes may move its cost off the budget that it was sized for."""
+        budget, spec = self.budget_as_trained(trained), trained[self]
+        if budget and abs(budget.miss(spec)) > budget.solve.within:
+            message = f"with the data's {spec.classes} classes, `{self.name}` has "
+            hint = f"add --set classes={spec.classes}, to solve for those"
+            raise InputError(f"{message}{budget.note(spec)}\n  hint: {hint}")
+
     def _digest(self, identity: dict[str, Any]) -> str:
         data = self.spec.train.data
         identity["train"].pop("seed", None)
@@ -93,6 +113,11 @@ class Trial:
     def last_step(self, steps: int) -> int:
         """Of a run of so many steps."""
         return math.ceil(self.share * steps)
+
+
+def _untrained_note(spec: Spec) -> str:
+    is_wasteful = next(unread_outputs(spec.graph), None)
+    return "its cost includes weights whose outputs nothing reads" if is_wasteful else ""
 
 
 def by_task(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -151,16 +176,12 @@ class Plan:
             self.rows
         )
 
-    def notes(self, trained: Mapping[Row, Spec] = frozendict()) -> list[str]:
+    def notes(self, trained: Mapping[Row, Spec]) -> list[str]:
         """What was solved for, and which rows the settings have made one and the same."""
         notes = []
         for row in self.rows:
-            spec, budget = trained.get(row, row.spec), row.budget
-            if budget:
-                matched = [row] if row in trained else []
-                matched += [other for other in trained if other.title == budget.solve.of]
-                budget = budget.given((other.spec, trained[other]) for other in matched)
-            own = budget.note(spec) if budget else "", row.note
+            spec, budget = trained.get(row, row.spec), row.budget_as_trained(trained)
+            own = budget.note(spec) if budget else "", row.note, _untrained_note(spec)
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
         first: dict[str, Row] = {}
         for row in self.rows:
@@ -176,22 +197,21 @@ class Plan:
         run = row.training, self.trials(row)[0].seed, spec.needs_guide and spec.sample.guide
         return score_identity(spec, run, protocol)
 
-    def schedule(self, row: Row) -> Schedule | None:
+    def schedule(self, spec: Spec) -> Schedule | None:
         """If the size of an epoch is known or not needed."""
-        recipe = row.spec.train
-        is_known = recipe.steps or (recipe.epochs and self.images)
-        return Schedule.of(recipe, self.images or 0) if is_known else None
+        is_known = spec.train.steps or (spec.train.epochs and self.images)
+        return Schedule.of(spec.train, self.images or 0) if is_known else None
 
-    def training_flops(self, row: Row, steps: float | None = None) -> float | None:
+    def training_flops(self, spec: Spec, steps: float | None = None) -> float | None:
         """For one seed, and by default for the whole length."""
-        if steps is None and (schedule := self.schedule(row)):
+        if steps is None and (schedule := self.schedule(spec)):
             steps = schedule.steps
-        return steps and steps * row.spec.train.batch_size * training_flops(row.spec)
+        return steps and steps * spec.train.batch_size * training_flops(spec)
 
-    def snapshot_bytes(self, row: Row) -> int | None:
+    def snapshot_bytes(self, spec: Spec) -> int | None:
         """For one seed."""
-        schedule = self.schedule(row)
-        return snapshot_bytes(row.spec, schedule.steps) if schedule else None
+        schedule = self.schedule(spec)
+        return snapshot_bytes(spec, schedule.steps) if schedule else None
 
     def new_steps(self) -> dict[Trial, float] | None:
         """For each run of the full grid, those that no shorter one has taken for it."""
@@ -200,7 +220,7 @@ class Plan:
             shared: float = 0
             firsts: dict[str, Trial] = {}
             for trial in (t for t in trials if firsts.setdefault(t.row.training, t) is t):
-                if not (schedule := self.schedule(trial.row)):
+                if not (schedule := self.schedule(trial.row.spec)):
                     return None
                 found[trial] = schedule.steps - shared
                 shared = min(schedule.steps, schedule.last_shared_step)

@@ -89,7 +89,9 @@ class Results:
             trained = spec if entry.classes == spec.classes else load(spec, classes=entry.classes)
             protocol = entry.score["protocol"] if entry.score else None
             lines.append(RowResult(trials, trained, protocol, entries, dict(values), state))
-        return lines or [RowResult(trials, spec, None, [], {}, state)]
+        if not lines:
+            return [RowResult(trials, self.result_store.as_trained(trials[0]), None, [], {}, state)]
+        return lines
 
     @property
     def _common_val_set_hash(self) -> str:
@@ -149,7 +151,10 @@ class Results:
             notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
-        return notes + self.plan.notes({line.row: line.spec for line in self.lines})
+        return notes + self.row_notes()
+
+    def row_notes(self) -> list[str]:
+        return self.plan.notes({line.row: line.spec for line in self.lines})
 
     def states(self) -> list[list[str]]:
         rows = [["row", "seed", "run", "state"]]

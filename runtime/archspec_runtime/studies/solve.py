@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,7 +14,6 @@ from archspec.estimate.training import StepPlan
 from archspec.graph.check import checked_or_none
 from archspec.spec.diagnostics import Fault, shown, unknown
 from archspec.spec.overrides import Override, overridden
-from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.studies.file import Solve
 
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
@@ -43,14 +43,6 @@ class Budget:
     setting: Override
     other: Spec | None  # that of the row to match
 
-    def given(self, trained: Iterable[tuple[Spec, Spec]]) -> Budget:
-        """With the row to match at its data's classes, from specs as planned and as trained."""
-        if self.other and has_free_classes(self.other):
-            for planned, spec in trained:
-                if has_free_classes(planned) and planned.train.data == self.other.train.data:
-                    return replace(self, other=with_classes(self.other, spec.classes))
-        return self
-
     def miss(self, spec: Spec) -> float:
         target = cost_of(self.other, self.solve) if self.other else self.solve.to
         return cost_of(spec, self.solve) / (target or 1) - 1
@@ -61,7 +53,32 @@ class Budget:
 
 
 def solved(spec: Spec, solve: Solve, target: float) -> Override:
-    """The whole number that comes nearest. The cost must grow with it."""
+    """The setting that comes nearest, if that is near enough."""
+    setting, value, miss = _nearest(spec, solve, target)
+    if abs(miss) <= solve.within:
+        return setting
+    hint = f"raise `within` from {solve.within:g} to {math.ceil(100 * abs(miss)) / 100:g}"
+    other = _finer_parameter(spec, solve, target) or "another parameter"
+    message = f"`{solve.param}` comes nearest at {value}, {miss:+.1%} off"
+    raise Fault(message, f"solve for {other}, or {hint}")
+
+
+def _finer_parameter(spec: Spec, solve: Solve, target: float) -> str | None:
+    """One of the model's widths and depths that would do, in words."""
+    for name, value in spec.graph.params.items():
+        if name.removesuffix("s") not in ("width", "depth"):
+            continue
+        is_list = isinstance(value, tuple)
+        for param in [f"{name}[{at}]" for at in range(len(value))] if is_list else [name]:
+            with suppress(Fault):
+                _, found, miss = _nearest(spec, solve.model_copy(update={"param": param}), target)
+                if abs(miss) <= solve.within:
+                    return f"`{param}`, which is {miss:+.1%} off at {found}"
+    return None
+
+
+def _nearest(spec: Spec, solve: Solve, target: float) -> tuple[Override, int, float]:
+    """The setting, its whole number, and its relative miss. The cost must grow with the number."""
     setting, now = _setter(spec, solve)
 
     @cache
@@ -89,12 +106,7 @@ def solved(spec: Spec, solve: Solve, target: float) -> Override:
     if not seen:
         raise Fault(f"no whole number for `{solve.param}` gives a model")
     best = min(seen, key=lambda count: abs(seen[count]))
-    if abs(seen[best]) > solve.within:
-        message = f"`{solve.param}` comes nearest at {best * step}, {seen[best]:+.1%} off"
-        needed = math.ceil(100 * abs(seen[best])) / 100
-        hint = f"solve for another parameter, or raise `within` from {solve.within:g} to {needed:g}"
-        raise Fault(message, hint)
-    return setting(best * step)
+    return setting(best * step), best * step, seen[best]
 
 
 def _setter(spec: Spec, solve: Solve) -> tuple[Callable[[int], Override], int]:

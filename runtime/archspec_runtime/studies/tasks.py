@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -54,25 +53,15 @@ def unfinished(every: list[Trial], result_store: ResultStore) -> dict[str, list[
         )
 
     left = {k: own for k, own in by_task(every).items() if any(has_work(entries[t]) for t in own)}
+    trained = {trial.row: result_store.as_trained(trial) for trial in every}
     for trial in (trial for trial, entry in entries.items() if not entry.is_done):
-        _check_budget(trial, every, result_store)
+        trial.row.check_budget(trained)
     specs = [trials[0].row.spec for trials in left.values()]
     if len(sources := {(spec.train.data, spec.data): spec for spec in specs}) == 1:
         [spec] = sources.values()
         if not result_store.sources.data(spec.train.data, spec.data):
             training_data(spec)  # for its error, or every run would fail alike
     return left
-
-
-def _check_budget(trial: Trial, every: Iterable[Trial], result_store: ResultStore) -> None:
-    if not (budget := trial.row.budget):
-        return
-    matched = [trial, *(other for other in every if other.row.title == budget.solve.of)]
-    budget = budget.given((each.row.spec, result_store.as_trained(each)) for each in matched)
-    if abs(budget.miss(spec := result_store.as_trained(trial))) > budget.solve.within:
-        message = f"with the data's {spec.classes} classes, `{trial.row.name}` has "
-        message += budget.note(spec)
-        raise InputError(f"{message}\n  hint: add --set classes={spec.classes}, to solve for those")
 
 
 def _can_validate_again(entry: Entry, result_store: ResultStore) -> bool:

@@ -106,12 +106,20 @@ def run_training(run: Run, ranks: Ranks, started: float) -> None:
             with stop_requests(started, run.spec.train.max_minutes) as stop:
                 loop.train(stop) if loop else evaluation.run_pending(stop)
         except Stopped:
-            step = loop.saved_step if loop else checkpoint and checkpoint.step
-            if minutes := run.spec.train.max_minutes:
-                say(f"The limit is {minutes:g} minutes; --set train.max_minutes=null removes it.")
-            saved = f"Saved step {step}." if step else "Stopped before the first step."
-            say(text := f"{saved} The same command resumes from there.")
+            step = loop.saved_step if loop else checkpoint.step if checkpoint else 0
+            say(text := _stop_message(step, run.spec.train.max_minutes, started))
             raise Stopped(text) from None
+
+
+def _stop_message(step: int | None, minutes: float | None, started: float) -> str:
+    saved = f"Saved step {step}." if step else "Stopped before the first step."
+    if not minutes:
+        return f"{saved} The same command resumes from there."
+    limit = f"The limit is {minutes:g} minutes"
+    if not step and time.monotonic() - started > 60 * minutes:
+        return f"{saved} {limit}, and starting up took longer. Raise --max-minutes."
+    removal = "--set train.max_minutes=null removes it"
+    return f"{limit}; {removal}.\n{saved} The same command resumes from there."
 
 
 def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None:
