@@ -9,6 +9,7 @@ from archspec.graph.footprint import FLOAT
 from archspec.graph.spec import Spec
 from archspec.graph.types import Text, Tokens, numel
 from archspec.spec.losses import Loss, Lpips, Repa
+from archspec.tuning import TEXTS_AT_ONCE
 
 # The width and the depth that go with each size in a vision transformer's name.
 _VITS = {
@@ -26,7 +27,6 @@ _LPIPS = {
     "squeeze": (0.7e6, 5.3e3, 52, 34),
 }
 _VOCABULARY = 32_128  # T5's
-_TEXTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -80,5 +80,5 @@ def encoder_bytes(spec: Spec) -> tuple[float, float]:
         depth = 8 if text.width <= 512 else 12 if text.width <= 768 else 24
         weights += FLOAT * text.width * (12 * depth * text.width + _VOCABULARY)
         for_a_token = 16 * text.width + 4 * text.tokens * text.width / 64
-        scratch = max(scratch, FLOAT * _TEXTS_AT_ONCE * text.tokens * for_a_token)
+        scratch = max(scratch, FLOAT * TEXTS_AT_ONCE * text.tokens * for_a_token)
     return weights, scratch

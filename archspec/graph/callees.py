@@ -74,9 +74,8 @@ class Callee:
         }
         stray = [key for key in node.fields if key not in known and not is_offer(key)]
         for key in stray:
-            fault = unknown("key", key, [*known, *_NODE_KEYS], f"`{self.name}`")
-            if fault.hint.startswith("did you mean") and known:
-                fault.hint += f" Its fields are {', '.join(known)}"
+            fields = f"Its fields are {', '.join(known)}" if known else ""
+            fault = unknown("key", key, [*known, *_NODE_KEYS], f"`{self.name}`", also=fields)
             site.report(fault, node.where(key, key=True))
         if stray:  # probably the missing field, misspelt
             raise Failed

@@ -41,8 +41,7 @@ def elaborate(document: Document, scope: Scope, site: Site) -> Graph:
     except Failed:  # the recipe may read nodes that were never reached, which is no second mistake
         for name in (*document.inputs, *document.nodes):
             if not scope.has(name):
-                scope.define(name, object, is_node=True)
-                scope.mark_failed(name)
+                scope.define_failed(name)
         raise
 
 

@@ -91,9 +91,13 @@ class Scope:
 
     def define(self, name: str, compute: Callable[[], Any], *, is_node: bool = False) -> None:
         if name in self.cells:
-            self.cells[name] = _Cell(name, compute, is_node=True, state="failed")
+            self.define_failed(name)
             raise Fault(f"`{name}` already names a parameter or an input here", "rename one")
         self.cells[name] = _Cell(name, compute, is_node)
+
+    def define_failed(self, name: str) -> None:
+        """A node that cannot be had, for a reason that has been reported."""
+        self.cells[name] = _Cell(name, lambda: None, is_node=True, state="failed")
 
     def mark_failed(self, name: str) -> None:
         """Make `name` fail from now on: a problem with its value has been reported."""

@@ -8,10 +8,7 @@ from archspec.nn.embeddings import constant_buffer, grid_coords
 from archspec.nn.grid import Grid, depth_to_space, space_to_depth
 from archspec.nn.norms import CosineQueries, RMSNorm, UnitLength
 from archspec.nn.rope import PerHeadRope, Rope
-
-# On a CPU, two batched products beat the fused kernel's backward pass, and in bf16 its forward pass
-# too. Past these numbers of tokens, their scores take too much memory.
-_FEW_TO_TRAIN, _FEW_TO_SAMPLE = 320, 1024
+from archspec.tuning import FEW_TOKENS_TO_SAMPLE, FEW_TOKENS_TO_TRAIN
 
 
 class _Heads(nn.Module):
@@ -177,7 +174,11 @@ def _manual_attention(
 
 
 def _dense(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    few = _FEW_TO_TRAIN if q.requires_grad else _FEW_TO_SAMPLE * (q.dtype == torch.bfloat16)
+    few = (
+        FEW_TOKENS_TO_TRAIN
+        if q.requires_grad
+        else FEW_TOKENS_TO_SAMPLE * (q.dtype == torch.bfloat16)
+    )
     mask = None if mask is None else mask.to(q.dtype)[None]  # cuDNN takes only four dimensions
     if q.is_cpu and q.shape[2] <= few:
         return _manual_attention(q, k, v, mask)[0]

@@ -10,8 +10,7 @@ from archspec.graph.op import MAIN, Cost, Layer, Op, OpError, Shapes
 from archspec.graph.types import EdgeType, Keys, Scores, Tokens, numel
 from archspec.ops.grid import nearest_divisors
 from archspec.spec.values import Count, Natural, NonNegative
-
-_FEW_TOKENS = 320  # up to here, a CPU attends by two plain products
+from archspec.tuning import FEW_TOKENS_TO_TRAIN
 
 
 class Attend(Op):
@@ -181,7 +180,7 @@ class Attend(Op):
         is_padded = mode.is_gpu and self._width(qkv) // self.heads % 8
         if is_padded and (mode.is_compiled or not is_normed):  # copies of v and the output
             saved += 2 * low
-        is_plain = mode.is_dual or (not mode.is_gpu and qkv.prefix + reach <= _FEW_TOKENS)
+        is_plain = mode.is_dual or (not mode.is_gpu and qkv.prefix + reach <= FEW_TOKENS_TO_TRAIN)
         if keys or self.neighbourhood:
             is_plain = not mode.has_kernels
             # All logits and their shares, or each query's own k and v: whichever is smaller.

@@ -90,14 +90,22 @@ class Fault(ValueError):
 
 
 def unknown(
-    kind: str, name: object, known: Iterable[str], owner: str = "", plugin: bool = False
+    kind: str,
+    name: object,
+    known: Iterable[str],
+    owner: str = "",
+    plugin: bool = False,
+    also: str = "",
 ) -> Fault:
-    """The fault for a name that is not among `known`, with the nearest one as a hint."""
+    """The fault for a name that is not among `known`.
+
+    Its hint is the nearest one, followed by `also`, or else lists them.
+    """
     names = list(dict.fromkeys(known))
     prefix, dot, last = str(name).rpartition(".")
     ours = prefix + dot + OTHER_NAMES.get(last, last)
     if close := get_close_matches(ours if ours in names else str(name), names, n=1):
-        hint = f"did you mean `{close[0]}`?"
+        hint = f"did you mean `{close[0]}`? {also}".rstrip()
     else:
         some = ", ".join(names[:_MOST_CHOICES]) + ", ..." * (len(names) > _MOST_CHOICES)
         hint = f"choose from {some}" if names else "there are none here: remove it"

@@ -20,7 +20,7 @@ from strategies import (
     tiny_variants,
     uses_of,
 )
-from support import TINY, example_inputs, fuzzed, interpret, randomised
+from support import TINY, example_inputs, fuzzed, in_long_run, interpret, randomised
 
 import archspec
 from archspec.api import load_stored
@@ -56,20 +56,15 @@ def assert_sound(spec):
     return model
 
 
+@pytest.mark.parametrize("examples", [5, *in_long_run([30])])
 @pytest.mark.parametrize("name", OURS)
-@settings(max_examples=5)
-@given(data=st.data())
-def test_each_op(name, data):
-    assert_sound(load_data(data.draw(uses_of(name))))
+def test_each_op(name, examples):
+    @settings(max_examples=examples)
+    @given(uses_of(name))
+    def check(use):
+        assert_sound(load_data(use))
 
-
-@pytest.mark.slow
-@pytest.mark.long
-@pytest.mark.parametrize("name", OURS)
-@settings(max_examples=30)
-@given(data=st.data())
-def test_each_op_many_times(name, data):
-    assert_sound(load_data(data.draw(uses_of(name))))
+    check()
 
 
 @pytest.mark.slow

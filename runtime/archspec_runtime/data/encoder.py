@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from archspec.tuning import TEXTS_AT_ONCE
 from archspec_runtime.diffusion.conditions import InputSpec, as_text_input
-
-_TEXTS_AT_ONCE = 64
 
 
 @contextmanager
@@ -70,8 +69,8 @@ class TextEncoder:
         """(tokens, width) for each row of ids, on the CPU. Equal rows are encoded once."""
         distinct = sorted({tuple(row) for row in rows if row}, key=lambda row: (len(row), row))
         found: dict[tuple[int, ...], Tensor] = {(): torch.zeros(0, self.width)}
-        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-            part = distinct[start : start + _TEXTS_AT_ONCE]
+        for start in range(0, len(distinct), TEXTS_AT_ONCE):
+            part = distinct[start : start + TEXTS_AT_ONCE]
             ids = torch.tensor([[*row, *[-1] * (len(part[-1]) - len(row))] for row in part])
             ids = ids.to(self.device)
             with torch.autocast(self.device.type, enabled=False):

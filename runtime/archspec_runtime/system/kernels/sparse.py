@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from archspec_runtime.system.kernels.launching import has_tangent
+from archspec_runtime.system.kernels.launching import has_tangent, launch, opaque_op
 from archspec_runtime.system.sparse_attention import after_prefix, sparse_attention_auto
 
 _TILE = 4096  # values in a program's (queries, keys, channels) tile
@@ -30,7 +30,7 @@ def sparse(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tenso
         mixed, logits = sparse(F.pad(q, (0, 0, prefix, 0)), k, v, keys)
         return mixed[:, :, prefix:], logits[:, :, prefix:, prefix:]
     q, k, v = (x.contiguous() for x in (q, k, v))
-    mixed, logits, _ = _attend(q, k, v, keys.expand(*q.shape[:3], -1).int().contiguous())
+    mixed, logits = _Attend.apply(q, k, v, keys.expand(*q.shape[:3], -1).int().contiguous())
     return mixed, logits.detach()
 
 
@@ -119,40 +119,33 @@ def tiling(width: int, count: int) -> dict[str, int]:
 def _launch(kernel: Any, q: Tensor, k: Tensor, v: Tensor, keys: Tensor, *others: Tensor) -> None:
     tokens, width = q.shape[2:]
     rows, tile = q.numel() // width, tiling(width, keys.shape[-1])
-    programs = triton.cdiv(rows, tile["QUERIES"])
-    kernel[programs,](q, k, v, keys, *others, rows, tokens, width**-0.5, **tile)
+    grid = (triton.cdiv(rows, tile["QUERIES"]),)
+    launch(kernel, grid, q, k, v, keys, *others, rows, tokens, width**-0.5, **tile)
 
 
-def _results(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+@opaque_op
+def _forward(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> list[Tensor]:
     logits = torch.empty_like(keys, dtype=torch.float32)
-    return torch.empty_like(q), logits, logits.new_empty(q.shape[:3])
-
-
-def _gradients(d_mixed: Tensor, saved: list[Tensor]) -> list[Tensor]:
-    return [torch.zeros_like(x, dtype=torch.float32) for x in saved[:3]]
-
-
-@torch.library.custom_op("archspec::sparse_attention", mutates_args=())
-def _attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    results = _results(q, k, v, keys)
+    results = [torch.empty_like(q), logits, logits.new_empty(q.shape[:3])]
     _launch(forward_kernel, q, k, v, keys, *results)
     return results
 
 
-@torch.library.custom_op("archspec::sparse_attention_backward", mutates_args=())
-def _attend_backward(d_mixed: Tensor, saved: list[Tensor]) -> list[Tensor]:
-    gradients = _gradients(d_mixed, saved)
+@opaque_op
+def _backward(d_mixed: Tensor, saved: list[Tensor]) -> list[Tensor]:
+    gradients = [torch.zeros_like(x, dtype=torch.float32) for x in saved[:3]]
     _launch(backward_kernel, *saved, d_mixed.contiguous(), *gradients)
     return gradients
 
 
-def _backward(ctx: Any, d_mixed: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    gradients = _attend_backward(d_mixed, list(ctx.saved_tensors))
-    return *(gradient.to(d_mixed.dtype) for gradient in gradients), None
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        mixed, logits, log_sums = _forward(q, k, v, keys)
+        ctx.save_for_backward(q, k, v, keys, mixed, logits, log_sums)
+        return mixed, logits
 
-
-_attend.register_fake(_results)
-_attend_backward.register_fake(_gradients)
-_attend.register_autograd(
-    _backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs, *output)
-)
+    @staticmethod
+    def backward(ctx: Any, d_mixed: Tensor, _: Tensor) -> Any:
+        gradients = _backward(d_mixed, list(ctx.saved_tensors))
+        return *(gradient.to(d_mixed.dtype) for gradient in gradients), None
