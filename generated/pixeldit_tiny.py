@@ -130,11 +130,12 @@ class PerPixel(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(width, 4 * width)
-        self.down = Linear(4 * width, width)
+        hidden = 4 * width
+        self.up = Linear(width, hidden)
+        self.down = Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, N, 4 * width)
+        x = self.up(x)  # (B, N, hidden)
         return self.down(F.gelu(x))  # (B, N, width)
 
 

@@ -56,11 +56,12 @@ class Attention(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.up = Linear(width, 4 * width, init="truncated")
-        self.down = Linear(4 * width, width, init="truncated")
+        hidden = 4 * width
+        self.up = Linear(width, hidden, init="truncated")
+        self.down = Linear(hidden, width, init="truncated")
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)  # (B, N, 4 * width)
+        x = self.up(x)  # (B, N, hidden)
         return self.down(F.gelu(x))  # (B, N, width)
 
 

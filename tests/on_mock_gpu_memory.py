@@ -62,7 +62,7 @@ def test_the_papers_recipe_trains_on_this_card(depth, capsys):
     said = capsys.readouterr().err
     assert (
         f"each step in {start['accumulation']} micro-batches" in said
-        and "steps of 1024 images" in said
+        and "with a batch size of 1024" in said
     )
     expected = estimate(archspec.load("run", train={"compile": False}), device_profile(GPU))
     assert torch.cuda.max_memory_allocated() == pytest.approx(expected["train_bytes"], rel=0.15)

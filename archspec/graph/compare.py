@@ -12,7 +12,7 @@ from archspec.graph.stages import Stage, stages
 from archspec.graph.types import dimensions
 from archspec.spec.diagnostics import shown
 
-_MOST_LINES = 8  # for one stage
+_ABSENT = "-"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Change:
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     """The entries that differ at any depth, by dotted name, as they would be written."""
     before, after = dict(_flat(old)), dict(_flat(new))
-    pairs = {name: (before.get(name, "-"), after.get(name, "-")) for name in before | after}
+    pairs = {name: (before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
@@ -70,12 +70,18 @@ def _distinct(changed: dict[str, tuple[str, str]]) -> list[str]:
     for fact, (was, now) in changed.items():
         if not any(fact.startswith(node) and fact != f"{node}op" for node in swapped):
             kind = re.sub(r"\[\d+\]", "", fact)
-            lines.setdefault(kind, []).append(f"{fact}: {was} -> {now}")
+            lines.setdefault(kind, []).append(_line(fact, was, now))
     ordered = sorted(lines.items(), key=lambda item: item[0].endswith((".in", ".weights")))
-    texts = [first + f", and {len(rest)} alike" * bool(rest) for _, (first, *rest) in ordered]
-    return texts[:_MOST_LINES] + [f"and {len(texts) - _MOST_LINES} more"] * (
-        len(texts) > _MOST_LINES
-    )
+    return [
+        first + f" (and {len(rest)} more like it)" * bool(rest) for _, (first, *rest) in ordered
+    ]
+
+
+def _line(fact: str, was: str, now: str) -> str:
+    if fact.endswith(".op") and _ABSENT in (was, now):
+        what = f"added: {now}" if was == _ABSENT else f"removed: {was}"
+        return f"{fact.removesuffix('.op')} {what}"
+    return f"{fact}: {was} -> {now}"
 
 
 def _by_name(graph: Graph) -> dict[str, Stage]:

@@ -44,7 +44,7 @@ def _suspects(document: Document) -> Iterator[_Suspect]:
     for number, edit in reversed(list(enumerate(document.edits))):
         if edit.is_own:  # the later ones go too, since they may rest on it
             earlier = replace(document, edits=document.edits[:number])
-            yield _Suspect("", str(edit), edit.place, earlier)
+            yield _Suspect("", edit.summary, edit.place, earlier)
     for name, param in document.params.items():
         if param.replaced and not param.where().library:
             without = replace(document, params=document.params | {name: param.replaced})

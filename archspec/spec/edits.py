@@ -1,6 +1,7 @@
 """The form of `edit:`: selectors, each with the changes to make to the nodes that it matches."""
 
 import re
+import textwrap
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -56,6 +57,10 @@ class Edit:
     def only_offers(self) -> bool:
         return all(map(is_offer, self.changes))
 
+    @property
+    def summary(self) -> str:
+        return textwrap.shorten(str(self), 80, placeholder=" ...")
+
     def __str__(self) -> str:
         return f"{self.selector}: {shown(self.changes)}"
 
@@ -101,6 +106,10 @@ def _edit(selector: str, table: Table) -> Edit:
         raise Fault("`repeat` belongs to a whole node", "select it by its name, with no index")
     inserts = {s: validate(NodeDecl, _long_form(changes, s)) for s in SIDES if s in changes}
     for side, node in inserts.items():
+        if "as" in node.table:
+            hint = f"as in {{{side}: ..., as: {shown(node.table['as'])}}}"
+            message = f"`as` goes beside `{side}`, and not inside it"
+            raise SpecError([Problem(node.where("as", key=True), message, hint)])
         if node.before_block is not None:
             raise Fault(f"a node under `{side}` has its place", "remove `before_block`")
     word = changes.get("as")

@@ -42,16 +42,21 @@ modules:
       down: {op: linear, width: $width, bias: $bias}
 
   geglu:
-    params: {dropout: 0.0}
+    params: {hidden: 8 * $x.width // 3, bias: true, dropout: 0.0}
     offers: [dropout]
     nodes:
-      gated: {op: swiglu, activation: gelu}
+      gated: {op: swiglu, activation: gelu, hidden: $hidden, bias: $bias}
 
   mlp:
     doc: Two linear layers around an activation.
-    params: {ratio: 4.0, activation: {type: module, default: gelu}, init: xavier, dropout: 0.0}
+    params:
+      ratio:      4.0
+      hidden:     {type: int, default: $ratio * $x.width}
+      activation: {type: module, default: gelu}
+      init:       xavier
+      dropout:    0.0
     nodes:
-      up:   {op: linear, width: $ratio * $x.width, init: $init}
+      up:   {op: linear, width: $hidden, init: $init}
       act:  {op: $activation}
       drop: {op: dropout, p: $dropout}
       down: {op: linear, width: $x.width, init: $init}

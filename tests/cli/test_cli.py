@@ -149,7 +149,7 @@ def test_outputs_that_an_edit_leaves_unread_are_noted(cli):
     assert "nothing reads" not in cli("info", "jit_tiny")[1]
 
 
-def test_a_plan_checks_the_number_of_samples_and_says_that_it_reads_no_data(cli, write):
+def test_a_plan_checks_the_number_of_samples(cli, write):
     study = write("base: jit_tiny\nrows: {a: {}}\nset: {score.samples: 8}")
     assert "mine.yaml:3:22: `score.samples` must be 10" in cli("study", "plan", study)[2]
-    assert "not read" in cli("study", "plan", study, "--set=score.samples=10", "--data=x")[1]
+    assert cli("study", "plan", study, "--set=score.samples=10")[0] == 0

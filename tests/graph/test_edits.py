@@ -330,6 +330,13 @@ def test_a_field_that_its_module_never_reads_is_refused():
     assert "`norm_op` changes nothing" in message
 
 
+def test_an_inserted_node_is_named_by_as_beside_it():
+    spec = archspec.load("pixelu_tiny", edit={"ffn": {"after": "tanh", "as": "squash"}})
+    assert f"{MIDDLE}[0].ffn_squash" in nodes(spec)
+    inside = {"ffn": {"after": {"op": "tanh", "as": "squash"}}}
+    assert "`as` goes beside `after`" in refusal(archspec.load, "pixelu_tiny", edit=inside)
+
+
 def test_what_a_later_change_puts_aside_is_no_mistake(write):
     name = write(
         "extends: pixelu_tiny\nparams: {repa_depth: 1, repa_width: 5}\nedit: {ffn.up: {bias: 0}}"

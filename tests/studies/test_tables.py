@@ -46,6 +46,7 @@ def test_a_row_at_a_budget(cli, plan, write, solve, figure, target):
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9e9}}}", "needs a GPU"),
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9, device: x}}}", "not known"),
         ("grid: {sample.cfg: [1, 4]}\nset: {score.search: cfg}", "the search chooses"),
+        ("rows: {a: {solve: {param: ffn.hiden, to: 9e9}}}", "did you mean `hidden`"),
         ("grid: {width: 768}", "needs a list"),
         ("grid: {mlp: {gelu: 3}}", "needs settings"),
         ("grid: {mlp: {gelu: {fnn.activation: gelu}}}", "fnn"),
@@ -73,12 +74,19 @@ def test_a_plan_with_data_counts_its_classes(cli, plan, write):
     assert status == 0 and "Cannot read elsewhere" in err
 
 
+@pytest.mark.parametrize("mlp", ["swiglu", "geglu", "mlp"])
+def test_a_field_of_nodes_is_solved_for(plan, write, mlp):
+    rows = "{a: {ffn.hidden: 301}, b: {solve: {param: ffn.hidden, of: a}}}"
+    a, b = plan(write(f"base: jit_tiny\nset: {{mlp: {mlp}}}\nrows: {rows}")).values()
+    assert a["macs"] == b["macs"] != archspec.load("jit_tiny", mlp=mlp).graph.cost.macs
+
+
 def test_a_missed_budget_names_a_parameter_that_meets_it(cli, write):
     macs = archspec.load("jit_tiny", width=84).graph.cost.macs
     text = "base: jit_tiny\nrows: {a: {solve: {param: 'NAME', to: MACS, within: 0.01}}}"
     text = text.replace("MACS", str(macs))
     status, _, err = cli("study", "plan", write(text.replace("NAME", "depths[0]")))
-    assert status == 1 and "solve for `width`" in err, err
+    assert status == 1 and "use `param: width`" in err, err
     assert cli("study", "plan", write(text.replace("NAME", "width")))[0] == 0
 
 
@@ -99,6 +107,7 @@ def test_the_gap_to_a_matched_row_is_that_of_the_trained_models(
     )
     planned = cli("study", "plan", study, *settings)[1]
     assert all(f"params {b / a - 1:+.1%} from a" in text for text in (out, err, planned))
+    assert "chosen to match the parameters of a." in Path("report/table.tex").read_text()
 
 
 def test_a_grid_over_edits_and_budgets(plan, write):

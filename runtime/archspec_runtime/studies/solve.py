@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from archspec import InputError, Spec
+from archspec import InputError, Spec, SpecError
+from archspec.api import changed
 from archspec.estimate.devices import parse_device
 from archspec.estimate.report import estimate
 from archspec.estimate.training import StepPlan
@@ -17,6 +18,8 @@ from archspec.spec.overrides import Override, overridden
 from archspec_runtime.studies.file import Solve
 
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
+_USUAL_PARAMETERS = ("width", "ffn.hidden")
+_FIRST_TRY = 64  # for a node's field, whose present value may differ from node to node
 
 
 def cost_of(spec: Spec, solve: Solve) -> float:
@@ -47,38 +50,46 @@ class Budget:
         target = cost_of(self.other, self.solve) if self.other else self.solve.to
         return cost_of(spec, self.solve) / (target or 1) - 1
 
+    def purpose(self, title: str) -> str:
+        solve = self.solve
+        match = (
+            solve.match.replace("_", " ").replace("macs", "MACs").replace("params", "parameters")
+        )
+        target = f"the {match} of {solve.of}" if solve.of else f"{solve.to:.4g} {match}"
+        return f"{f'In {title}, ' * bool(title)}{solve.param} is chosen to match {target}."
+
     def note(self, spec: Spec) -> str:
-        solve, value = self.solve, f"{self.setting.name}={shown(self.setting.value)}"
+        solve, value = self.solve, _as_typed(self.setting)
         return f"{value}: {solve.match} {self.miss(spec):+.1%} from {solve.of or f'{solve.to:.4g}'}"
 
 
 def solved(spec: Spec, solve: Solve, target: float) -> Override:
     """The setting that comes nearest, if that is near enough."""
-    setting, value, miss = _nearest(spec, solve, target)
+    setting, miss = _nearest(spec, solve, target)
     if abs(miss) <= solve.within:
         return setting
-    hint = f"raise `within` from {solve.within:g} to {math.ceil(100 * abs(miss)) / 100:g}"
-    other = _finer_parameter(spec, solve, target) or "another parameter"
-    message = f"`{solve.param}` comes nearest at {value}, {miss:+.1%} off"
-    raise Fault(message, f"solve for {other}, or {hint}")
+    finer = _finer_parameter(spec, solve, target) or "solve for another parameter"
+    wider = f"raise `within` from {solve.within:g} to {math.ceil(100 * abs(miss)) / 100:g}"
+    message = f"`{solve.param}` comes nearest at {_as_typed(setting)}, which is {miss:+.1%} off"
+    raise Fault(message, f"{finer}, or {wider}")
 
 
 def _finer_parameter(spec: Spec, solve: Solve, target: float) -> str | None:
-    """One of the model's widths and depths that would do, in words."""
-    for name, value in spec.graph.params.items():
-        if name.removesuffix("s") not in ("width", "depth"):
-            continue
-        is_list = isinstance(value, tuple)
-        for param in [f"{name}[{at}]" for at in range(len(value))] if is_list else [name]:
-            with suppress(Fault):
-                _, found, miss = _nearest(spec, solve.model_copy(update={"param": param}), target)
-                if abs(miss) <= solve.within:
-                    return f"`{param}`, which is {miss:+.1%} off at {found}"
+    """Advice on one that would do."""
+    for param in _USUAL_PARAMETERS:
+        with suppress(Fault, SpecError):
+            _, miss = _nearest(spec, solve.model_copy(update={"param": param}), target)
+            if abs(miss) <= solve.within:
+                return f"use `param: {param}`, which comes within {abs(miss):.1%}"
     return None
 
 
-def _nearest(spec: Spec, solve: Solve, target: float) -> tuple[Override, int, float]:
-    """The setting, its whole number, and its relative miss. The cost must grow with the number."""
+def _as_typed(setting: Override) -> str:
+    return f"{setting.name}={shown(setting.value)}"
+
+
+def _nearest(spec: Spec, solve: Solve, target: float) -> tuple[Override, float]:
+    """The setting and its relative miss. The cost must grow with the setting's whole number."""
     setting, now = _setter(spec, solve)
 
     @cache
@@ -106,12 +117,15 @@ def _nearest(spec: Spec, solve: Solve, target: float) -> tuple[Override, int, fl
     if not seen:
         raise Fault(f"no whole number for `{solve.param}` gives a model")
     best = min(seen, key=lambda count: abs(seen[count]))
-    return setting(best * step), best * step, seen[best]
+    return setting(best * step), seen[best]
 
 
 def _setter(spec: Spec, solve: Solve) -> tuple[Callable[[int], Override], int]:
-    """For `width`, or for an entry of a list, as in `depths[1]`. With its present value."""
+    """For `width`, `depths[1]` or a field such as `ffn.hidden`. With a value that gives a model."""
     place, params = solve.where("param"), spec.graph.params
+    if "." in solve.param:
+        changed(spec, [Override(solve.param, _FIRST_TRY, place)])  # for its errors
+        return lambda value: Override(solve.param, value, place), _FIRST_TRY
     name, index = (
         entry.groups()
         if (entry := re.fullmatch(r"(\w+)\[(\d{1,4})\]", solve.param))

@@ -195,8 +195,9 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
         steps, widths = trainer.schedule.steps, ", ".join(map(str, spec.train.tracked_widths))
         room = in_bytes(snapshot_bytes(spec, steps))
         say(f"  post-hoc EMA: {steps // every:,} snapshots of widths {widths} will take {room}")
-    start = f"resuming from step {trainer.step} of" if trainer.step else "training for"
-    say(f"{run.folder}: {start} {trainer.schedule.steps:,} steps of {spec.train.batch_size} images")
+    step, steps = trainer.step, trainer.schedule.steps
+    start = f"resuming from step {step:,} of {steps:,}" if step else f"training for {steps:,} steps"
+    say(f"{run.folder}: {start}, with a batch size of {spec.train.batch_size}")
 
 
 def _execution(
