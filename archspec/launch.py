@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
@@ -109,6 +110,19 @@ def _copy_lines(source: IO[bytes], label: str) -> None:
 def ranks_on_node() -> int:
     """That share this process's cores. srun gives each task its own."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def yield_busy_cores(load_file: Path = Path("/proc/loadavg")) -> None:
+    """Let torch's threads sleep between ops if other programs want the same cores.
+
+    By default they spin, which is faster on idle cores and many times slower on shared ones.
+    OpenMP reads the setting when torch is imported.
+    """
+    with suppress(OSError):
+        last_minute, _, _, running, _ = load_file.read_text().split()
+        others = min(float(last_minute), int(running.partition("/")[0]) - 1)
+        if others > (os.cpu_count() or 1) - cores() + 0.5:
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def cores() -> int:

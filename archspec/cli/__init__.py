@@ -14,6 +14,7 @@ import typer
 
 from archspec.cli import data, imports, measures, models, specs, studies
 from archspec.cli.usage import usage_text
+from archspec.launch import yield_busy_cores
 from archspec.signals import STOP_SIGNALS, STOPPED, signal_handlers
 from archspec.spec.diagnostics import InputError, ReportedElsewhere, error_message
 
@@ -81,6 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
     stops = set(STOP_SIGNALS) - {signal.SIGINT}
     if arguments is None:  # this is the whole process, and a late signal must not undo its status
         arguments = sys.argv[1:]
+        yield_busy_cores()
         for number in stops:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda *_: None)

@@ -1,14 +1,17 @@
 """What every command has in common: help, mistakes, pipes and logs."""
 
+import os
 import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import MICRO_FLAGS, parse_command
 from typer.main import get_command
 
+from archspec import launch
 from archspec.cli import app
 
 
@@ -153,3 +156,19 @@ def test_a_plan_checks_the_number_of_samples(cli, write):
     study = write("base: jit_tiny\nrows: {a: {}}\nset: {score.samples: 8}")
     assert "mine.yaml:3:22: `score.samples` must be 10" in cli("study", "plan", study)[2]
     assert cli("study", "plan", study, "--set=score.samples=10")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("load", "stated", "policy"),
+    [
+        ("1.9 0 0 3/80 7", {}, "PASSIVE"),
+        ("1.9 0 0 3/80 7", {"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"),
+        ("1.9 0 0 1/80 7", {}, None),  # a run that has just ended
+        ("0.1 0 0 3/80 7", {}, None),  # a shell that is starting a pipeline
+    ],
+)
+def test_threads_sleep_only_on_busy_cores(monkeypatch, write, load, stated, policy):
+    monkeypatch.setattr(os, "environ", environment := dict(stated))
+    monkeypatch.setattr(launch, "cores", os.cpu_count)
+    launch.yield_busy_cores(Path(write(load, "loadavg")))
+    assert environment.get("OMP_WAIT_POLICY") == policy
