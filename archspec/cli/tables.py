@@ -32,9 +32,10 @@ _CONVENTIONS = {
 }
 
 
-def table(rows: Sequence[Sequence[str]], align: str) -> str:
-    """Columns two spaces apart. `align` has a < or a > for each."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def table(rows: Sequence[Sequence[str]], align: str, widest: float = math.inf) -> str:
+    """Columns two spaces apart. `align` has a < or a > for each. A cell past `widest` juts out."""
+    columns = zip(*rows, strict=True)
+    widths = [max(len(cell) for cell in column if len(cell) <= widest) for column in columns]
     cells = (zip(row, align, widths, strict=True) for row in rows)
     return "\n".join("  ".join(f"{c:{a}{w}}" for c, a, w in row).rstrip() for row in cells)
 
@@ -42,7 +43,7 @@ def table(rows: Sequence[Sequence[str]], align: str) -> str:
 def info_text(spec: Spec, depth: int) -> str:
     graph, params = spec.graph, spec.document.params
     settings = [
-        [name, _short(shown(value)), _choices(params[name].doc, params[name].choices)]
+        [name, shown(value), _choices(params[name].doc, params[name].choices)]
         for name, value in graph.params.items()
     ]
     heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", ""]
@@ -54,7 +55,7 @@ def info_text(spec: Spec, depth: int) -> str:
     return "\n\n".join(
         [
             ": ".join(filter(None, [spec.name, spec.document.doc])),
-            table([["parameter", "value", ""], *settings], "<<<"),
+            table([["parameter", "value", ""], *settings], "<<<", widest=24),
             *_edit_table("edit", edit_locations(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
@@ -93,7 +94,8 @@ def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any
         [*row("a sampling pass, on one", *sampling), ""],
     ]
     size = math.ceil(spec.train.batch_size / devices / found["accumulation"])
-    verdict = f"Training fits, with {size:,} image{'s' * (size > 1)} at a time on each device."
+    images = f"{size:,} image{'s' * (size > 1)} of {spec.image.height}x{spec.image.width}"
+    verdict = f"Training fits, with {images} at a time on each device."
     if not found["fits"]:
         usable = device.usable_bytes / GIB
         verdict = f"Training does not fit into the {usable:,.1f} GiB that a run plans for."
@@ -199,14 +201,6 @@ def _likeness(
         node.cost,
         reused,
         node.edges[0].type,
-    )
-
-
-def _short(text: str) -> str:
-    return (
-        text
-        if len(text) <= 24
-        else f"{text[:12].rpartition(' ')[0]} ... {text[-8:].partition(' ')[2]}"
     )
 
 

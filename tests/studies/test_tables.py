@@ -215,3 +215,8 @@ def test_small_runs_share_a_card_and_large_ones_do_not(machine, monkeypatch):
 
     assert cards("jit_tiny", 1) == list("236723")
     assert (cards("jit_b16", 1), cards("jit_b16", 2)) == (list("2367"), ["2,3", "6,7"])
+
+
+def test_rows_that_end_inside_their_warm_up_are_named(cli, write):
+    study = write("base: jit_tiny\nrows: {short: {train.steps: 30}, long: {}}")
+    assert "\nshort: training ends inside the warm-up" in cli("study", "plan", study)[1]

@@ -60,7 +60,7 @@ def test_a_budget_of_time_saves_and_stops(after_step, monkeypatch):
 
 
 def test_a_budget_of_time_that_allows_no_step_says_so():
-    with pytest.raises(Stopped, match="starting up took longer"):
+    with pytest.raises(Stopped, match="Starting up took longer"):
         run("other", max_minutes=1e-9)
 
 

@@ -47,12 +47,14 @@ class Scorer:
             settings.protocol if settings.protocol != "auto" else "jit" if is_jits else "adm"
         )
         supported = [metric for metric, (_, keys) in NEEDS.items() if reference.supports(keys)]
-        say(f"{source} supports {', '.join(supported)}.")
         asked = [metric for metric in dict.fromkeys(settings.metrics) if metric in NEEDS]
+        lacking = [metric for metric in asked if metric not in supported]
+        if lacking or not settings.metrics:
+            say(f"{source} supports {', '.join(supported)}.")
         if "psnr" in settings.metrics and not ground_truths:
             raise InputError("psnr needs a ground truth, and so a model that is given an image")
         self.ground_truths = ground_truths if "psnr" in (settings.metrics or ["psnr"]) else None
-        if lacking := [metric for metric in asked if metric not in supported]:
+        if lacking:
             raise InputError(f"{source} lacks what {lacking[0]} needs\n  hint: give real images")
         usual = [metric for metric in supported if self.name == "adm" or metric in _JIT_METRICS]
         self.networks: dict[str, Network] = {}

@@ -22,6 +22,10 @@ class Schedule:
             raise InputError("the recipe does not say how long to train\n  hint: add --steps N")
         return cls(recipe, steps, in_steps(recipe.warmup_steps, recipe.warmup_epochs))
 
+    @property
+    def ends_in_warmup(self) -> bool:
+        return self.steps < self.warmup_steps
+
     def is_due(self, step: int, every: int) -> bool:
         """At each multiple of `every`, and at the last step."""
         return step == self.steps or (every > 0 and step % every == 0)

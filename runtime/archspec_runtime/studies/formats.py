@@ -41,12 +41,13 @@ def latex(results: Results) -> str:
         rows[start] = f"\\midrule\n{rows[start]}"
     doc = plan.doc and plan.doc.strip() + "." * (plan.doc.strip()[-1:] not in ".?!")
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.name)
+    budgets = dict.fromkeys(row.budget.purpose(row.title) for row in plan.rows if row.budget)
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
-        *(f"% {tex(note)}" for note in results.details()),
+        *(f"% {' '.join(note.split())}" for note in results.details()),
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{tex(' '.join([doc, *results.caption()]))}}}",
+        rf"\caption{{{tex(' '.join([doc, *results.caption(), *budgets]))}}}",
         rf"\label{{tab:{label}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

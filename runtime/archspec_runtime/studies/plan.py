@@ -16,6 +16,7 @@ from archspec.api import changed
 from archspec.estimate.training import snapshot_bytes, training_flops
 from archspec.graph.canonical import digest
 from archspec.graph.prune import unread_outputs
+from archspec.spec.diagnostics import listing
 from archspec.spec.overrides import Override
 from archspec_runtime.data.spec_data import has_free_classes, with_classes
 from archspec_runtime.store.identity import (
@@ -183,6 +184,10 @@ class Plan:
             spec, budget = trained.get(row, row.spec), row.budget_as_trained(trained)
             own = budget.note(spec) if budget else "", row.note, _untrained_note(spec)
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
+        schedules = {row.name: self.schedule(row.spec) for row in self.rows}
+        if short := [name for name, own in schedules.items() if own and own.ends_in_warmup]:
+            which = "Every row" if len(short) == len(self.rows) else listing(short)
+            notes.append(f"{which}: training ends inside the warm-up, `train.warmup_steps`.")
         first: dict[str, Row] = {}
         for row in self.rows:
             if (twin := first.setdefault(self._result_of(row), row)) is not row:

@@ -126,9 +126,6 @@ class Results:
             seeds = "n" if len(counts) > 1 else max(counts)
             notes.append(f"Values are the mean ± the standard deviation over {seeds} seeds.")
             notes.append("The best is in bold where its range overlaps no other.")
-        notes += dict.fromkeys(
-            row.budget.purpose(row.title) for row in self.plan.rows if row.budget
-        )
         if halving := self.plan.halving:
             by = NAMES.get(halving.by, "validation loss")
             notes.append(

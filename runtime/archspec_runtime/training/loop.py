@@ -117,7 +117,11 @@ class Loop:
             flops = training_flops(self.run.spec) * row["images_per_second"]
             row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
         self.ranks.first(lambda: self._write(row | validated))
-        self.status = f"loss {row['loss']:.4f} at step {self.trainer.step}"
+        losses = [
+            f"loss {row['loss']:.4f}",
+            *(f"validation loss {x:.4f}" for x in validated.values()),
+        ]
+        self.status = f"{', '.join(losses)} at step {self.trainer.step}"
         self.status += f"  {row['images_per_second']:,.0f} images/s"
 
     def _save(self, wait: bool) -> None:

@@ -106,20 +106,26 @@ def run_training(run: Run, ranks: Ranks, started: float) -> None:
             with stop_requests(started, run.spec.train.max_minutes) as stop:
                 loop.train(stop) if loop else evaluation.run_pending(stop)
         except Stopped:
-            step = loop.saved_step if loop else checkpoint.step if checkpoint else 0
-            say(text := _stop_message(step, run.spec.train.max_minutes, started))
+            first = checkpoint.step if checkpoint else 0
+            step = loop.saved_step if loop else first
+            is_stuck = bool(loop) and step == first and time.monotonic() > stop.deadline
+            say(text := _stop_message(step, run.spec.train.max_minutes, is_stuck))
             raise Stopped(text) from None
 
 
-def _stop_message(step: int | None, minutes: float | None, started: float) -> str:
-    saved = f"Saved step {step}." if step else "Stopped before the first step."
-    if not minutes:
-        return f"{saved} The same command resumes from there."
-    limit = f"The limit is {minutes:g} minutes"
-    if not step and time.monotonic() - started > 60 * minutes:
-        return f"{saved} {limit}, and starting up took longer. Raise --max-minutes."
-    removal = "--set train.max_minutes=null removes it"
-    return f"{limit}; {removal}.\n{saved} The same command resumes from there."
+def _stop_message(step: int, minutes: float | None, is_stuck: bool) -> str:
+    if is_stuck:
+        return (
+            f"Starting up took longer than the limit of {minutes:g} minutes. Raise --max-minutes."
+        )
+    lines = []
+    if minutes:
+        lines.append(f"The limit is {minutes:g} minutes; --set train.max_minutes=null removes it.")
+    if step:
+        lines.append(f"Saved step {step}. The same command resumes from there.")
+    else:
+        lines.append("Stopped before the first step.")
+    return "\n".join(lines)
 
 
 def _resumed_from(run: Run, ranks: Ranks, held: ExitStack) -> WeightsFile | None:
@@ -195,6 +201,9 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
         steps, widths = trainer.schedule.steps, ", ".join(map(str, spec.train.tracked_widths))
         room = in_bytes(snapshot_bytes(spec, steps))
         say(f"  post-hoc EMA: {steps // every:,} snapshots of widths {widths} will take {room}")
+    if trainer.schedule.ends_in_warmup:
+        warmup = f"the warm-up of {trainer.schedule.warmup_steps:,} steps"
+        say(f"  the run ends inside {warmup}; --set train.warmup_steps=N shortens that")
     step, steps = trainer.step, trainer.schedule.steps
     start = f"resuming from step {step:,} of {steps:,}" if step else f"training for {steps:,} steps"
     say(f"{run.folder}: {start}, with a batch size of {spec.train.batch_size}")
