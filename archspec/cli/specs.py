@@ -35,6 +35,11 @@ lazy from archspec.graph.drawing import draw as rendered
 lazy from archspec.reference.editors import json_schema
 lazy from archspec.reference.manual import reference_text
 lazy from archspec_runtime.analysis.trace import check_by_tracing
+lazy from archspec_runtime.data.spec_data import training_data, with_data
+
+ClassesFrom = Annotated[
+    str | None, Option("--data", help="Count with this data's number of classes, as a run does.")
+]
 
 
 def check(
@@ -71,12 +76,14 @@ def info(
     depth: Annotated[int, Option(min=0, help="How many levels of modules to open.")] = 0,
     device: GpuName = None,
     devices: GpuCount = 1,
+    data: ClassesFrom = None,
 ) -> None:
     """Show a spec's parameters, its shapes and cost by node, and with --device its memory.
 
     Example: archspec info pixelu_h16 --set repa_depth=0
     """
-    checked, gpu = load_with(spec, overrides(settings)), gpu_from_flags(device, devices)
+    gpu = gpu_from_flags(device, devices)
+    checked = _as_trained(load_with(spec, overrides(settings)), data)
     found = estimate(checked, gpu, devices) if gpu else {}
     if as_json:
         print(json.dumps(summary(checked) | found, indent=2))
@@ -143,12 +150,14 @@ def diff(
     after: Annotated[str | None, Argument(metavar="[B]", help="Another. [default: A]")] = None,
     settings: Settings = None,
     plugins: Plugins = None,
+    data: ClassesFrom = None,
 ) -> None:
     """Show what differs from A to B, and what that costs. --set changes B alone.
 
     Example: archspec diff pixelu_b16 --set depths=5,2,5
     """
-    print(diff_text(load_with(before, []), load_with(after or before, overrides(settings))))
+    specs = load_with(before, []), load_with(after or before, overrides(settings))
+    print(diff_text(*(_as_trained(spec, data) for spec in specs)))
 
 
 def schema(
@@ -162,6 +171,13 @@ def schema(
     Example: archspec schema > archspec.schema.json
     """
     print(reference_text() if reference else json.dumps(json_schema(), indent=1))
+
+
+def _as_trained(spec: Spec, data: str | None) -> Spec:
+    if data is None:
+        return spec
+    spec = load_with(spec, overrides(None, "train", data=data))
+    return with_data(spec, training_data(spec))[0]
 
 
 def _for_each(names: list[str] | None, settings: Settings, task: Callable[[Spec], None]) -> None:

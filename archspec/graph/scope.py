@@ -77,6 +77,7 @@ class _Cell:
     compute: Callable[[], Any]
     is_node: bool
     value: Any = None
+    follow: Callable[[Path], Any] | None = None  # finds a part of a node that is still running
     state: str = "waiting"  # then "running", then "done" or "failed"
 
 
@@ -89,11 +90,18 @@ class Scope:
     def child(self) -> Scope:
         return Scope(self, running=self.running)
 
-    def define(self, name: str, compute: Callable[[], Any], *, is_node: bool = False) -> None:
+    def define(
+        self,
+        name: str,
+        compute: Callable[[], Any],
+        *,
+        is_node: bool = False,
+        follow: Callable[[Path], Any] | None = None,
+    ) -> None:
         if name in self.cells:
             self.define_failed(name)
             raise Fault(f"`{name}` already names a parameter or an input here", "rename one")
-        self.cells[name] = _Cell(name, compute, is_node)
+        self.cells[name] = _Cell(name, compute, is_node, follow=follow)
 
     def define_failed(self, name: str) -> None:
         """A node that cannot be had, for a reason that has been reported."""
@@ -121,9 +129,18 @@ class Scope:
 
     def node(self, name: str) -> Any:
         """What `name` stands for after `in:`."""
+        return self._force(self._node_cell(name))
+
+    def reach(self, name: str, steps: Path) -> tuple[Any, Path]:
+        """That node and `steps`; or from inside that node, a part of it and the steps left."""
+        cell = self._node_cell(name)
+        part = cell.follow(steps) if cell.follow and cell.state == "running" else None
+        return part or (self._force(cell), steps)
+
+    def _node_cell(self, name: str) -> _Cell:
         for cell in self._named(name):
             if cell.is_node:
-                return self._force(cell)
+                return cell
         raise unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
 
     def _named(self, name: str) -> Iterator[_Cell]:

@@ -93,8 +93,9 @@ def resolve(text: str, scope: Scope) -> Wire:
     reference = parse_reference(text)
     if not scope.has_node(reference.root) and scope.has_node(port := port_for(text)):
         return scope.node(port)
-    wire: Wire = scope.node(reference.root)
-    steps = [s if isinstance(s, str) else evaluate_index(s, scope.value) for s in reference.steps]
+    written = (s if isinstance(s, str) else evaluate_index(s, scope.value) for s in reference.steps)
+    wire: Wire
+    wire, steps = scope.reach(reference.root, tuple(written))
     try:
         for number, step in enumerate(steps, 1):
             if isinstance(step, int):
@@ -104,7 +105,7 @@ def resolve(text: str, scope: Scope) -> Wire:
                 if reference.optional and number == len(steps) and not wire.nodes:
                     return Wire()
                 if wire.inside and step not in wire.nodes:
-                    return Wire(wire.inside(tuple(steps[number - 1 :])))
+                    return Wire(wire.inside(steps[number - 1 :]))
             wire = wire.member(step)
     except _PastTheEnd:
         if reference.optional:

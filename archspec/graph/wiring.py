@@ -18,6 +18,7 @@ from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.types import EdgeType
+from archspec.graph.unfinished import Unfinished
 from archspec.graph.wires import Outputs, Wire, port_for, resolve
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import evaluate, is_expression, truth
@@ -44,6 +45,7 @@ class Wiring:
     root: Scope
     blocks: Blocks | None = None
     builder: Builder = field(default_factory=Builder)
+    unfinished: Unfinished = field(default_factory=Unfinished)
     counts: dict[Path, int] = field(default_factory=dict)  # of each repeat so far
     inserted: int = 0  # beside the latest node that is no insert itself
 
@@ -62,7 +64,8 @@ class Wiring:
             own = cursor.toward(name, nodes)
             build = partial(self._node, node, (*path, name), scope, source, own)
             with suppress(Failed), self.site.at(node.where()):
-                scope.define(name, build, is_node=True)
+                follow = partial(self.unfinished.follow, (*path, name))
+                scope.define(name, build, is_node=True, follow=follow)
             if name not in spliced:
                 previous = partial(scope.node, name)
             self.builder.names.add((*path, name))
@@ -196,7 +199,9 @@ class Wiring:
             )
             cursor = replace(site.cursor, indices=site.cursor.indices | {index: i})
             at = Position(str(path[-1]), i, count)
-            result = self._iteration(node, (*path, i), at, scope, site.below((i,), cursor), carried)
+            with self.unfinished.building(path, chain):
+                inside = site.below((i,), cursor)
+                result = self._iteration(node, (*path, i), at, scope, inside, carried)
             with site.at(node.where("repeat")):
                 builder.grow(builder.size == before)  # an empty iteration takes time too
                 least = min(least, builder.size - before)
@@ -310,7 +315,8 @@ class Wiring:
                     name, partial(replace, again) if again else partial(read, name), is_node=True
                 )
         cursor = replace(site.cursor, offers=offers_at(node, edited.scope, site, edited.setters))
-        wires = self.body(node.nodes or {}, scope, partial(read, first), cursor, path)
+        with self.unfinished.building(path, scope):
+            wires = self.body(node.nodes or {}, scope, partial(read, first), cursor, path)
         return replace(Wire.of(self.outputs(node.outputs, wires, scope)), nodes=wires)
 
     def _callee(self, edited: Edited) -> Callee:

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from small_runs import photos
 from support import MICRO_FLAGS, parse_command
 from typer.main import get_command
 
+import archspec
 from archspec import launch
 from archspec.cli import app
 
@@ -172,3 +174,12 @@ def test_threads_sleep_only_on_busy_cores(monkeypatch, write, load, stated, poli
     monkeypatch.setattr(launch, "cores", os.cpu_count)
     launch.yield_busy_cores(Path(write(load, "loadavg")))
     assert environment.get("OMP_WAIT_POLICY") == policy
+
+
+def test_info_and_diff_count_with_the_datas_classes(cli):
+    data, params = (
+        f"--data={photos('photos', 'abc')}",
+        archspec.load("jit_tiny", classes=3).graph.cost.params,
+    )
+    assert f"{params:,}" in cli("info", "jit_tiny", data)[1]
+    assert f"{params:,}" in cli("diff", "jit_tiny", "--set=width=48", data)[1]

@@ -330,6 +330,23 @@ def test_a_field_that_its_module_never_reads_is_refused():
     assert "`norm_op` changes nothing" in message
 
 
+@pytest.mark.parametrize(
+    ("name", "reader", "full", "short"),
+    [
+        ("pixelu_tiny", "body.up.fuse", "body.down[0].stage[0]", "blocks[0]"),
+        ("pixelu_tiny", "body.up.stage[1].fuse", "body.up[0].stage[0]", "blocks[4]"),
+        ("pixelu_tiny", "body.middle[1].ffn", "body.middle[0].attn", "blocks[2].attn"),
+        ("dit_tiny", "body[2].ffn", "body[0]", "blocks[0]"),
+    ],
+)
+def test_a_full_path_names_a_node_from_inside_its_group(name, reader, full, short):
+    def reading(source):
+        return archspec.load(name, edit={reader: {"after": {"op": "add", "in": ["_", source]}}})
+
+    assert architecture(reading(full).graph) == architecture(reading(short).graph)
+    assert "form a cycle" in refusal(reading, "body")
+
+
 def test_an_inserted_node_is_named_by_as_beside_it():
     spec = archspec.load("pixelu_tiny", edit={"ffn": {"after": "tanh", "as": "squash"}})
     assert f"{MIDDLE}[0].ffn_squash" in nodes(spec)

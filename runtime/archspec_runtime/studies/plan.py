@@ -184,10 +184,13 @@ class Plan:
             spec, budget = trained.get(row, row.spec), row.budget_as_trained(trained)
             own = budget.note(spec) if budget else "", row.note, _untrained_note(spec)
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
-        schedules = {row.name: self.schedule(row.spec) for row in self.rows}
-        if short := [name for name, own in schedules.items() if own and own.ends_in_warmup]:
-            which = "Every row" if len(short) == len(self.rows) else listing(short)
-            notes.append(f"{which}: training ends inside the warm-up, `train.warmup_steps`.")
+        cut_short = defaultdict(list)
+        for row in self.rows:
+            if (schedule := self.schedule(row.spec)) and schedule.ends_in_warmup:
+                cut_short[schedule.warmup_steps].append(row.name)
+        for steps, names in cut_short.items():
+            which = "Every row" if len(names) == len(self.rows) else listing(names)
+            notes.append(f"{which}: training ends inside the warm-up (train.warmup_steps={steps}).")
         first: dict[str, Row] = {}
         for row in self.rows:
             if (twin := first.setdefault(self._result_of(row), row)) is not row:

@@ -94,6 +94,11 @@ class Results:
         return lines
 
     @property
+    def _has_released_losses(self) -> bool:
+        """Release 0.1.0 took each run's own."""
+        return any(entry.is_released for line in self.lines for entry in line.entries)
+
+    @property
     def _common_val_set_hash(self) -> str:
         return self.val_set_hashes.most_common(1)[0][0]
 
@@ -149,6 +154,11 @@ class Results:
         notes, several = [], len(self.protocols) > 1
         for count, protocol in enumerate(self.protocols, 1):
             notes.append(f"Protocol{f' {count}' if several else ''}: {protocol_text(protocol)}.")
+        if "val_loss" in self.measures and not self._has_released_losses:
+            notes.append(
+                "The validation loss is measured in one way for all rows, on a finished run's "
+                "weights without EMA. It is not the one in each run's log."
+            )
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
         return notes + self.row_notes()

@@ -201,9 +201,9 @@ def _announce(run: Run, trainer: Trainer, validation: Validation) -> None:
         steps, widths = trainer.schedule.steps, ", ".join(map(str, spec.train.tracked_widths))
         room = in_bytes(snapshot_bytes(spec, steps))
         say(f"  post-hoc EMA: {steps // every:,} snapshots of widths {widths} will take {room}")
-    if trainer.schedule.ends_in_warmup:
-        warmup = f"the warm-up of {trainer.schedule.warmup_steps:,} steps"
-        say(f"  the run ends inside {warmup}; --set train.warmup_steps=N shortens that")
+    if warmup := trainer.schedule.warmup_steps:
+        is_longer = ", which is longer than the run" * trainer.schedule.ends_in_warmup
+        say(f"  the learning rate warms up for {warmup:,} steps (train.warmup_steps){is_longer}")
     step, steps = trainer.step, trainer.schedule.steps
     start = f"resuming from step {step:,} of {steps:,}" if step else f"training for {steps:,} steps"
     say(f"{run.folder}: {start}, with a batch size of {spec.train.batch_size}")
