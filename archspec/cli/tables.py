@@ -9,7 +9,7 @@ from typing import Any
 from archspec.estimate.devices import GIB, Device
 from archspec.estimate.training import StepPlan
 from archspec.graph.canonical import architecture
-from archspec.graph.compare import setting_changes, stage_changes
+from archspec.graph.compare import setting_changes, source_name, stage_changes
 from archspec.graph.edit_effects import edit_locations, edits_inside
 from archspec.graph.ir import Graph, Node, Path, path_text
 from archspec.graph.op import Cost
@@ -46,7 +46,7 @@ def info_text(spec: Spec, depth: int) -> str:
         [name, shown(value), _choices(params[name].doc, params[name].choices)]
         for name, value in graph.params.items()
     ]
-    heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", ""]
+    heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", "inputs", ""]
     whole, sampling = cost_counts(graph.cost), cost_counts(sampling_cost(spec))
     totals = [
         [label, f"{whole[key]:,}", rounded(whole[key]), f"{sampling[key]:,}", note]
@@ -57,7 +57,7 @@ def info_text(spec: Spec, depth: int) -> str:
             ": ".join(filter(None, [spec.name, spec.document.doc])),
             table([["parameter", "value", ""], *settings], "<<<", widest=24),
             *_edit_table("edit", edit_locations(graph)),
-            table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><"),
+            table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><<"),
             table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
             *_unread_note(graph),
         ]
@@ -179,6 +179,7 @@ def _rows(model: Graph, graph: Graph, owners: list[Path], depth: int) -> Iterato
             f"{cost.params:,}" if cost.params else "",
             f"{cost.macs:,}" if cost.macs else "",
             f"{cost.macs / model.cost.macs:.1%}" if cost.macs else "",
+            ", ".join(map(source_name, first.inputs.values())),
             sources_text(model, uses),
         ]
         if depth and isinstance(first.callee, Graph):

@@ -102,14 +102,14 @@ def _facts(stage: Stage, others: dict[str, Stage]) -> dict[str, Any]:
         inner = node.callee.walk(node.path) if isinstance(node.callee, Graph) else ()
         for path, part in [(node.path, node), *inner]:
             fields = {} if isinstance(part.callee, Graph) else part.callee.model_dump()
-            reads = [_source(edge, ends) for edge in part.inputs.values()]
+            reads = [source_name(edge, ends) for edge in part.inputs.values()]
             name = path_text(path[len(stage.path) - 1 :])
             facts[name] = {"op": part.callee.name, **fields, "in": reads}
             facts[name]["weights"] = path_text(stage.model.ties.get(path, ())) or "its own"
     return facts
 
 
-def _source(edge: Edge, names: Mapping[Path, str]) -> str:
+def source_name(edge: Edge, names: Mapping[Path, str] = frozendict()) -> str:
     node = names.get(edge.source) or path_text(edge.source)
     return node if node and edge.port == MAIN else ".".join(filter(None, [node, edge.port]))
 

@@ -141,7 +141,12 @@ class Scope:
         for cell in self._named(name):
             if cell.is_node:
                 return cell
-        raise unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
+        fault = unknown("node", name, (cell.name for cell in self._visible() if cell.is_node))
+        if stem := name.rpartition("_")[0]:
+            fault.hint += (
+                f"\n  note: to read a node that an edit inserted after `{stem}`, write `{stem}`"
+            )
+        raise fault
 
     def _named(self, name: str) -> Iterator[_Cell]:
         """From the innermost scope outwards."""

@@ -183,3 +183,8 @@ def test_info_and_diff_count_with_the_datas_classes(cli):
     )
     assert f"{params:,}" in cli("info", "jit_tiny", data)[1]
     assert f"{params:,}" in cli("diff", "jit_tiny", "--set=width=48", data)[1]
+
+
+def test_info_shows_what_each_node_reads(cli):
+    out = cli("info", "uvit_tiny", "--depth=1")[1]
+    assert re.search(r"\n  fuse .* x, skip\n", out), out
