@@ -83,7 +83,7 @@ def info(
     Example: archspec info pixelu_h16 --set repa_depth=0
     """
     gpu = gpu_from_flags(device, devices)
-    checked = _as_trained(load_with(spec, overrides(settings)), data)
+    checked = _with_classes_of(load_with(spec, overrides(settings)), data)
     found = estimate(checked, gpu, devices) if gpu else {}
     if as_json:
         print(json.dumps(summary(checked) | found, indent=2))
@@ -157,7 +157,7 @@ def diff(
     Example: archspec diff pixelu_b16 --set depths=5,2,5
     """
     specs = load_with(before, []), load_with(after or before, overrides(settings))
-    print(diff_text(*(_as_trained(spec, data) for spec in specs)))
+    print(diff_text(*(_with_classes_of(spec, data) for spec in specs)))
 
 
 def schema(
@@ -173,7 +173,7 @@ def schema(
     print(reference_text() if reference else json.dumps(json_schema(), indent=1))
 
 
-def _as_trained(spec: Spec, data: str | None) -> Spec:
+def _with_classes_of(spec: Spec, data: str | None) -> Spec:
     if data is None:
         return spec
     spec = load_with(spec, overrides(None, "train", data=data))

@@ -28,6 +28,7 @@ from archspec.outputs import file_stem
 from archspec.spec.diagnostics import InputError
 lazy from archspec import Spec
 lazy from archspec.cli.plans import columns_text, estimates_text, plan_text
+lazy from archspec_runtime.data.spec_data import with_data
 lazy from archspec_runtime.studies import runner, tasks
 lazy from archspec_runtime.studies import slurm as job_arrays
 lazy from archspec_runtime.studies.entries import DatasetCache
@@ -66,7 +67,7 @@ def plan(
     """
     study = _planned(file, settings, data, seeds)
     gpu = gpu_from_flags(device, devices)
-    specs = _as_trained(study) if data else {row: row.spec for row in study.rows}
+    specs = _planned_specs(study, data)
     found = {row: estimate(spec, gpu, devices) for row, spec in specs.items()} if gpu else {}
     if not as_json:
         print(plan_text(study, specs, tflops))
@@ -180,13 +181,16 @@ def report(
     print(*filter(None, parts), "\n".join(map(str, paths)), sep="\n\n")
 
 
-def _as_trained(study: Plan) -> dict[Row, Spec]:
-    """Each row's spec with the classes of its data, where that can be read on this machine."""
-    sources = DatasetCache()
-    found = {row: sources.as_trained(row.spec) for row in study.rows}
-    for data in {row.spec.train.data for row, (_, dataset) in found.items() if not dataset}:
-        print(f"Cannot read {data}, so each row has its spec's classes.", file=sys.stderr)
-    specs = {row: spec for row, (spec, _) in found.items()}
+def _planned_specs(study: Plan, data: str | None) -> dict[Row, Spec]:
+    """Each with its data's classes. Only data that `--data` names may be downloaded for that."""
+    sources, specs = DatasetCache(), dict[Row, Spec]()
+    for row in study.rows:
+        source = row.spec.train.data
+        is_wanted = data or (source and Path(source).expanduser().exists())
+        dataset = sources.data(source, row.spec.data) if is_wanted else None
+        if data and not dataset and not specs:
+            print(f"Cannot read {data}, so each row has its spec's classes.", file=sys.stderr)
+        specs[row] = with_data(row.spec, dataset)[0] if dataset else row.spec
     for row in study.rows:
         row.check_budget(specs)
     return specs

@@ -134,8 +134,13 @@ class Scope:
     def reach(self, name: str, steps: Path) -> tuple[Any, Path]:
         """That node and `steps`; or from inside that node, a part of it and the steps left."""
         cell = self._node_cell(name)
-        part = cell.follow(steps) if cell.follow and cell.state == "running" else None
-        return part or (self._force(cell), steps)
+        if not (steps and cell.follow and cell.state == "running"):
+            return self._force(cell), steps
+        if part := cell.follow(steps):
+            return part
+        message = f"`{path_text((name, *steps))}` is not finished here, so this would form a cycle"
+        hint = "name a node beside this one without its path, or an earlier block, as in blocks[0]"
+        raise Fault(message, hint)
 
     def _node_cell(self, name: str) -> _Cell:
         for cell in self._named(name):

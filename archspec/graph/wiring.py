@@ -18,7 +18,7 @@ from archspec.graph.op import MAIN, Op
 from archspec.graph.params import coerce
 from archspec.graph.scope import Failed, Scope, Site, each, each_of
 from archspec.graph.types import EdgeType
-from archspec.graph.unfinished import Unfinished
+from archspec.graph.unfinished import OpenGroup, Unfinished
 from archspec.graph.wires import Outputs, Wire, port_for, resolve
 from archspec.spec.diagnostics import Fault, unknown
 from archspec.spec.expressions import evaluate, is_expression, truth
@@ -315,7 +315,8 @@ class Wiring:
                     name, partial(replace, again) if again else partial(read, name), is_node=True
                 )
         cursor = replace(site.cursor, offers=offers_at(node, edited.scope, site, edited.setters))
-        with self.unfinished.building(path, scope):
+        group = OpenGroup(scope, node.nodes or {}, node.outputs or [MAIN])
+        with self.unfinished.building(path, group):
             wires = self.body(node.nodes or {}, scope, partial(read, first), cursor, path)
         return replace(Wire.of(self.outputs(node.outputs, wires, scope)), nodes=wires)
 

@@ -337,6 +337,7 @@ def test_a_field_that_its_module_never_reads_is_refused():
         ("pixelu_tiny", "body.up.stage[1].fuse", "body.up[0].stage[0]", "blocks[4]"),
         ("pixelu_tiny", "body.middle[1].ffn", "body.middle[0].attn", "blocks[2].attn"),
         ("dit_tiny", "body[2].ffn", "body[0]", "blocks[0]"),
+        ("dit_tiny", "body[2].ffn", "body.after[2]", "blocks[1]"),
     ],
 )
 def test_a_full_path_names_a_node_from_inside_its_group(name, reader, full, short):
@@ -345,6 +346,27 @@ def test_a_full_path_names_a_node_from_inside_its_group(name, reader, full, shor
 
     assert architecture(reading(full).graph) == architecture(reading(short).graph)
     assert "form a cycle" in refusal(reading, "body")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("g[0].x", "form a cycle"),  # the output, and not the input of that name
+        ("g[0].a", "form a cycle"),  # the output, and not the node of that name
+        ("g[0].firs", "did you mean `first`"),
+    ],
+)
+def test_a_full_path_means_from_inside_what_it_does_from_outside(write, source, message):
+    text = f"""
+        extends: dit_tiny
+        nodes:
+          g:
+            in: {{x: body}}
+            repeat: 2
+            nodes: {{first: silu, a: tanh, c: {{op: add, in: [a, "{source}"]}}}}
+            outputs: {{x: c, a: c}}
+    """
+    assert message in refusal(archspec.load, write(text))
 
 
 def test_an_inserted_node_is_named_by_as_beside_it():

@@ -262,7 +262,9 @@ def test_info_diff_and_draw_add_up_and_name_the_first_use(cli):
     assert [nodes[f"body.middle[{i}]"]["params"] for i in (0, 1)] == [block, 0]
     assert nodes["body.middle[1].attn"]["shares"] == ["body.middle[0].attn"]
     text = cli("info", "pixelu_tiny", *settings_of("body.middle"))[1]
-    assert re.search(r"^body.middle\[1\] .*%  weights of body.middle\[0\]$", text, re.M)
+    assert re.search(
+        r"^body.middle\[1\] .*%  body.middle\[0\], cond +weights of body.middle\[0\]$", text, re.M
+    )
     text = diff_text(plain.spec, model.spec)
     assert re.search(rf"^body.middle .*its own -> of body.middle\[0\] +-{block:,}$", text, re.M)
     assert b"weights of body.middle[0]" in draw(model.spec.graph, None, "dot")

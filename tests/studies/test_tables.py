@@ -47,6 +47,9 @@ def test_a_row_at_a_budget(cli, plan, write, solve, figure, target):
         ("rows: {a: {solve: {param: width, match: train_bytes, to: 9, device: x}}}", "not known"),
         ("grid: {sample.cfg: [1, 4]}\nset: {score.search: cfg}", "the search chooses"),
         ("rows: {a: {solve: {param: ffn.hiden, to: 9e9}}}", "did you mean `hidden`"),
+        ("rows: {a: {solve: {param: train.batch_size, to: 9e9}}}", "not a whole-number field"),
+        ("rows: {a: {solve: {param: classes, to: 25e9}}}", "does not change `macs`"),
+        ("rows: {a: {base: deco_tiny, solve: {param: ffn.hidden, to: 9}}}", "differ in `hidden`"),
         ("grid: {width: 768}", "needs a list"),
         ("grid: {mlp: {gelu: 3}}", "needs settings"),
         ("grid: {mlp: {gelu: {fnn.activation: gelu}}}", "fnn"),
@@ -69,6 +72,10 @@ def test_a_plan_with_data_counts_its_classes(cli, plan, write):
     study, data = write("base: jit_tiny\nrows: {a: {}}"), f"--data={photos('photos', 'abc')}"
     assert (
         plan(study, data)["a"]["params"] == archspec.load("jit_tiny", classes=3).graph.cost.params
+    )
+    assert plan(study, "--set=train.data=photos") == plan(study, data)
+    assert (
+        "has 2 classes, but photos has 3" in cli("study", "plan", study, data, "--set=classes=2")[2]
     )
     status, _, err = cli("study", "plan", study, "--data=elsewhere")
     assert status == 0 and "Cannot read elsewhere" in err
@@ -106,7 +113,7 @@ def test_the_gap_to_a_matched_row_is_that_of_the_trained_models(
         for row in csv.DictReader(Path("report/table.csv").read_text().splitlines())
     )
     planned = cli("study", "plan", study, *settings)[1]
-    assert all(f"params {b / a - 1:+.1%} from a" in text for text in (out, err, planned))
+    assert all(f"params {b / a - 1:+z.1%} from a" in text for text in (out, err, planned))
     assert "chosen to match the parameters of a." in Path("report/table.tex").read_text()
 
 

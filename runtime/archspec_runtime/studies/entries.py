@@ -79,15 +79,11 @@ class DatasetCache:
                 self._opened[key] = open_data(source, settings, is_strict)
         return None if source is None else self._opened[source, settings, is_strict]
 
-    def as_trained(self, spec: Spec) -> tuple[Spec, Dataset | None]:
+    def of(self, spec: Spec) -> tuple[Spec, ContentHashes]:
         """With the classes of its data."""
         if dataset := self.data(spec.train.data, spec.data):
             with suppress(InputError):  # which its run will report
-                return with_data(spec, dataset)
-        return spec, dataset
-
-    def of(self, spec: Spec) -> tuple[Spec, ContentHashes]:
-        spec, dataset = self.as_trained(spec)
+                spec, dataset = with_data(spec, dataset)
         inputs = self.inputs(spec, dataset)
         if not dataset and spec.train.data and Path(spec.train.data).expanduser().exists():
             inputs.add(IMAGES, _UNREADABLE, spec.train.data)

@@ -116,7 +116,7 @@ class Trial:
         return math.ceil(self.share * steps)
 
 
-def _untrained_note(spec: Spec) -> str:
+def _unread_outputs_note(spec: Spec) -> str:
     is_wasteful = next(unread_outputs(spec.graph), None)
     return "its cost includes weights whose outputs nothing reads" if is_wasteful else ""
 
@@ -182,7 +182,7 @@ class Plan:
         notes = []
         for row in self.rows:
             spec, budget = trained.get(row, row.spec), row.budget_as_trained(trained)
-            own = budget.note(spec) if budget else "", row.note, _untrained_note(spec)
+            own = budget.note(spec) if budget else "", row.note, _unread_outputs_note(spec)
             notes += [f"{row.name}: {', '.join(filter(None, own))}."] * any(own)
         cut_short = defaultdict(list)
         for row in self.rows:

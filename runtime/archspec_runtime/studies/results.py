@@ -130,7 +130,7 @@ class Results:
         elif counts:
             seeds = "n" if len(counts) > 1 else max(counts)
             notes.append(f"Values are the mean ± the standard deviation over {seeds} seeds.")
-            notes.append("The best is in bold where its range overlaps no other.")
+            notes.append("The best is in bold where its range, before rounding, overlaps no other.")
         if halving := self.plan.halving:
             by = NAMES.get(halving.by, "validation loss")
             notes.append(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from archspec import InputError, Spec, SpecError
 from archspec.api import changed
@@ -13,13 +14,14 @@ from archspec.estimate.devices import parse_device
 from archspec.estimate.report import estimate
 from archspec.estimate.training import StepPlan
 from archspec.graph.check import checked_or_none
-from archspec.spec.diagnostics import Fault, shown, unknown
+from archspec.graph.ir import Graph
+from archspec.spec.diagnostics import Fault, listing, shown, unknown
 from archspec.spec.overrides import Override, overridden
 from archspec_runtime.studies.file import Solve
 
 _LARGEST, _WIDEST_GAP = 2**15, 256  # in steps: of a value, and between values that make a model
 _USUAL_PARAMETERS = ("width", "ffn.hidden")
-_FIRST_TRY = 64  # for a node's field, whose present value may differ from node to node
+_PROBES = (64, 1, 2, 3)  # a field takes one of these, which shows the nodes that have it
 
 
 def cost_of(spec: Spec, solve: Solve) -> float:
@@ -60,7 +62,9 @@ class Budget:
 
     def note(self, spec: Spec) -> str:
         solve, value = self.solve, _as_typed(self.setting)
-        return f"{value}: {solve.match} {self.miss(spec):+.1%} from {solve.of or f'{solve.to:.4g}'}"
+        return (
+            f"{value}: {solve.match} {self.miss(spec):+z.1%} from {solve.of or f'{solve.to:.4g}'}"
+        )
 
 
 def solved(spec: Spec, solve: Solve, target: float) -> Override:
@@ -117,15 +121,17 @@ def _nearest(spec: Spec, solve: Solve, target: float) -> tuple[Override, float]:
     if not seen:
         raise Fault(f"no whole number for `{solve.param}` gives a model")
     best = min(seen, key=lambda count: abs(seen[count]))
+    larger = first_valid(best + 1, best + 4)
+    if larger and len({cost_at(now), *map(cost, [*seen, larger])}) == 1:
+        raise Fault(f"`{solve.param}` does not change `{solve.match}`", "solve for a size")
     return setting(best * step), seen[best]
 
 
 def _setter(spec: Spec, solve: Solve) -> tuple[Callable[[int], Override], int]:
-    """For `width`, `depths[1]` or a field such as `ffn.hidden`. With a value that gives a model."""
+    """For `width`, `depths[1]` or a field such as `ffn.hidden`. With its present value."""
     place, params = solve.where("param"), spec.graph.params
     if "." in solve.param:
-        changed(spec, [Override(solve.param, _FIRST_TRY, place)])  # for its errors
-        return lambda value: Override(solve.param, value, place), _FIRST_TRY
+        return lambda value: Override(solve.param, value, place), _field_value(spec, solve)
     name, index = (
         entry.groups()
         if (entry := re.fullmatch(r"(\w+)\[(\d{1,4})\]", solve.param))
@@ -143,3 +149,26 @@ def _setter(spec: Spec, solve: Solve) -> tuple[Callable[[int], Override], int]:
     if type(values[at]) is not int:
         raise Fault(f"`{solve.param}` is not a whole number")
     return lambda value: Override(name, [*values[:at], value, *values[at + 1 :]], place), values[at]
+
+
+def _field_value(spec: Spec, solve: Solve) -> int:
+    """The nodes must agree in it. One number for all would reshape the model, not resize it."""
+    selector, _, field = solve.param.rpartition(".")
+    probes = [Override(solve.param, value, solve.where("param")) for value in _PROBES]
+    models = (checked_or_none(overridden(spec.document, [probe])) for probe in probes)
+    edited = next(filter(None, models), None) or changed(spec, probes[:1])  # for its errors
+    own = edited.document.edits[len(spec.document.edits) :]
+    paths = {effect.path for effect in edited.graph.edits if effect.edit in own}
+    callees = (node.callee for path, node in spec.graph.walk() if path in paths)
+    values: list[Any] = [
+        c.params.get(field) if isinstance(c, Graph) else getattr(c, field, None) for c in callees
+    ]
+    if not values or any(type(value) is not int for value in values):
+        message = f"`{solve.param}` is not a whole-number field of some nodes"
+        raise Fault(message, "solve for one such as `ffn.hidden`, or for a parameter")
+    if len(sizes := sorted(set(values))) > 1:
+        message = f"the nodes `{selector}` differ in `{field}`: {listing(list(map(str, sizes)))}"
+        raise Fault(
+            message, f"select those of one size, as in `body.{solve.param}`, or solve for `width`"
+        )
+    return sizes[0]

@@ -117,6 +117,8 @@ class Loop:
             flops = training_flops(self.run.spec) * row["images_per_second"]
             row["utilisation"] = round(flops / (peak * self.ranks.size), 4)
         self.ranks.first(lambda: self._write(row | validated))
+        if self.run.study:  # which reports a validation loss of its own
+            validated = {}
         losses = [
             f"loss {row['loss']:.4f}",
             *(f"validation loss {x:.4f}" for x in validated.values()),

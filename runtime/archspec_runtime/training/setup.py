@@ -115,9 +115,7 @@ def run_training(run: Run, ranks: Ranks, started: float) -> None:
 
 def _stop_message(step: int, minutes: float | None, is_stuck: bool) -> str:
     if is_stuck:
-        return (
-            f"Starting up took longer than the limit of {minutes:g} minutes. Raise --max-minutes."
-        )
+        return f"Starting up took longer than train.max_minutes={minutes:g}. Raise that limit."
     lines = []
     if minutes:
         lines.append(f"The limit is {minutes:g} minutes; --set train.max_minutes=null removes it.")
