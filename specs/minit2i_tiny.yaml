@@ -10,4 +10,4 @@ params:
   text_encoder: google/flan-t5-small
   text_width: 512
   text_tokens: 16
-train: {noise_scale: 1}
+train: {noise_scale: 1, steps: 1200}

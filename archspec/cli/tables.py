@@ -18,12 +18,12 @@ from archspec.graph.spec import Spec
 from archspec.graph.summary import cost_counts, sampling_cost
 from archspec.graph.ties import sources_text
 from archspec.graph.types import dimensions
-from archspec.spec.diagnostics import shown
+from archspec.spec.diagnostics import listing, shown
 from archspec.spec.edits import Edit
 from archspec.units import rounded
 
 _CONVENTIONS = {
-    "params": ("parameters", "trainable"),
+    "params": ("parameters", ""),
     "macs": ("MACs", "JiT's GFLOPs"),
     "attention_macs": ("  in attention", "the QK and AV products"),
     "macs_without_attention": ("  without attention", "PixelU's GFLOPs"),
@@ -48,6 +48,9 @@ def info_text(spec: Spec, depth: int) -> str:
     ]
     heading = ["node", "op", "blocks", "output", "parameters", "MACs", "share", "inputs", ""]
     whole, sampling = cost_counts(graph.cost), cost_counts(sampling_cost(spec))
+    unsampled = [name for name in graph.outputs if name not in spec.sampled_outputs]
+    for_sampling = "sampling" + f", without {listing(unsampled)}" * bool(unsampled)
+    totals_heading = ["one image, one pass", "all outputs", "", for_sampling, "note"]
     totals = [
         [label, f"{whole[key]:,}", rounded(whole[key]), f"{sampling[key]:,}", note]
         for key, (label, note) in _CONVENTIONS.items()
@@ -58,7 +61,7 @@ def info_text(spec: Spec, depth: int) -> str:
             table([["parameter", "value", ""], *settings], "<<<", widest=24),
             *_edit_table("edit", edit_locations(graph)),
             table([heading, *_rows(graph, graph, [()], depth)], "<<<<>>><<"),
-            table([["one image, one pass", "all outputs", "", "sampling", ""], *totals], "<>>><"),
+            table([totals_heading, *totals], "<>>><"),
             *_unread_note(graph),
         ]
     )
@@ -91,7 +94,7 @@ def estimate_text(spec: Spec, device: Device, devices: int, found: dict[str, Any
     rows = [
         [title, "images", "peak on each", "time", ""],
         [*row("a training step", *training), layout_text(found, devices)],
-        [*row("a sampling pass, on one", *sampling), ""],
+        [*row("a sampling pass" + " on one device" * (devices > 1), *sampling), ""],
     ]
     size = math.ceil(spec.train.batch_size / devices / found["accumulation"])
     images = f"{size:,} image{'s' * (size > 1)} of {spec.image.height}x{spec.image.width}"
