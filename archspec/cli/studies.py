@@ -172,9 +172,8 @@ def report(
     try:
         results = Results(result_store.with_stored_floors(study), result_store)
     except InputError as error:
-        raise InputError(
-            f"{error}\n  hint: `report` needs the --data and --set that `run` had"
-        ) from None
+        message = "cannot find the results. `report` needs the --data and --set that `run` had"
+        raise InputError(f"{message}\n  cause: {error}") from None
     paths = write_report(results, out or Path("reports", file_stem(results.plan.name)))
     notes = "\n".join([*results.caption(), *results.details()])
     parts = table(results.states(), "<><<"), columns_text(result_columns(results)), notes

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Callable
 
 from archspec.graph.summary import cost_counts
 from archspec_runtime.scoring.display import protocol_text
@@ -11,7 +10,7 @@ from archspec_runtime.studies.file import in_units
 from archspec_runtime.studies.latex_text import tex
 from archspec_runtime.studies.results import Results
 from archspec_runtime.studies.table import (
-    Column,
+    as_rows,
     best_scales,
     cost_names,
     result_columns,
@@ -24,7 +23,7 @@ def markdown(results: Results) -> str:
         return re.sub(r"([\\`*_\[\]<>|&$~#!])", r"\\\1", " ".join(cell.split()))
 
     columns = result_columns(results)
-    heading, *rows = [f"| {' | '.join(row)} |" for row in _set(columns, text, "**%s**")]
+    heading, *rows = [f"| {' | '.join(row)} |" for row in as_rows(columns, text)]
     rule = "|" + "".join("---|" if column.is_words else "--:|" for column in columns)
     notes = " ".join(map(text, [*results.caption(), *results.details()]))
     return "\n".join([heading, rule, *rows, "", notes]) + "\n"
@@ -33,7 +32,7 @@ def markdown(results: Results) -> str:
 def latex(results: Results) -> str:
     """For pdflatex, with booktabs and graphicx. A table that is wider than the text is shrunk."""
     columns, plan = result_columns(results), results.plan
-    heading, *rows = [" & ".join(row) + r" \\" for row in _set(columns, tex, r"\textbf{%s}")]
+    heading, *rows = [" & ".join(row) + r" \\" for row in as_rows(columns, tex, r"\textbf{%s}")]
     heading = re.sub(
         r"((?:2 x )?MACs) ((?:in|without) attention)", r"\\shortstack[r]{\1\\\\\2}", heading
     )
@@ -82,13 +81,6 @@ def comma_separated(results: Results) -> str:
     writer.writeheader()
     writer.writerows(records)
     return stream.getvalue()
-
-
-def _set(columns: list[Column], text: Callable[[str], str], bold: str) -> list[list[str]]:
-    rows = [[text(column.heading) for column in columns]]
-    for index in range(len(columns[0].cells)):
-        rows.append([(bold if index in c.bold else "%s") % text(c.cells[index]) for c in columns])
-    return rows
 
 
 def _no_formula(text: str) -> str:

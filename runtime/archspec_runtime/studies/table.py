@@ -1,7 +1,7 @@
 """A study's table, as columns of text that each format then sets in its own way."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from archspec import Spec
@@ -29,9 +29,14 @@ class Column:
     bold: Sequence[int] = ()
 
 
-def as_rows(columns: list[Column]) -> list[list[str]]:
-    """With the headings first."""
-    return [list(cells) for cells in zip(*([c.heading, *c.cells] for c in columns), strict=True)]
+def as_rows(
+    columns: list[Column], text: Callable[[str], str] = str, bold: str = "**%s**"
+) -> list[list[str]]:
+    """With the headings first, and each cell as `text` writes it."""
+    rows = [[text(column.heading) for column in columns]]
+    for index in range(len(columns[0].cells)):
+        rows.append([(bold if index in c.bold else "%s") % text(c.cells[index]) for c in columns])
+    return rows
 
 
 def cost_names(rows: list[Row]) -> list[str]:
