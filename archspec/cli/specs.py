@@ -61,9 +61,7 @@ def check(
             raise SpecError(problems)
         if trace:
             check_by_tracing(spec)
-        cost = spec.graph.cost
-        figures = f"{cost.params:,} parameters, {cost.macs:,} MACs"
-        print(f"{spec.name}: ok, {figures}{', as traced' * trace}")
+        print(f"{spec.name}: ok, {_costs(spec)}{', as traced' * trace}")
 
     _for_each(specs, settings, check_one)
 
@@ -78,7 +76,7 @@ def info(
     devices: GpuCount = 1,
     data: ClassesFrom = None,
 ) -> None:
-    """Show a spec's parameters, its shapes and cost by node, and with --device its memory.
+    """Show a spec's parameters, and its shapes and cost by node; or with --device, its memory.
 
     Example: archspec info pixelu_h16 --set repa_depth=0
     """
@@ -88,7 +86,7 @@ def info(
     if as_json:
         print(json.dumps(summary(checked) | found, indent=2))
         return
-    print(info_text(checked, depth))
+    print(f"{checked.name}: {_costs(checked)}" if gpu and not depth else info_text(checked, depth))
     if gpu:
         print(f"\n{estimate_text(checked, gpu, devices, found)}")
 
@@ -171,6 +169,10 @@ def schema(
     Example: archspec schema > archspec.schema.json
     """
     print(reference_text() if reference else json.dumps(json_schema(), indent=1))
+
+
+def _costs(spec: Spec) -> str:
+    return f"{spec.graph.cost.params:,} parameters, {spec.graph.cost.macs:,} MACs"
 
 
 def _with_classes_of(spec: Spec, data: str | None) -> Spec:

@@ -30,6 +30,10 @@ _CONVENTIONS = {
     "flops": ("2 x MACs", "multiplications and additions"),
     "flops_without_attention": ("  without attention", "PixSGR's GFLOPs"),
 }
+_REMOVAL_NOTE = (
+    "note: a node is also removed once nothing reads it, or once it would do nothing,\n"
+    "  such as a `drop_prefix` whose input has no prefix."
+)
 
 
 def table(rows: Sequence[Sequence[str]], align: str, widest: float = math.inf) -> str:
@@ -128,12 +132,14 @@ def diff_text(before: Spec, after: Spec) -> str:
         ]
         for key, (label, _) in list(_CONVENTIONS.items())[:4]
     ]
+    has_removals = any("removed: " in row[1] for row in nodes)
     names = [f"A: {before.name}", f"B: {after.name}"]
     parts = [
         settings and table([["setting", *names], *settings], "<<<"),
         *_edit_table("edit in A alone", lost),
         *_edit_table("edit in B alone", new_edits),
         nodes and table([["node", "from A to B", "parameters", "MACs"], *nodes], "<<>>"),
+        has_removals and _REMOVAL_NOTE,
         table([["", *names, "change", ""], *totals], "<>>>>"),
         *_unread_note(after.graph),
     ]

@@ -15,7 +15,7 @@ def test_the_summary_and_the_contact_sheet(cli):
     for fact in (
         "train: 6 images",
         "9x14",
-        "text: text",
+        "column `text`: text",
         "a (3), b (3)",
         "1, such as train/notes.pdf",
     ):

@@ -36,7 +36,7 @@ def summary_text(data: Dataset) -> str:
         lines += [f"{name}: {split['images']:,} images"]
         for title, column in split["columns"].items():
             origin = f", from `{column['from']}`" if column.get("from", title) != title else ""
-            lines.append(f"  {title}: {column['kind']}{origin}{_details(column)}")
+            lines.append(f"  column `{title}`: {column['kind']}{origin}{_details(column)}")
         counts = [f"{name} ({count:,})" for name, count in split["classes"]]
         if len(counts) > _LISTED:
             sizes = [count for _, count in split["classes"]]
@@ -117,7 +117,7 @@ def _column(column: Images | Values, count: int) -> dict[str, Any]:
         except InputError as error:
             say(str(error))
     texts = [f"{height}x{width}" for height, width in sorted(set(sizes), key=math.prod)]
-    text = f"{texts[0]} to {texts[-1]}" if len(texts) > 1 else "".join(texts)
+    text = f"smallest {texts[0]}, largest {texts[-1]}" if len(texts) > 1 else "".join(texts)
     return {"kind": "image", "sizes": text + f" in {len(tried)} tried" * (len(tried) < len(column))}
 
 

@@ -157,7 +157,7 @@ class Results:
         if "val_loss" in self.measures and not self._has_released_losses:
             notes.append(
                 "The validation loss is measured in one way for all rows, on a finished run's "
-                "weights without EMA. It is not the one in each run's log."
+                "weights without EMA. It is not the one in each run's metrics.jsonl."
             )
         if changes := [str(change.place) for change in self.plan.changes]:
             notes.append(f"Every row has {' '.join(changes)}.")
